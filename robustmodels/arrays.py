@@ -1,0 +1,54 @@
+"""Array types, and the few operations on rows that every layer needs."""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+# One value per row, or one number that stands for all rows.
+PerRow: TypeAlias = Array | float
+
+# A block of this many numbers stays in the processor's cache through several operations.
+BLOCK_NUMBERS = 2**15
+# Thinner blocks of a wide matrix would starve BLAS.
+MIN_BLOCK_ROWS = 1024
+
+
+def blocks(nrows: int, ncols: int = 1) -> Iterator[slice]:
+    """Cut the rows into cache-sized slices."""
+    step = max(BLOCK_NUMBERS // max(ncols, 1), MIN_BLOCK_ROWS)
+    return (slice(start, start + step) for start in range(0, nrows, step))
+
+
+def pick(values: Any, rows: Array | slice) -> Any:
+    """Select rows of a per-row array; a scalar or None stands for all rows and passes through."""
+    return values[rows] if isinstance(values, np.ndarray) and values.ndim else values
+
+
+def counted(values: Array, counts: Array | None) -> Array:
+    """Multiply per-row values by the rows' multiplicities."""
+    return values if counts is None else values * counts
+
+
+def total(nrows: int, counts: Array | None) -> float:
+    """Count the rows with their multiplicities."""
+    return nrows if counts is None else float(counts.sum())
+
+
+def weighted_sum(weights: Array, values: Array) -> float:
+    """Sum `weights * values`, where a row of weight zero adds nothing even if it is infinite."""
+    result = weights @ values
+    return float(result if np.isfinite(result) else weights[weights > 0] @ values[weights > 0])
+
+
+def quantile(values: Array, share: float, counts: Array | None = None) -> float:
+    """Find the least value that at least `share` of the rows do not exceed."""
+    # Without the slack, rounding in `share * n` could move the answer by a row.
+    mass = share * total(len(values), counts) * (1 - 1e-12)
+    if counts is None:
+        rank = max(int(np.ceil(mass)) - 1, 0)
+        return float(np.partition(values, rank)[rank])
+    order = np.argsort(values)
+    return float(values[order[np.searchsorted(np.cumsum(counts[order]), mass)]])
