@@ -1,4 +1,4 @@
-"""The last step of reading any regression: check the arrays and drop the rows that weigh nothing."""
+"""The last step of reading a regression: check the arrays, and drop rows that weigh nothing."""
 
 import copy
 from dataclasses import replace

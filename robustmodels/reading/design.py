@@ -179,6 +179,8 @@ def _engine_frame(
     index = pd.RangeIndex(nrows)
     named = {name: column.set_axis(index) for name, column in columns.items()}
     named |= {alias: named[name] for name, alias in expression.aliases.items()}
+    # A column called C must not hide the function C.
+    named = {name: column for name, column in named.items() if name not in expression.names}
     return pd.DataFrame(named, index=index, copy=False)
 
 

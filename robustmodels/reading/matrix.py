@@ -48,7 +48,7 @@ def read_matrix(data: Any, name: str = "data") -> tuple[Array, Labels]:
         gaps = np.isnan(matrix)
         if gaps.all(axis=0).any():
             cause = f"column {names[gaps.all(axis=0).argmax()]!r} of {name} is all missing"
-        complete = ~gaps.any(axis=1)
+        complete = np.asarray(~gaps.any(axis=1))
         matrix, labels = matrix[complete], narrow(labels, complete)
         require_finite(matrix, column_titles(names), labels.rows)
     require_rows(labels, cause)

@@ -176,9 +176,7 @@ def _with_formula(data: RegressionData, model: Any) -> RegressionData:
     levels = _levels(response, frame)
     if data.family is None or levels is not None:
         name = texts[0]
-    if levels is not None and data.family is None:
-        classes = [_level_named(column, levels) for column in classes or []]
-    elif levels is not None and isinstance(model.endog_names, list):
+    if levels is not None and isinstance(model.endog_names, list):
         # Of a factor's two dummies, statsmodels counts the first as the successes.
         classes = [_level_named(column, levels) for column in model.endog_names[::-1]]
     elif levels == [False, True]:

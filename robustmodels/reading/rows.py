@@ -47,7 +47,7 @@ def require_finite(values: Array, names: list[str], rows: pd.Index, gaps: bool =
     faulty = np.isinf(table) if gaps else ~np.isfinite(table)
     if faulty.any():
         row, column = np.argwhere(faulty)[0]
-        where = f"at row {first_label(rows, faulty.any(axis=1))}"
+        where = f"at row {first_label(rows, faulty[:, column])}"
         if np.isnan(table[row, column]):
             raise ValueError(f'{names[column]} is missing {where}; pass missing="drop" or fill it')
         raise ValueError(f"{names[column]} is infinite {where}; correct the value or drop the row")
@@ -86,7 +86,7 @@ def align(values: Any, labels: Labels, name: str) -> Array:
         if matches is not None:
             return values.to_numpy()[matches]
     if isinstance(values, np.ma.MaskedArray):
-        values = np.where(np.ma.getmaskarray(values), None, values.data)
+        values = values.tolist()  # Masked entries become None.
     array = as_frame(values).to_numpy() if is_table(values) else np.asarray(values)
     if array.ndim and len(array) == labels.supplied:
         return array if labels.positions is None else array[labels.positions]
