@@ -1,0 +1,1 @@
+"""Weighted solves. Nothing here knows where its weights came from."""

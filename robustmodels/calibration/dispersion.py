@@ -1,0 +1,43 @@
+"""One Newton step on a family's dispersion."""
+
+import numpy as np
+from scipy.optimize import nnls
+
+from robustmodels.arrays import Array, PerRow
+from robustmodels.families import Family
+
+
+def dispersion_step(
+    family: Family,
+    endog: Array,
+    mean: Array,
+    size: PerRow,
+    deviance: Array,
+    mass: Array,
+    expected: PerRow,
+    df: float,
+    least: float,
+) -> tuple[Family, float]:
+    """Move the dispersion towards the root of Σ w·u·(d - E[d]·df / Σw) = 0.
+
+    Here d is the family's dispersion statistic and u the slope of its log variance. Returns the
+    new family, and the step's squared length in standard errors.
+    """
+    statistic = family.dispersion_statistic(endog, mean, size, deviance / family.scale)
+    # Fitting the coefficients takes its share of the deviance, but not of a likelihood's score.
+    wanted = mass * expected * (1.0 if family.reports_dispersion else df / max(mass.sum(), df))
+    if family.has_scale:
+        scale = max(family.scale * (mass @ statistic) / max(wanted.sum(), 1e-300), least)
+        return family.with_dispersion((scale,)), np.log(scale / family.scale) ** 2 * df / 2
+
+    slopes = np.array(family.dispersion_slopes(mean, size))
+    information = (slopes * wanted) @ slopes.T
+    gradient = slopes @ (mass * statistic - wanted)
+    units = np.sqrt(information.diagonal())
+    if not (np.all(units > 0) and np.isfinite(information).all() and np.isfinite(gradient).all()):
+        return family, 0.0
+    # Where all rows have one mean the parameters are confounded; the ridge keeps them put.
+    factor = np.linalg.cholesky(information / units / units[:, None] + 1e-6 * np.eye(len(units)))
+    old = np.array(family.dispersion) * units
+    new = nnls(factor.T, factor.T @ old + np.linalg.solve(factor, gradient / units))[0]
+    return family.with_dispersion(new / units), float(np.sum((factor.T @ (new - old)) ** 2) / 2)

@@ -1,0 +1,282 @@
+"""Calibrate a classifier by averaging over accounts of how its labels were flipped.
+
+One label cannot be judged alone, since even an unlikely one is sometimes true. What can be judged
+is whether a set of rows holds more unlikely labels than the model allows.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from robustmodels.arrays import Array
+from robustmodels.calibration.flip_model import Channel, FlipModel, Point
+from robustmodels.calibration.labels import Labelled
+from robustmodels.driver import Control, Run, alternate
+from robustmodels.fit import Bulk, Fit
+
+# What each account must gain in log-likelihood to be as probable as no flips at all. The more
+# ways there are to tell a story, the more it pays.
+EVEN_CHARGE, ONE_WAY_CHARGE, UNEVEN_CHARGE, SUREST_CHARGE = 1.0, 3.0, 5.0, 7.0
+# Explaining a whole class away as flips costs this much, which protects rare classes.
+CLASS_COST = 7.0
+# The shares of the rows, surest first, to which targeted flips may be confined.
+SUREST_SHARES = (0.02, 0.04, 0.08, 0.16)
+# With flips to excuse every mistake, slopes could grow for ever. The prior that stops them costs
+# mean(eta²) times this, or times PRIOR_ROWS / n in small samples.
+LEAST_PRIOR, PRIOR_ROWS = 0.02, 20.0
+START_RATE = 0.03
+# An account this far behind the best holds under 1% of the average.
+NEGLIGIBLE = 5.0
+# One that a subsample puts this far behind will not recover on more rows.
+RULED_OUT = 8.0
+# Starts whose predictors are this alike rank the rows the same way.
+SAME_DIRECTION = 0.98
+# Only the accounts that matter are iterated beyond this tolerance.
+ROUGH_TOLERANCE = 0.1
+NO_FLIPS, FAR_FLIPS = "no flips", "far rows only"
+
+
+class Account(NamedTuple):
+    """A fitted flip model, with its penalised log-likelihood less its charge."""
+
+    model: FlipModel
+    run: Run
+    charge: float
+
+    @property
+    def point(self) -> Point:
+        return self.run.params
+
+    @property
+    def evidence(self) -> float:
+        return self.point.value - self.charge
+
+
+@dataclass(frozen=True)
+class Average:
+    """The accounts averaged by their probabilities.
+
+    Attributes
+    ----------
+    fields : dict
+        The arguments of a `Fit`.
+    best, root, inverse : Point, ndarray, ndarray
+        The most probable account, the root of its information, and its inverse information: one
+        row per coefficient and rate, and one column per coefficient.
+    accounts : dict
+        For each account by name: its evidence less the best's, its parameters and its rates.
+    """
+
+    fields: dict[str, Any]
+    covariance: Array
+    best: Point
+    root: Array
+    inverse: Array
+    accounts: dict[str, tuple[float, Array, Array]]
+
+
+def calibrate(labels: Labelled, bulk: Bulk, control: Control, pilot: Any) -> Fit:
+    """Fit every account that could matter, and average them."""
+    far = bulk.far(labels.problem)
+    contest = Contest(labels, far, control, pilot.accounts if pilot else {})
+    start = pilot.params if pilot else labels.problem.rough().solve(1.0 * ~far, None)
+    base = contest.enter_plain(start)
+    start = start if pilot or base is None else base.point.params
+
+    for name, charge, channels in _everywhere(labels, ~far):
+        if contest.worth_entering(name, base, channels, charge):
+            contest.enter(name, channels, charge, start)
+    for number, origin in enumerate([start] if pilot else _origins(labels, start, bulk)):
+        for name, channel, gain, rate in _surest(labels, ~far, origin):
+            # The gain is measured with the coefficients held still; freeing them adds to it.
+            if 2 * gain > SUREST_CHARGE - NEGLIGIBLE + 1 and contest.is_open(name):
+                contest.enter(name, [channel], SUREST_CHARGE, origin, [rate])
+        if number:
+            _, charge, channels = next(_everywhere(labels, ~far))
+            contest.enter("even flips", channels, charge, origin)
+    return labels.report(contest.average())
+
+
+class Contest:
+    """The accounts fitted so far."""
+
+    def __init__(self, labels: Labelled, far: Array, control: Control, pilot: dict[str, Any]):
+        self.labels, self.far, self.control, self.pilot = labels, far, control, pilot
+        self.accounts: dict[str, Account] = {}
+        mass = labels.mass * ~far
+        self._shrinkage = mass * (2 * max(LEAST_PRIOR, PRIOR_ROWS / labels.mass.sum()) / mass.sum())
+        flows = [_out_of(source, labels.nclasses) for source in range(labels.nclasses)]
+        self._far_channels = [Channel(flow, far, 0.0, True) for flow in flows] if far.any() else []
+
+    def is_open(self, name: str) -> bool:
+        """Whether the pilot leaves an account a chance. One that it skipped is as good as none."""
+        if not self.pilot:
+            return True
+        plain = max(self.pilot.get(key, (-np.inf,))[0] for key in (NO_FLIPS, FAR_FLIPS))
+        return (
+            self.pilot[name][0] + SUREST_CHARGE / 2 if name in self.pilot else plain
+        ) > -RULED_OUT
+
+    def enter_plain(self, start: Array) -> Account | None:
+        """Fit the accounts with no flips among the near rows, and return the better."""
+        if self._far_channels and self.is_open(FAR_FLIPS):
+            start = self.enter(FAR_FLIPS, [], 0.0, start).point.params
+        if self.is_open(NO_FLIPS):
+            self.enter(NO_FLIPS, [], 0.0, start)
+        return self.accounts.get(FAR_FLIPS) or self.accounts.get(NO_FLIPS)
+
+    def worth_entering(
+        self, name: str, base: Account | None, channels: list[Channel], charge: float
+    ) -> bool:
+        """Whether every rate would rise from zero; if not, the account is a simpler one."""
+        if not self.is_open(name):
+            return False
+        if base is None:
+            return True
+        mu = self.labels.probabilities(self.labels.predictor(base.point.params))[0]
+        return all(
+            _relative_flow(self.labels, channel, mu) @ self.labels.mass > channel.cost
+            for channel in channels
+        )
+
+    def enter(
+        self, name: str, channels: list[Channel], charge: float, start: Array, rates: Any = None
+    ) -> Account:
+        """Fit an account roughly. Of two with one name, the better stays."""
+        far = [] if name == NO_FLIPS else self._far_channels
+        model = FlipModel(self.labels, far + channels, self._shrinkage if channels else None)
+        rates = np.array([0.3] * len(far) + (rates or [START_RATE] * len(channels)))
+        if name in self.pilot and len(self.pilot[name][2]) == len(rates):
+            _, start, rates = self.pilot[name]
+        rough = self.control._replace(tol=max(self.control.tol, ROUGH_TOLERANCE))
+        run = alternate(model, model, model.at(start, rates), rough, "calibration")
+        account = Account(model, run, charge)
+        if name not in self.accounts or account.evidence > self.accounts[name].evidence:
+            self.accounts[name] = account
+        return account
+
+    def average(self) -> Average:
+        """Finish the accounts that matter, and average them by exp(evidence)."""
+        lead = max(account.evidence for account in self.accounts.values())
+        finalists = [
+            account._replace(run=self._finish(account, lead))
+            for account in self.accounts.values()
+            if account.evidence >= lead - NEGLIGIBLE
+        ]
+        finalists.sort(key=lambda account: -account.evidence)
+        chances = softmax([account.evidence for account in finalists])
+        estimates = np.array([account.point.params for account in finalists])
+        params = chances @ estimates
+        weights = (chances @ [account.point.clean for account in finalists]).clip(0, 1)
+        roots, inverses = zip(*map(_inverse_information, finalists), strict=True)
+        covariance = ((estimates - params).T * chances) @ (estimates - params)
+        covariance += np.tensordot(chances, [inverse[: len(params)] for inverse in inverses], 1)
+
+        share = float(1 - np.average(weights, weights=self.labels.mass))
+        best = finalists[0]
+        fields = {
+            "params": params,
+            "weights": weights,
+            "status": best.run.status,
+            "history": best.run.history,
+            "calibrated": True,
+            "contamination": share,
+            "rejected_share": share,
+            "far": self.far,
+        }
+        accounts = {
+            name: (account.evidence - lead, account.point.params, account.point.rates)
+            for name, account in self.accounts.items()
+        }
+        return Average(fields, covariance, best.point, roots[0], inverses[0], accounts)
+
+    def _finish(self, account: Account, lead: float) -> Run:
+        """Iterate an account until its error, times its share of the average, is within tol."""
+        tol = self.control.tol * np.exp(lead - account.evidence)
+        if account.point.move < tol or tol >= ROUGH_TOLERANCE:
+            return account.run
+        control = self.control._replace(tol=tol)
+        return alternate(account.model, account.model, account.run, control, "calibration")
+
+
+def _everywhere(labels: Labelled, near: Array) -> Iterator[tuple[str, float, list[Channel]]]:
+    """List the accounts in which any near row's label may be flipped."""
+    nclasses = labels.nclasses
+    outflows = [_out_of(source, nclasses) for source in range(nclasses)]
+    yield "even flips", EVEN_CHARGE, [_channel(labels, sum(outflows), near)]
+    channels = [_channel(labels, flow, near) for flow in outflows]
+    for source, channel in enumerate(channels):
+        yield f"flips out of class {source}", ONE_WAY_CHARGE, [channel]
+    yield "uneven flips", UNEVEN_CHARGE + nclasses - 2, channels
+
+
+def _surest(
+    labels: Labelled, near: Array, params: Array
+) -> Iterator[tuple[str, Channel, float, float]]:
+    """List the accounts confined to a class's surest rows, with a rate and what it gains."""
+    mu = labels.probabilities(labels.predictor(params))[0]
+    for source in range(labels.nclasses):
+        # A probability near one rounds to ties; the other classes' chances still rank the rows.
+        doubt = np.delete(mu, source, axis=0).sum(axis=0)
+        cutoffs = np.quantile(doubt[near], SUREST_SHARES, method="lower")
+        widest = np.flatnonzero(near & (doubt <= cutoffs[-1]) & (doubt < 0.5))
+        flow = _out_of(source, labels.nclasses)
+        chances, classes = mu[:, widest], labels.classes[widest]
+        columns = np.arange(len(widest))
+        relative = (flow @ chances)[classes, columns] / chances[classes, columns].clip(1e-14)
+        for share, cutoff in zip(SUREST_SHARES, cutoffs, strict=True):
+            inside = doubt[widest] <= cutoff
+            mass = labels.mass[widest] * inside
+            surplus = mass @ ((classes != source) - doubt[widest])
+            if surplus > 0:
+                rate = min(surplus / (mass @ (1 - doubt[widest])), 0.95)
+                rows = np.zeros(len(near), bool)
+                rows[widest[inside]] = True
+                channel = _channel(labels, flow, rows)
+                gain = mass @ np.log1p(rate * relative) - rate * channel.cost
+                yield f"flips in the surest {share:.0%} of class {source}", channel, gain, rate
+
+
+def _origins(labels: Labelled, classical: Array, bulk: Bulk) -> list[Array]:
+    """Add the search's fit as a start if it ranks the rows differently from the classical one."""
+    # The search sharpens its slopes by dropping the rows that contradict them.
+    searched = bulk.run.params / 2
+    first, second = (labels.shrunk(labels.predictor(params)) for params in (classical, searched))
+    first, second = (eta - eta.mean(axis=1, keepdims=True) for eta in (first, second))
+    alike = np.vdot(first, second) >= SAME_DIRECTION * np.linalg.norm(first) * np.linalg.norm(
+        second
+    )
+    return [classical] if alike else [classical, searched]
+
+
+def _out_of(source: int, nclasses: int) -> Array:
+    """Return the flow from one class, evenly, to the others."""
+    flow = np.zeros((nclasses, nclasses))
+    flow[:, source] = 1 / (nclasses - 1)
+    flow[source, source] = -1
+    return flow
+
+
+def _channel(labels: Labelled, flow: Array, rows: Array) -> Channel:
+    sizes = np.bincount(labels.classes, labels.mass, labels.nclasses).clip(1e-9)
+    produced = flow.clip(0).max(axis=1)
+    return Channel(flow, rows, CLASS_COST * (labels.mass @ rows) * (produced @ (1 / sizes)))
+
+
+def _relative_flow(labels: Labelled, channel: Channel, mu: Array) -> Array:
+    """Differentiate each row's log-likelihood in a channel's rate, at zero."""
+    seen = labels.classes, np.arange(mu.shape[1])
+    return channel.rows * (channel.flow @ mu)[seen] / mu[seen].clip(1e-14)
+
+
+def _inverse_information(account: Account) -> tuple[Array, Array]:
+    """Return the coefficients' root, and their columns of the whole inverse information."""
+    model, _, cross, information, free = account.model.linearise(account.point)
+    plain = model.root @ model.root.T
+    drag = cross[free] @ plain
+    rates = np.zeros((len(free), len(plain)))
+    rates[free] = -np.linalg.solve(information, drag)
+    return model.root, np.vstack([plain - drag.T @ rates[free], rates])

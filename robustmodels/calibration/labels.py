@@ -1,0 +1,104 @@
+"""What the label-flip calibration needs from a classifier, and the binary GLM's version of it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from robustmodels.arrays import Array, counted
+from robustmodels.backends.newton import NewtonStep
+from robustmodels.inference.regression_fit import Influence, RegressionFit
+
+if TYPE_CHECKING:
+    from robustmodels.problems.regression import Regression
+
+
+class Labelled(Protocol):
+    """A model of K classes through J linear predictors. Rows run along the last axis.
+
+    Attributes
+    ----------
+    problem : BaseProblem
+        The problem itself, for its classical solve and its penalty.
+    classes : ndarray of shape (n,)
+        The position of each row's label.
+    mass : ndarray of shape (n,)
+        How many observations each row stands for.
+    """
+
+    problem: Any
+    classes: Array
+    nclasses: int
+    mass: Array
+
+    def predictor(self, params: Array) -> Array:
+        """Return the predictors, of shape (J, n)."""
+
+    def shrunk(self, eta: Array) -> Array:
+        """Return the part of the predictors that a weak prior pulls to zero."""
+
+    def probabilities(self, eta: Array) -> tuple[Array, Array]:
+        """Return the class probabilities (K, n) and their slopes in the predictors (J, K, n)."""
+
+    def linearise(self, curvature: Array, params: Array) -> Any:
+        """Factor the information, given per row as (J, J, n). The result has a `root`."""
+
+    def gradient(self, scores: Array) -> Array:
+        """Sum derivatives in the predictors, (..., J, n), into ones in the parameters (..., p)."""
+
+    def step(self, model: Any, scores: Array, params: Array) -> Array:
+        """Take the Newton step of a factored model, for scores of shape (J, n)."""
+
+    def report(self, average: Any) -> Any:
+        """Turn the `flips.Average` of the candidate models into a `Fit`."""
+
+
+class BinaryLabels:
+    """A binomial regression on zeros and ones."""
+
+    nclasses = 2
+
+    def __init__(self, problem: Regression) -> None:
+        self.problem = problem
+        self.classes = problem.endog.astype(np.intp)
+        self.mass = counted(np.ones(problem.nobs) * problem.size, problem.counts)
+
+    def predictor(self, params: Array) -> Array:
+        return self.problem.predictor(params)[None]
+
+    def shrunk(self, eta: Array) -> Array:
+        return eta - self.problem.offset
+
+    def probabilities(self, eta: Array) -> tuple[Array, Array]:
+        mean, slope = self.problem.family.fitted(eta[0])
+        slope = slope * np.ones_like(mean)
+        return np.array([1 - mean, mean]), np.array([[-slope, slope]])
+
+    def linearise(self, curvature: Array, params: Array) -> NewtonStep:
+        return self.problem.linearise(curvature[0, 0], params, self.mass.sum())
+
+    def gradient(self, scores: Array) -> Array:
+        return scores[..., 0, :] @ self.problem.design.exog
+
+    def step(self, model: NewtonStep, scores: Array, params: Array) -> Array:
+        return model.step(scores[0], params)
+
+    def report(self, average: Any) -> Any:
+        problem, best = self.problem, average.best
+        copies = counted(np.ones(problem.nobs), problem.counts)
+        eta = problem.predictor(average.fields["params"])
+        deviance = problem.family.loss(problem.endog, eta, 1.0)
+        return RegressionFit(
+            **average.fields,
+            family=problem.family,
+            covariance=average.covariance,
+            cov_type="model-averaged",
+            influence=Influence(
+                best.scores[0] / copies, best.rate_scores.T / copies[:, None], average.inverse
+            ),
+            df_resid=copies.sum() - problem.dimension,
+            leverage=problem.design.squared_norms(average.root) * best.curvature[0, 0] / copies,
+            normal_scores=np.copysign(np.sqrt(deviance), problem.endog - 0.5),
+            accounts=average.accounts,
+        )

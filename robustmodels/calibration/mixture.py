@@ -1,0 +1,139 @@
+"""The calibrated weighting rule: a row's weight is the probability that it is clean."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from robustmodels.arrays import Array, PerRow, blocks, counted
+from robustmodels.weighting import Weighting
+
+# Any data set may hold one outlier of about this size and log-spread: a standing suspicion that
+# rejects a lone row from about 3.5 standard deviations, and later as n grows.
+LONE_CENTRE, LONE_SPREAD = np.log(3.5), 0.5
+# Contamination nearer than this cannot be told from the normal tail that it would eat into.
+LEAST_CENTRE = np.log(3.5)
+# A narrower bump would fit single rows.
+LEAST_SPREAD = 0.2
+# A bump must hold more rows than this before it counts; far rows are suspect sooner.
+NEAR_CHARGE, FAR_CHARGE = 2.0, 1.0
+# Residuals past this seed the bumps: early enough to catch a shoulder, which EM can then drop.
+SEED_RESIDUAL = 2.5
+# Probabilities this near 0 or 1 are rounded, so clean rows count fully and gross ones not at all.
+SNAP = 0.01
+# The normal density underflows soon after.
+LARGEST_RESIDUAL = 37.0
+# Rows that share a rare level can flip each other's verdict for ever; averaging settles them.
+UNDAMPED_PASSES = 15
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The chance that a row is clean, as a function of its normal score r.
+
+    Clean scores are standard normal. Contamination is log-normal in |r|, with a bump for each of
+    four groups: near and negative, near and positive, far and negative, far and positive.
+
+    Attributes
+    ----------
+    shares : ndarray of shape (4,)
+        Each bump's share of all the rows.
+    odds, centres, spreads : ndarray of shape (4,)
+        Each bump's size against the clean rows, and its mean and deviation of log |r|.
+    """
+
+    nobs: float
+    shares: Array
+    odds: Array
+    centres: Array
+    spreads: Array
+
+    @classmethod
+    def unsuspecting(cls, nobs: float) -> "Curve":
+        """Return the curve with no bumps."""
+        return cls(nobs, np.zeros(4), np.zeros(4), np.full(4, LEAST_CENTRE), np.ones(4))
+
+    def __call__(self, scores: Array, far: Array | bool = False) -> Array:
+        size = np.abs(scores).clip(1e-9, LARGEST_RESIDUAL)
+        log_size, half_square = np.log(size), size * size / 2
+        lone = (log_size - LONE_CENTRE) / LONE_SPREAD
+        odds = np.exp(half_square - lone * lone / 2) / (LONE_SPREAD * self.nobs)
+        if self.odds.any():
+            group = _group(scores, far)
+            bump = (log_size - self.centres[group]) / self.spreads[group]
+            height = (self.odds / self.spreads)[group]
+            odds += height * np.exp(np.maximum(half_square - bump * bump / 2, -700))
+        return ((size / (size + odds) - SNAP) / (1 - 2 * SNAP)).clip(0, 1)
+
+
+class Mixture:
+    """Turns normal scores into weights, taking one EM step on the curve each time.
+
+    Attributes
+    ----------
+    curve : Curve
+        The latest curve, which a calibrated solve needs to correct for the weights' bias.
+    scores : ndarray
+        The latest normal scores.
+    """
+
+    def __init__(self, eps: float, far: Array, counts: Array | None, pilot: Curve | None = None):
+        self.eps, self.far, self.passes = eps, far, 0
+        self._sizes = np.bincount(far, counts, minlength=2).astype(float)
+        self._pilot = pilot
+        self.curve = pilot or Curve.unsuspecting(self._sizes.sum())
+
+    def reweight(self, scores: Array, counts: Array | None, last: Weighting | None) -> Weighting:
+        if last is not None:
+            suspicion = 1 - last.weights
+        elif self._pilot is not None:
+            suspicion = 1 - self.evaluate(scores)
+        else:
+            suspicion = 1.0 * (np.abs(scores) >= SEED_RESIDUAL)
+        self.curve = self._fit_bumps(scores, counted(suspicion, counts))
+        self.scores, self.passes = scores, self.passes + 1
+        weights = self.evaluate(scores)
+        if last is not None and self.passes > UNDAMPED_PASSES:
+            # Exact zeros and ones are kept, or a gross row would keep a share of its pull.
+            averaged = (weights + last.weights) / 2
+            weights = np.where(np.abs(weights - averaged) < 1e-3, weights, averaged)
+        return Weighting(weights)
+
+    def evaluate(self, scores: Array) -> Array:
+        """Weight all the rows by the current curve."""
+        weights = np.empty(len(scores))
+        for rows in blocks(len(scores), 4):
+            weights[rows] = self.curve(scores[rows], self.far[rows])
+        return weights
+
+    def _fit_bumps(self, scores: Array, suspicion: Array) -> Curve:
+        rows = np.flatnonzero(suspicion > 0)
+        scores, suspicion = scores[rows], suspicion[rows]
+        group = _group(scores, self.far[rows])
+        log_size = np.log(np.abs(scores).clip(1e-9, LARGEST_RESIDUAL))
+        mass, first, second = (np.bincount(group, suspicion * log_size**k, 4) for k in range(3))
+        mean, square = first / np.maximum(mass, 1e-300), second / np.maximum(mass, 1e-300)
+        centres = np.maximum(mean, LEAST_CENTRE)
+        spreads = np.sqrt(np.maximum(square - 2 * centres * mean + centres**2, LEAST_SPREAD**2))
+
+        nobs = self._sizes.sum()
+        mass = np.maximum(mass.reshape(2, 2) - [[NEAR_CHARGE], [FAR_CHARGE]], 0)
+        mass *= np.minimum(1, self.eps * nobs / np.maximum(mass.sum(axis=1), 1e-300))[:, None]
+        clean = np.maximum(self._sizes - mass.sum(axis=1), 1)
+        return Curve(nobs, mass.ravel() / nobs, (mass / clean[:, None]).ravel(), centres, spreads)
+
+
+def student_to_normal(t_squared: Array, df: PerRow) -> Array:
+    """Convert a squared Student's t to the size of its normal score (Wallace's approximation)."""
+    return np.sqrt(df * np.log1p(t_squared / df)) * ((8 * df + 1) / (8 * df + 3))
+
+
+def shares(weights: Array, counts: Array | None) -> dict[str, float]:
+    """Summarise calibrated weights as the `contamination` and `rejected_share` of a fit."""
+    return {
+        "contamination": float(1 - np.average(weights, weights=counts)),
+        "rejected_share": float(np.average(weights == 0, weights=counts)),
+    }
+
+
+def _group(scores: Array, far: Array | bool) -> Array:
+    return (scores > 0) + 2 * np.asarray(far, dtype=np.intp)

@@ -1,0 +1,84 @@
+"""Where a regression's calibration begins, and how small its scale may become."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from robustmodels.arrays import Array, counted, pick, quantile
+from robustmodels.backends.design import Design
+from robustmodels.families import Family
+from robustmodels.families.family import MEDIAN_DEVIANCE
+
+if TYPE_CHECKING:
+    from robustmodels.problems.regression import Regression
+
+# A quarter of the rows at one value can pull a scale towards zero.
+TIED_SHARE = 0.25
+# Steps of reweighted least squares that bring an estimate near the median's.
+MEDIAN_STEPS = 40
+
+
+def initial_family(problem: Regression, eta: Array, near: Array) -> Family:
+    """Estimate the dispersion from the near rows, outliers included."""
+    family = problem.family
+    rows = problem.endog[near], family.mean(eta[near]), pick(problem.size, near)
+    return family.with_dispersion(family.initial_dispersion(*rows))
+
+
+def tied_rows(problem: Regression) -> Array | None:
+    """Mark the rows at the most common response, if they are too many for a continuous family."""
+    endog, family = problem.endog, problem.family
+    if not family.has_scale:
+        return None
+    # A value that fills a quarter of the rows is one of these quantiles.
+    ordered = np.sort(endog[:: max(len(endog) // 1000, 1)])
+    candidates = ordered[(np.arange(1, 8) * len(ordered)) // 8]
+    value = max(candidates, key=lambda value: np.count_nonzero(ordered == value))
+    if family.expects_ties(value) or np.count_nonzero(ordered == value) < max(3, len(ordered) / 5):
+        return None
+    tied = endog == value
+    return tied if np.average(tied, weights=problem.counts) > TIED_SHARE else None
+
+
+def untied_scale(problem: Regression, eta: Array, tied: Array, eps: float) -> float:
+    """Return the scale to judge rows by when many tie, since ties say nothing about spread.
+
+    If the other rows are few enough to be the contamination, it is zero; but the ones in a
+    response of zeros and ones are never outliers.
+    """
+    share = float(np.average(~tied, weights=problem.counts))
+    is_indicator = np.all((problem.endog == 0) | (problem.endog == 1))
+    if share == 0 or (share <= eps and not is_indicator):
+        return 0.0
+    deviance = problem.family.deviance(problem.endog, problem.family.mean(eta), problem.size)
+    typical = quantile(deviance[~tied], 0.5, pick(problem.counts, ~tied))
+    return typical if is_indicator else share * typical / MEDIAN_DEVIANCE
+
+
+def adopt_orphans(problem: Regression, params: Array, kept: Array) -> Array:
+    """Refit, by the median of their own rows, the directions that no kept rows vouch for.
+
+    Losing a rare level costs a search almost nothing, so it may have dropped the level whole, or
+    fitted it to one outlier.
+    """
+    if kept.all() or not problem.is_free:
+        return params
+    design, weights = problem.design_at(params), counted(1.0 * kept, problem.counts)
+    kept = kept & (design.squared_norms(design.root(weights)) < 0.99)
+    directions = design.null_space(kept)
+    if not directions.size:
+        return params
+    orphans = np.flatnonzero(~kept)
+    effects = Design(design.exog[orphans] @ directions)
+    observed = problem.family.observed_predictor(problem.endog, problem.size)
+    gaps = (observed - problem.predictor(params))[orphans]
+    counts = counted(np.ones(problem.nobs), problem.counts)[orphans]
+    shift, weights = np.zeros(effects.ncols), counts
+    for _ in range(MEDIAN_STEPS):
+        root = effects.root(weights)
+        shift = root @ (root.T @ ((weights * gaps) @ effects.exog))
+        misses = np.abs(gaps - effects.exog @ shift)
+        weights = counts / np.maximum(misses, 1e-6 * np.median(misses) + 1e-300)
+    return params + directions @ shift

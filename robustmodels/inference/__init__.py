@@ -1,0 +1,1 @@
+"""Standard errors, and what the data cannot determine."""

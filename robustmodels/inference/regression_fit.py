@@ -1,0 +1,89 @@
+"""A regression's fit, with all that inference needs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from robustmodels.arrays import Array, counted
+from robustmodels.families import Family
+from robustmodels.fit import Fit
+
+
+@dataclass(frozen=True)
+class Influence:
+    """To first order, a row moves the parameters by [x·scores, nuisance] @ inverse.
+
+    Attributes
+    ----------
+    scores : ndarray of shape (n,)
+        Each row's term of the estimating equations, per unit of x and per copy of the row.
+    nuisance : ndarray of shape (n, m)
+        Its terms in the equations of any further parameters, such as flip rates or alpha.
+    inverse : ndarray of shape (p + m, number of parameters)
+    """
+
+    scores: Array
+    nuisance: Array
+    inverse: Array
+
+    def rows(self, exog: Array) -> Array:
+        """Return the influence of one copy of each row on each parameter."""
+        ncols = exog.shape[1]
+        direct = exog @ self.inverse[:ncols]
+        direct *= self.scores[:, None]
+        return direct + self.nuisance @ self.inverse[ncols:] if self.nuisance.size else direct
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegressionFit(Fit):
+    """A calibrated or classical regression.
+
+    Attributes
+    ----------
+    family : Family
+        The family at its estimated dispersion.
+    covariance : ndarray
+        The default covariance of `params`, of the kind named by `cov_type`.
+    df_resid : float
+        The weights' sum less the number of coefficients.
+    leverage : ndarray
+        Each row's leverage in the weighted fit. A rejected row's can exceed one.
+    normal_scores : ndarray
+        Each row's leave-one-out residual, as a standard normal score.
+    curve : Curve or None
+        Turns a normal score into a weight; None for labels, and for the classical fit.
+    accounts : dict or None
+        For labels, each account of their flips; see `calibration.flips.Average`.
+    tied : ndarray or None
+        The rows that share one response, where they are too many for a continuous family.
+    is_exact : bool
+        Whether the kept rows fit to within rounding, so that the scale is really zero.
+    inestimable : ndarray or None
+        Which columns' coefficients the kept rows do not determine.
+    """
+
+    family: Family
+    covariance: Array
+    cov_type: str
+    influence: Influence
+    df_resid: float
+    leverage: Array
+    normal_scores: Array
+    curve: Any = None
+    accounts: dict[str, tuple[float, Array, Array]] | None = None
+    tied: Array | None = None
+    is_exact: bool = False
+    inestimable: Array | None = None
+
+    def inflation(self, problem: Any, eta: Array) -> float:
+        """Average, over the kept rows, the variance relative to that of the declared family."""
+        if self.family.has_scale or not any(self.family.dispersion):
+            return 1.0
+        ratios = self.family.inflation(self.family.mean(eta), problem.size)
+        return float(np.average(ratios, weights=counted(self.weights, problem.counts) + 1e-300))
+
+
+def no_nuisance(nobs: int) -> Array:
+    """Return the nuisance scores of a fit that has no further parameters."""
+    return np.empty((nobs, 0))

@@ -1,0 +1,112 @@
+"""The covariance of a regression's estimating equations."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from robustmodels.arrays import Array, counted
+from robustmodels.driver import Status
+from robustmodels.families import Family
+from robustmodels.inference.regression_fit import Influence, RegressionFit, no_nuisance
+
+if TYPE_CHECKING:
+    from robustmodels.calibration.mixture import Mixture
+    from robustmodels.calibration.residuals import State
+    from robustmodels.problems.regression import Regression
+
+# One borderline row can make the bread singular in a small sample, although the estimate can
+# move no further than that row's whole pull. So down-weighting at most doubles an error.
+LEAST_BREAD = 0.5
+SOLE_SUPPORT = 1e-7
+DIFFERENCE = 1e-4
+
+
+def sandwich(problem: Regression, state: State, mixture: Mixture) -> dict[str, Any]:
+    """Return the inference fields of a calibrated fit."""
+    family, weights, model = state.family, state.weights, state.model
+    scores, curvature = family.score_and_curvature(problem.endog, state.eta, problem.size)
+    centred = scores - state.shift * family.link.direction * np.sqrt(family.scale * curvature)
+
+    # The bread is -∂ψ/∂η, and a row on the slope of the curve loses weight as its residual grows.
+    slopes = weights * curvature
+    rows = np.flatnonzero((weights > 0) & (weights < 1) & (state.deviance > 0))
+    r, far = mixture.scores[rows], mixture.far[rows]
+    elasticity = (mixture.curve(r * (1 + DIFFERENCE), far) - mixture.curve(r, far)) / DIFFERENCE
+    # Student's t compresses large residuals, and with them their rate of change.
+    compression = -np.expm1(-(r**2) / state.df) * state.df / np.maximum(r**2, 1e-300)
+    slopes[rows] += elasticity * compression * (scores * centred)[rows] / state.deviance[rows]
+    drift = model.design.gram(counted(slopes, problem.counts) - model.curvature, model.root)
+    values, vectors = np.linalg.eigh(np.eye(len(drift)) + drift)
+    bread = (vectors / np.maximum(values, LEAST_BREAD)) @ vectors.T @ model.root.T
+
+    leverage = curvature * state.spans
+    own = np.minimum(weights * leverage, 1)
+    psi = weights * centred * (own < 1 - SOLE_SUPPORT)
+    meat = (psi / np.maximum(1 - own, SOLE_SUPPORT)) ** 2
+    # A row of high leverage is one of few witnesses, so a small residual there may be luck.
+    meat += own * np.maximum(weights**2 * curvature * family.scale - meat, 0)
+    covariance = bread.T @ model.design.gram(counted(meat, problem.counts), model.root) @ bread
+    influence = Influence(psi, no_nuisance(len(psi)), model.root @ bread)
+    fields = _with_dispersion(problem, family, state.eta, weights, covariance, influence)
+    return {**fields, "leverage": leverage, "cov_type": "sandwich"}
+
+
+def classical_fit(problem: Regression, params: Array, family: Family) -> RegressionFit:
+    """Describe the ordinary fit, with the standard errors that statsmodels gives it."""
+    ones, eta = np.ones(problem.nobs), problem.predictor(params)
+    mass, mean = counted(ones, problem.counts), family.mean(eta)
+    scores, curvature = family.score_and_curvature(problem.endog, eta, problem.size)
+    model = problem.linearise(mass * curvature, params, mass.sum())
+    spans = model.design.squared_norms(model.root)
+    df = mass.sum() - problem.used_df(model, spans)
+    pearson = (problem.endog - mean) / np.sqrt(family.variance(mean, problem.size))
+    least = problem.rounding_scale(params) if family.has_scale else 0.0
+    if family.has_scale:
+        family = family.with_dispersion((max(mass @ pearson**2 / df, least),))
+    inverse = model.root @ model.root.T
+    influence = Influence(scores, no_nuisance(len(ones)), inverse)
+    deviance = family.deviance(problem.endog, mean, problem.size) / family.scale
+    return RegressionFit(
+        params=np.append(params, family.dispersion * family.reports_dispersion),
+        weights=ones,
+        status=Status.CONVERGED,
+        history=[],
+        calibrated=True,
+        contamination=0.0,
+        family=family,
+        cov_type="nonrobust",
+        df_resid=df,
+        leverage=curvature * spans,
+        normal_scores=np.copysign(np.sqrt(deviance), pearson),
+        is_exact=family.scale <= least,
+        **_with_dispersion(problem, family, eta, ones, family.scale * inverse, influence),
+    )
+
+
+def _with_dispersion(
+    problem: Regression,
+    family: Family,
+    eta: Array,
+    weights: Array,
+    covariance: Array,
+    influence: Influence,
+) -> dict[str, Any]:
+    """Append the dispersion where it is a parameter. It is orthogonal to the coefficients."""
+    if family.reports_dispersion:
+        mass, mean = counted(weights, problem.counts), family.mean(eta)
+
+        def score(family: Family) -> Array:
+            statistic = family.dispersion_statistic(problem.endog, mean, problem.size, mean)
+            return (statistic - 1) * family.dispersion_slopes(mean, problem.size)[0]
+
+        (alpha,), scores = family.dispersion, score(family)
+        step = 0.01 * alpha + 1e-3 / np.average(mean, weights=mass)
+        slope = mass @ (scores - score(family.with_dispersion((alpha + step,)))) / step
+        scores = weights * (scores - np.average(scores, weights=mass))
+        covariance = block_diag(covariance, counted(scores, problem.counts) @ scores / slope**2)
+        inverse = block_diag(influence.inverse, 1 / slope)
+        influence = Influence(influence.scores, scores[:, None], inverse)
+    return {"covariance": covariance, "influence": influence}

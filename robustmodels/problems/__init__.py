@@ -1,0 +1,1 @@
+"""Learning problems: each is a loss per row and a weighted solve."""

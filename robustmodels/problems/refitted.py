@@ -1,0 +1,31 @@
+"""A regression whose every weighted fit is made by statsmodels."""
+
+import numpy as np
+
+from robustmodels.arrays import Array, counted
+from robustmodels.backends.newton import NewtonStep
+from robustmodels.backends.statsmodels import StatsmodelsStep, refit_glm
+from robustmodels.problems.regression import Regression
+
+
+class RefittedRegression(Regression):
+    """Single steps are ``WLS`` fits, and full solves ``GLM`` fits."""
+
+    def linearise(self, curvature: Array, params: Array, mass: float) -> NewtonStep:
+        return StatsmodelsStep(self.design, curvature)
+
+    def solve(self, weights: Array, start: Array | None = None) -> Array:
+        if self.is_rough or self.is_linear:
+            return super().solve(weights, start)
+        # statsmodels has no line search, so it is started near the answer.
+        start, used = self.rough().solve(weights, start), ~self.design.aliased
+        params = np.zeros_like(start)
+        params[used] = refit_glm(
+            self.design.exog[:, used],
+            self.endog,
+            self.data.family,
+            self.offset,
+            counted(weights, self.counts) * self.size,
+            start[used],
+        )
+        return params

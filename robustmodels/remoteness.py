@@ -1,0 +1,100 @@
+"""Find the rows that lie far from the others, whatever their response.
+
+A search can be captured by a remote cluster that it fits exactly, so such rows get no vote in it.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import chdtri
+
+from robustmodels.arrays import Array
+from robustmodels.backends.design import Design
+from robustmodels.fit import Remoteness, far_rows
+from robustmodels.problems.problem import nothing_remote
+
+# One normal row in a thousand is called far. That costs little: calibration lets it back in.
+FAR_TAIL = 0.001
+# A cluster of a tenth of the rows is missed by this many random rows once in two hundred.
+DIRECTIONS = 50
+# A direction is drawn to the mean of the top rows along it; these suit small and large clusters.
+TOP_SHARES = (0.05, 0.1, 0.1, 0.2)
+DIRECTION_STEPS = 3
+# The widest budget in use, so that one survey serves every search.
+MOST_REMOTE = 0.4
+CONCENTRATION_STEPS = 3
+# Concentration keeps the rows inside this quantile, which is wide enough to be stable.
+CONCENTRATION_TAIL = 0.025
+MAD_OF_NORMAL = 0.6744898
+
+
+@dataclass(frozen=True)
+class Ellipsoid:
+    """Scores a row by its squared distance from the centre, in units of the cut-off."""
+
+    centre: Array
+    root: Array
+
+    def __call__(self, problem: Any) -> Array:
+        return problem.design.squared_norms(self.root, self.centre)
+
+
+def covariate_remoteness(exog: Array, rng: np.random.Generator) -> Remoteness:
+    """Fit an ellipsoid to the continuous columns of the rows that hide in no remote cluster."""
+    columns = continuous_columns(exog)
+    points = exog[:, columns]
+    if not 0 < 2 * len(columns) < len(exog):
+        return nothing_remote
+    inside = ~far_rows(exposure(points, rng), MOST_REMOTE, None)
+    for _ in range(CONCENTRATION_STEPS):
+        centre = points[inside].mean(axis=0)
+        centred = Design(points - centre)
+        root = centred.root(1.0 * inside)
+        distances, rank = centred.squared_norms(root), root.shape[1]
+        unit = _median(distances) / chdtri(rank, 0.5)
+        if not unit > 0:
+            return nothing_remote
+        inside &= distances < unit * chdtri(rank, CONCENTRATION_TAIL)
+    embed = np.eye(exog.shape[1])[:, columns]
+    return Ellipsoid(embed @ centre, embed @ root / np.sqrt(unit * chdtri(rank, FAR_TAIL)))
+
+
+def continuous_columns(exog: Array) -> Array:
+    """List the columns with many values, none of which fills half the rows."""
+    ordered, n = np.sort(exog.T, axis=1), len(exog)
+    values = 1 + np.count_nonzero(ordered[:, 1:] != ordered[:, :-1], axis=1)
+    half = (n - 1) // 2
+    filled = (ordered[:, half:] == ordered[:, : n - half]).any(axis=1)
+    return np.flatnonzero((values > min(10, n / 3)) & ~filled)
+
+
+def exposure(points: Array, rng: np.random.Generator) -> Array:
+    """Score each row by how far it stands out along any direction; above 1 is exposed.
+
+    A tight cluster in many columns inflates the covariance along one direction, and so hides
+    from every distance. Along that direction a median and a MAD still see it.
+    """
+    n = len(points)
+    offsets = points - _median(points.T)
+    design = Design(np.column_stack([np.ones(n), offsets]))
+    whitened = (design.exog @ design.root(np.ones(n)))[:, 1:]
+    if not whitened.size:
+        return np.zeros(n)
+    along = whitened[rng.permutation(n)[:DIRECTIONS]] @ whitened.T
+    lines = np.arange(len(along))
+    ranks = n - np.ceil(n * np.resize(TOP_SHARES, len(along))).astype(int)
+    for _ in range(DIRECTION_STEPS):
+        top = along >= np.sort(along)[lines, ranks, None]
+        along = (top @ whitened) @ whitened.T
+    # The columns themselves expose gross rows, which squeeze the others in whitened data.
+    along = np.abs(np.vstack([along - _median(along)[:, None], offsets.T]))
+    spread = _median(along) / MAD_OF_NORMAL
+    scores = (along[spread > 0] / spread[spread > 0, None]).max(axis=0, initial=0)
+    return scores**2 / chdtri(whitened.shape[1], FAR_TAIL)
+
+
+def _median(values: Array) -> Array:
+    """Take the median along the last axis, by a sort, which is faster than `np.median`."""
+    ordered, n = np.sort(values), values.shape[-1]
+    return (ordered[..., n // 2] + ordered[..., (n - 1) // 2]) / 2

@@ -1,0 +1,110 @@
+"""The entropy-constrained rule of Osama, Zachariah and Stoica (2020)."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.special import xlogy
+
+from robustmodels.arrays import Array, counted, quantile, total
+from robustmodels.weighting.program import WeightProgram
+from robustmodels.weighting.rule import Rule, Weighting, normalised
+
+ENTROPY_TOLERANCE = 1e-11
+MAX_NEWTON_STEPS = 200
+# exp(-x) is slow where its result is denormal, and such a weight is zero to any fit.
+NEGLIGIBLE_EXPONENT = 700.0
+# In units of the (1 - eps) quantile. A larger loss has no weight, and would defeat the solver.
+CONVEX_LOSS_CAP = 50.0
+
+
+class Entropy(Rule):
+    """Minimise the weighted loss while the weights keep the entropy of (1 - eps)·n rows.
+
+    The solution is w ∝ exp(-loss / T), at the temperature T that makes the constraint bind.
+    Shifting or scaling the losses changes nothing.
+
+    Parameters
+    ----------
+    eps : float
+        An upper bound on the share of contaminated rows.
+    solver : str, optional
+        A cvxpy solver, such as ``"ECOS"``, to use in place of the closed form.
+    constraints : callable, optional
+        Takes the cvxpy vector of weights, whose mean is one, and returns further constraints.
+
+    Examples
+    --------
+    >>> Entropy(0.25).weights([1.0, 1.0, 1.0, 50.0]).round(2)
+    array([1.33, 1.33, 1.33, 0.  ])
+    """
+
+    def __init__(
+        self, eps: float, solver: str | None = None, constraints: Callable[[Any], Any] | None = None
+    ) -> None:
+        super().__init__(eps, solver, constraints)
+
+    def _setting(
+        self, losses: Array, excess: Array, counts: Array | None, last: Weighting | None
+    ) -> float:
+        """Guess the temperature; zero if enough rows tie at the least loss."""
+        if self.eps == 0:
+            return math.inf
+        bulk_loss = quantile(excess, 1 - self.eps, counts)
+        closed = self.solver is None and self.constraints is None
+        # The last temperature is the better guess unless the losses have changed their scale.
+        if closed and last is not None and bulk_loss / 20 < last.temperature < bulk_loss * 20:
+            return last.temperature
+        return max(bulk_loss, self.floor)
+
+    def _closed_form(
+        self, excess: Array, counts: Array | None, setting: float
+    ) -> tuple[Array, float]:
+        if setting == 0:
+            return normalised(1.0 * (excess == 0), counts), 0.0
+        if setting == math.inf:
+            return np.ones_like(excess), math.inf
+
+        # Newton's method on log T, within a shrinking bracket. The entropy rises with T.
+        target = math.log((1 - self.eps) * total(len(excess), counts))
+        coldest = math.log(self.floor) if self.floor else -math.inf
+        log_t, low, high, reach = max(math.log(setting), coldest), -math.inf, math.inf, 2.0
+        for _ in range(MAX_NEWTON_STEPS):
+            scaled = np.minimum(excess * math.exp(-log_t), NEGLIGIBLE_EXPONENT)
+            weights = np.exp(-scaled)
+            mass = counted(weights, counts)
+            partition, moment = mass.sum(), mass * scaled
+            mean = moment.sum() / partition
+            surplus = math.log(partition) + mean - target
+            if abs(surplus) < ENTROPY_TOLERANCE or (surplus > 0 and log_t == coldest):
+                break
+            low, high = (low, log_t) if surplus > 0 else (log_t, high)
+            slope = max(moment @ scaled / partition - mean**2, 1e-300)
+            step = -math.copysign(min(abs(surplus) / slope, reach), surplus)
+            trial, reach = max(log_t + step, coldest), min(2 * reach, 50)
+            log_t = trial if low < trial < high else (low + high) / 2
+        weights[scaled == NEGLIGIBLE_EXPONENT] = 0
+        return normalised(weights, counts), self.floor if log_t == coldest else math.exp(log_t)
+
+    def _convex_form(
+        self, program: WeightProgram, excess: Array, setting: float
+    ) -> tuple[Array, float]:
+        if setting == math.inf:
+            return np.ones_like(excess), math.inf
+        unit = setting or excess[excess > 0].min(initial=1.0)
+        # Only the cap's weight must vanish, and a hot solution needs a higher cap for that.
+        hot = self._closed_form(excess, program.counts, setting)[1]
+        unit = max(unit, hot)
+        scaled = np.minimum(excess / unit, CONVEX_LOSS_CAP)
+        surplus = program.entropy() - math.log(1 - self.eps)
+        cost = program.mean_loss(scaled) - self.floor / unit * surplus
+        return program.solve(cost, [surplus >= 0]), hot if self.constraints is None else np.nan
+
+    def _objective(
+        self, mean_loss: float, weights: Array, counts: Array | None, temperature: float
+    ) -> float:
+        if not self.floor or temperature > self.floor:
+            return mean_loss
+        entropy = -np.average(xlogy(weights, weights), weights=counts)
+        return mean_loss - self.floor * (entropy - math.log(1 - self.eps))

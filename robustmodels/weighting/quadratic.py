@@ -1,0 +1,105 @@
+"""The quadratically regularised rule of Vainsencher, Mannor and Xu (2017)."""
+
+from collections.abc import Callable
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+
+from robustmodels.arrays import Array, counted, quantile, total
+from robustmodels.weighting.program import WeightProgram
+from robustmodels.weighting.rule import DEFAULT_EPS, Rule, Weighting, normalised
+
+
+class Quadratic(Rule):
+    """Minimise mean(w·loss) + beta·mean((w - 1)²).
+
+    The solution is w = max(a - loss / (2·beta), 0), a projection on the simplex.
+
+    Parameters
+    ----------
+    beta : float or "mean", optional
+        How strongly the weights are held to one. ``"mean"`` is the paper's rule of thumb, the
+        mean loss of the classical fit, which grows with the outliers. The default is the range
+        of the smallest 1 - eps of the losses, on a schedule that never rises.
+    eps : float
+        An upper bound on the share of contaminated rows.
+    solver : str, optional
+        A cvxpy solver, such as ``"ECOS"``, to use in place of the closed form.
+    constraints : callable, optional
+        Takes the cvxpy vector of weights, whose mean is one, and returns further constraints.
+
+    Examples
+    --------
+    >>> Quadratic(beta=1.0).weights([0.0, 1.0, 50.0])
+    array([1.75, 1.25, 0.  ])
+    """
+
+    def __init__(
+        self,
+        beta: float | str | None = None,
+        eps: float = DEFAULT_EPS,
+        solver: str | None = None,
+        constraints: Callable[[Any], Any] | None = None,
+    ) -> None:
+        if beta not in (None, "mean") and not (isinstance(beta, Real) and 0 <= beta < np.inf):
+            raise ValueError(f'beta must be a number of at least 0, "mean" or None; got {beta!r}')
+        self.beta = beta
+        super().__init__(eps, solver, constraints)
+
+    def for_problem(self, classical_losses: Callable[[], Array], counts: Array | None) -> Self:
+        if self.beta != "mean":
+            return self
+        return self.adjusted(beta=_mean_loss(classical_losses(), counts))
+
+    def _setting(
+        self, losses: Array, excess: Array, counts: Array | None, last: Weighting | None
+    ) -> float:
+        if self.beta is None:
+            beta = min(quantile(excess, 1 - self.eps, counts), last.temperature if last else np.inf)
+        elif self.beta == "mean":
+            beta = last.temperature if last else _mean_loss(losses, counts)
+        else:
+            beta = float(self.beta)
+        return max(beta, self.floor)
+
+    def _closed_form(
+        self, excess: Array, counts: Array | None, setting: float
+    ) -> tuple[Array, float]:
+        if setting == 0:
+            return normalised(1.0 * (excess == 0), counts), 0.0
+        scaled, n = excess / (2 * setting), total(len(excess), counts)
+        # The weights' sum is convex and piecewise linear in a, so Newton's method from above
+        # ends exactly, once it stops dropping rows.
+        level, previous = _level_bound(scaled, counts), np.inf
+        while level < previous:
+            active = scaled < level
+            mass = counted(1.0 * active, counts)
+            level, previous = (n + mass[active] @ scaled[active]) / mass.sum(), level
+        return np.maximum(level - scaled, 0), setting
+
+    def _convex_form(
+        self, program: WeightProgram, excess: Array, setting: float
+    ) -> tuple[Array, float]:
+        if setting == 0:
+            return self._closed_form(excess, program.counts, setting)
+        scaled = excess / (2 * setting)
+        scaled = np.minimum(scaled, 2 * _level_bound(scaled, program.counts))
+        return program.solve(program.mean_loss(scaled) + program.spread() / 2, []), setting
+
+    def _objective(
+        self, mean_loss: float, weights: Array, counts: Array | None, temperature: float
+    ) -> float:
+        return mean_loss + temperature * float(np.average((weights - 1) ** 2, weights=counts))
+
+
+def _mean_loss(losses: Array, counts: Array | None) -> float:
+    finite = np.isfinite(losses)
+    mean = np.average(losses[finite], weights=None if counts is None else counts[finite])
+    return float(mean - min(losses.min(), 0))
+
+
+def _level_bound(scaled: Array, counts: Array | None) -> float:
+    """Bound a from above: by then half the rows, or the best row alone, carry all the weight."""
+    least_count = 1.0 if counts is None else counts[scaled.argmin()]
+    return min(2 + quantile(scaled, 0.5, counts), total(len(scaled), counts) / least_count)

@@ -1,0 +1,162 @@
+"""What the driver asks of a weighting rule, and what the papers' rules have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from copy import copy
+from numbers import Real
+from typing import Any, NamedTuple, Protocol, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from robustmodels.arrays import Array, counted, total, weighted_sum
+from robustmodels.weighting.program import WeightProgram
+
+# Stands in for an infinite loss: it gets weight zero, and its square does not overflow.
+HUGE_LOSS = 1e150
+
+
+class Unset(float):
+    """A default value, which can be told from the same number given on purpose."""
+
+
+DEFAULT_EPS = Unset(0.2)
+
+
+class Weighting(NamedTuple):
+    """One weight per row, with the objective they attain and the rule's temperature."""
+
+    weights: Array
+    objective: float = np.nan
+    temperature: float = np.nan
+
+
+class WeightingRule(Protocol):
+    """The half of the alternation that turns losses into weights."""
+
+    def reweight(self, losses: Array, counts: Array | None, last: Weighting | None) -> Weighting:
+        """Weight the rows, given their multiplicities and the previous iteration's answer."""
+
+
+class Rule(ABC):
+    """A rule that minimises the weighted loss over weights w ≥ 0 of mean one.
+
+    Attributes
+    ----------
+    eps : float
+        The budget: the largest share of the rows that the rule is built to ignore.
+    floor : float
+        Differences in loss of this size are noise, so the rule is never sharper than this.
+    """
+
+    floor = 0.0
+
+    def __init__(
+        self, eps: float, solver: str | None, constraints: Callable[[Any], Any] | None
+    ) -> None:
+        check_eps(eps, most=0.99)
+        if constraints is not None and not callable(constraints):
+            raise TypeError("constraints must be a function from the weights to cvxpy constraints")
+        self.eps = eps
+        self.solver = solver
+        self.constraints = constraints
+
+    def weights(self, losses: ArrayLike, counts: ArrayLike | None = None) -> Array:
+        """Return the optimal weights for these losses.
+
+        Parameters
+        ----------
+        losses : array_like of shape (n,)
+            One loss per row. An infinite loss gets weight zero.
+        counts : array_like of shape (n,), optional
+            How many times each row occurs.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            Weights of mean one, counting multiplicities.
+        """
+        losses = np.asarray(losses, dtype=float)
+        if losses.ndim != 1 or not losses.size:
+            raise ValueError(f"losses must hold one number per row; got shape {losses.shape}")
+        if counts is not None:
+            counts = np.asarray(counts, dtype=float)
+            if counts.shape != losses.shape or not np.all((counts > 0) & np.isfinite(counts)):
+                raise ValueError("counts must hold one positive number per loss")
+        with np.errstate(over="ignore", under="ignore"):
+            return self.reweight(losses, counts, None).weights
+
+    def reweight(self, losses: Array, counts: Array | None, last: Weighting | None) -> Weighting:
+        least = losses.min()
+        if not np.isfinite(least):
+            raise ValueError(f"the losses cannot be weighted: their minimum is {least}")
+        excess = np.minimum(losses - least, HUGE_LOSS)
+        setting = self._setting(losses, excess, counts, last)
+        if self.solver is None and self.constraints is None:
+            weights, temperature = self._closed_form(excess, counts, setting)
+        else:
+            program = WeightProgram(len(losses), counts, self.solver, self.constraints)
+            weights, temperature = self._convex_form(program, excess, setting)
+        if weights @ (excess == HUGE_LOSS) > 0 and np.isinf(losses).any():
+            weights = _without(np.isinf(losses), weights, counts)
+        mean_loss = weighted_sum(counted(weights, counts), losses) / total(len(losses), counts)
+        objective = self._objective(mean_loss, weights, counts, temperature)
+        return Weighting(weights, objective, temperature)
+
+    def adjusted(self, **settings: Any) -> Self:
+        """Return a copy with other settings."""
+        rule = copy(self)
+        vars(rule).update(settings)
+        return rule
+
+    def for_problem(self, classical_losses: Callable[[], Array], counts: Array | None) -> Self:
+        """Fix any setting that is defined by the classical fit."""
+        return self
+
+    @abstractmethod
+    def _setting(
+        self, losses: Array, excess: Array, counts: Array | None, last: Weighting | None
+    ) -> float:
+        """Return the one number that both forms of the weight problem start from."""
+
+    @abstractmethod
+    def _closed_form(
+        self, excess: Array, counts: Array | None, setting: float
+    ) -> tuple[Array, float]:
+        """Return the weights and the temperature, for losses less their minimum."""
+
+    @abstractmethod
+    def _convex_form(
+        self, program: WeightProgram, excess: Array, setting: float
+    ) -> tuple[Array, float]:
+        """Solve the same problem in cvxpy."""
+
+    @abstractmethod
+    def _objective(
+        self, mean_loss: float, weights: Array, counts: Array | None, temperature: float
+    ) -> float:
+        """Add the rule's penalty to the weighted mean loss."""
+
+    def __repr__(self) -> str:
+        settings = (f"{name}={value!r}" for name, value in vars(self).items() if value is not None)
+        return f"{type(self).__name__}({', '.join(settings)})"
+
+
+def check_eps(eps: float, most: float) -> None:
+    """Refuse a budget that is not a share between 0 and `most`."""
+    if isinstance(eps, bool) or not isinstance(eps, Real):
+        raise TypeError(
+            f"eps must be a number, the share of rows that may be outliers; got {eps!r}"
+        )
+    if not 0 <= eps <= most:
+        hint = f" For {eps:g}%, write eps={eps / 100:g}." if 1 <= eps <= 100 * most else ""
+        raise ValueError(f"eps is a share of the rows, between 0 and {most}; got {eps}.{hint}")
+
+
+def normalised(weights: Array, counts: Array | None) -> Array:
+    """Scale weights to mean one."""
+    return weights * (total(len(weights), counts) / counted(weights, counts).sum())
+
+
+def _without(rows: Array, weights: Array, counts: Array | None) -> Array:
+    return normalised(np.where(rows, 0.0, weights), counts)
