@@ -9,14 +9,19 @@ from scipy.special import xlogy
 
 from robustmodels.arrays import Array, counted, quantile, total
 from robustmodels.weighting.program import WeightProgram
-from robustmodels.weighting.rule import Rule, Weighting, normalised
+from robustmodels.weighting.rule import (
+    HUGE_LOSS,
+    Rule,
+    Weighting,
+    compressed,
+    least_gap,
+    normalised,
+)
 
 ENTROPY_TOLERANCE = 1e-11
 MAX_NEWTON_STEPS = 200
 # exp(-x) is slow where its result is denormal, and such a weight is zero to any fit.
 NEGLIGIBLE_EXPONENT = 700.0
-# In units of the (1 - eps) quantile. A larger loss has no weight, and would defeat the solver.
-CONVEX_LOSS_CAP = 50.0
 
 
 class Entropy(Rule):
@@ -52,9 +57,8 @@ class Entropy(Rule):
         if self.eps == 0:
             return math.inf
         bulk_loss = quantile(excess, 1 - self.eps, counts)
-        closed = self.solver is None and self.constraints is None
         # The last temperature is the better guess unless the losses have changed their scale.
-        if closed and last is not None and bulk_loss / 20 < last.temperature < bulk_loss * 20:
+        if last is not None and bulk_loss / 20 < last.temperature < bulk_loss * 20:
             return last.temperature
         return max(bulk_loss, self.floor)
 
@@ -68,7 +72,7 @@ class Entropy(Rule):
 
         # Newton's method on log T, within a shrinking bracket. The entropy rises with T.
         target = math.log((1 - self.eps) * total(len(excess), counts))
-        coldest = math.log(self.floor) if self.floor else -math.inf
+        coldest = math.log(self.floor or 1 / HUGE_LOSS)
         log_t, low, high, reach = max(math.log(setting), coldest), -math.inf, math.inf, 2.0
         for _ in range(MAX_NEWTON_STEPS):
             scaled = np.minimum(excess * math.exp(-log_t), NEGLIGIBLE_EXPONENT)
@@ -91,15 +95,13 @@ class Entropy(Rule):
         self, program: WeightProgram, excess: Array, setting: float
     ) -> tuple[Array, float]:
         if setting == math.inf:
-            return np.ones_like(excess), math.inf
-        unit = setting or excess[excess > 0].min(initial=1.0)
-        # Only the cap's weight must vanish, and a hot solution needs a higher cap for that.
-        hot = self._closed_form(excess, program.counts, setting)[1]
-        unit = max(unit, hot)
-        scaled = np.minimum(excess / unit, CONVEX_LOSS_CAP)
+            return program.solve(program.spread(), [program.w == 1]), math.inf
+        # The closed form only chooses the unit, so that the compressed rows weigh nothing.
+        temperature = self._closed_form(excess, program.counts, setting)[1]
+        unit = temperature or least_gap(excess)
         surplus = program.entropy() - math.log(1 - self.eps)
-        cost = program.mean_loss(scaled) - self.floor / unit * surplus
-        return program.solve(cost, [surplus >= 0]), hot if self.constraints is None else np.nan
+        cost = program.mean_loss(compressed(excess / unit)) - self.floor / unit * surplus
+        return program.solve(cost, [surplus >= 0]), np.nan if self.constraints else temperature
 
     def _objective(
         self, mean_loss: float, weights: Array, counts: Array | None, temperature: float

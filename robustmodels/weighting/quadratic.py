@@ -8,7 +8,14 @@ import numpy as np
 
 from robustmodels.arrays import Array, counted, quantile, total
 from robustmodels.weighting.program import WeightProgram
-from robustmodels.weighting.rule import DEFAULT_EPS, Rule, Weighting, normalised
+from robustmodels.weighting.rule import (
+    DEFAULT_EPS,
+    Rule,
+    Weighting,
+    compressed,
+    least_gap,
+    normalised,
+)
 
 
 class Quadratic(Rule):
@@ -82,9 +89,9 @@ class Quadratic(Rule):
         self, program: WeightProgram, excess: Array, setting: float
     ) -> tuple[Array, float]:
         if setting == 0:
-            return self._closed_form(excess, program.counts, setting)
+            return program.solve(program.mean_loss(compressed(excess / least_gap(excess))), []), 0.0
         scaled = excess / (2 * setting)
-        scaled = np.minimum(scaled, 2 * _level_bound(scaled, program.counts))
+        scaled = compressed(scaled, 2 * _level_bound(scaled, program.counts))
         return program.solve(program.mean_loss(scaled) + program.spread() / 2, []), setting
 
     def _objective(

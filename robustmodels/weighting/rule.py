@@ -12,8 +12,10 @@ from numpy.typing import ArrayLike
 from robustmodels.arrays import Array, counted, total, weighted_sum
 from robustmodels.weighting.program import WeightProgram
 
-# Stands in for an infinite loss: it gets weight zero, and its square does not overflow.
-HUGE_LOSS = 1e150
+# Stands in for an infinite loss, and leaves room for arithmetic.
+HUGE_LOSS = 1e300
+# In a rule's own unit of loss, a row this bad has no weight, and far worse would defeat a solver.
+CONVEX_LOSS_CAP = 50.0
 
 
 class Unset(float):
@@ -83,7 +85,7 @@ class Rule(ABC):
             counts = np.asarray(counts, dtype=float)
             if counts.shape != losses.shape or not np.all((counts > 0) & np.isfinite(counts)):
                 raise ValueError("counts must hold one positive number per loss")
-        with np.errstate(over="ignore", under="ignore"):
+        with np.errstate(all="ignore"):
             return self.reweight(losses, counts, None).weights
 
     def reweight(self, losses: Array, counts: Array | None, last: Weighting | None) -> Weighting:
@@ -97,8 +99,10 @@ class Rule(ABC):
         else:
             program = WeightProgram(len(losses), counts, self.solver, self.constraints)
             weights, temperature = self._convex_form(program, excess, setting)
-        if weights @ (excess == HUGE_LOSS) > 0 and np.isinf(losses).any():
-            weights = _without(np.isinf(losses), weights, counts)
+            if self.constraints is None:
+                weights = _shared_among_ties(weights, excess, counts)
+        if losses.max() == np.inf:
+            weights = normalised(weights * np.isfinite(losses), counts)
         mean_loss = weighted_sum(counted(weights, counts), losses) / total(len(losses), counts)
         objective = self._objective(mean_loss, weights, counts, temperature)
         return Weighting(weights, objective, temperature)
@@ -158,5 +162,17 @@ def normalised(weights: Array, counts: Array | None) -> Array:
     return weights * (total(len(weights), counts) / counted(weights, counts).sum())
 
 
-def _without(rows: Array, weights: Array, counts: Array | None) -> Array:
-    return normalised(np.where(rows, 0.0, weights), counts)
+def compressed(losses: Array, cap: float = CONVEX_LOSS_CAP) -> Array:
+    """Grow only slowly past `cap`. Side constraints may force weight there, so order matters."""
+    return np.minimum(losses, cap) + cap * np.log1p(np.log(losses.clip(cap, HUGE_LOSS) / cap))
+
+
+def least_gap(excess: Array) -> float:
+    """Return the least positive excess loss: the unit of loss when the bulk ties."""
+    return excess[excess > 0].min(initial=HUGE_LOSS)
+
+
+def _shared_among_ties(weights: Array, losses: Array, counts: Array | None) -> Array:
+    """Choose the even one among equally good solutions, as the closed forms do."""
+    tie = np.unique(losses, return_inverse=True)[1]
+    return (np.bincount(tie, counted(weights, counts)) / np.bincount(tie, counts))[tie]

@@ -7,10 +7,7 @@ import numpy as np
 
 from robustmodels.arrays import Array, counted, quantile, total
 from robustmodels.weighting.program import WeightProgram
-from robustmodels.weighting.rule import Rule, Weighting
-
-# In units of the cut-off. Any loss past the cut-off has no weight, whatever its size.
-CONVEX_LOSS_CAP = 50.0
+from robustmodels.weighting.rule import Rule, Weighting, compressed, least_gap
 
 
 class Trimmed(Rule):
@@ -59,8 +56,10 @@ class Trimmed(Rule):
         self, program: WeightProgram, excess: Array, setting: float
     ) -> tuple[Array, float]:
         cutoff = quantile(excess, setting, program.counts)
-        unit = cutoff or excess[excess > 0].min(initial=1.0)
-        cost = program.mean_loss(np.minimum(excess / unit, CONVEX_LOSS_CAP))
+        # The solver must tell apart the rows on either side of the cut-off, so they set the unit.
+        gaps = np.abs(excess - cutoff)
+        unit = quantile(gaps, 0.25) or least_gap(gaps)
+        cost = program.mean_loss(np.copysign(compressed(gaps / unit), excess - cutoff))
         return program.solve(cost, [program.w <= 1 / setting]), cutoff
 
     def _objective(
