@@ -1,0 +1,156 @@
+"""Weighted moments, axes and distances of a cloud of rows, with no n × p temporary."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from robustmodels.arrays import Array, blocks
+from robustmodels.backends.design import Design
+
+# A difference of squares that cancels to this share has only half its digits left.
+CANCELLED = 1e-8
+# Correlations are good to about 1e-15, so an eigenvalue this small cannot be told from zero.
+FLAT = 1e-12
+# Values that agree to this share of their size differ only by rounding.
+ROUNDING = 1e-14
+
+
+class Sums(NamedTuple):
+    """The first and second moments about the anchor, summed under `mass`."""
+
+    mass: Array
+    first: Array
+    second: Array
+
+
+class Whitening(NamedTuple):
+    """A (p, p) root R of a covariance's inverse, so that ‖Rᵀ(z - μ)‖ is a distance."""
+
+    root: Array
+    log_determinant: float
+    rank: int
+
+
+class Cloud:
+    """A matrix of shape (n, p), which is never changed.
+
+    Sums are taken about `anchor`, a point amid the rows, so that a remote origin costs no digits.
+    """
+
+    def __init__(self, rows: Array, anchor: Array) -> None:
+        self.rows, self.anchor = rows, anchor
+
+    def mean(self, mass: Array) -> Array:
+        """Return the weighted mean."""
+        first = sum(mass[at] @ (self.rows[at] - self.anchor) for at in blocks(*self.rows.shape))
+        return self.anchor + first / mass.sum()
+
+    def sums(self, mass: Array, last: Sums | None = None) -> Sums:
+        """Sum the moments, reading only the rows whose mass has changed since `last`."""
+        if last is not None and 2 * len(moved := np.flatnonzero(mass != last.mass)) < len(mass):
+            step = Cloud(self.rows[moved], self.anchor).sums((mass - last.mass)[moved])
+            second = last.second + step.second
+            # Taking a gross row back out would leave its rounding behind.
+            if np.all(2 * second.diagonal() >= last.second.diagonal()):
+                return Sums(mass, last.first + step.first, second)
+        first, second = np.zeros(len(self.anchor)), np.zeros((len(self.anchor),) * 2)
+        for at in blocks(*self.rows.shape):
+            block = self.rows[at] - self.anchor
+            first += mass[at] @ block
+            second += Design(block).gram(mass[at])
+        return Sums(mass, first, second)
+
+    def moments(self, sums: Sums) -> tuple[Array, Array]:
+        """Return the weighted mean, and the mean square about it."""
+        shift = sums.first / sums.mass.sum()
+        return self.anchor + shift, sums.second / sums.mass.sum() - np.outer(shift, shift)
+
+    def axes(
+        self, mass: Array, count: int, center: bool, last: Sums | None = None
+    ) -> tuple[Array, Array, Array, Sums | None]:
+        """Return the centre, `count` principal axes as rows, every variance, and the sums."""
+        (nobs, ncols), sums = self.rows.shape, None
+        if nobs > ncols:
+            sums = self.sums(mass, last)
+            centre, square = self.moments(sums)
+            if not center:
+                centre, square = np.zeros(ncols), square + np.outer(centre, centre)
+        else:
+            centre = self.mean(mass) if center else np.zeros(ncols)
+            scaled = self._scaled(mass, centre, slice(None))
+            square = scaled @ scaled.T
+        variances, vectors = np.linalg.eigh(square)
+        variances, vectors = variances[::-1].clip(0), vectors[:, ::-1][:, :count]
+        if variances[min(count, len(variances) - 1)] <= CANCELLED * variances[0]:
+            return centre, *self._exact_axes(mass, centre, count), sums
+        if sums is None:
+            vectors = scaled.T @ vectors / np.sqrt(variances[:count])
+        return centre, vectors.T, variances, sums
+
+    def improved_axes(self, mass: Array, centre: Array, axes: Array) -> Array:
+        """Take one step of subspace iteration, which never raises the residual sum of squares."""
+        scaled = self._scaled(mass, centre, slice(None))
+        return np.linalg.qr(scaled.T @ (scaled @ axes.T))[0].T
+
+    def project(self, centre: Array, axes: Array) -> tuple[Array, Array]:
+        """Return the (k, n) scores on orthonormal axes, and the squared distances from them."""
+        shift = centre - self.anchor
+        lines = np.vstack([axes, shift])
+        products = np.empty((len(lines), len(self.rows)))
+        for at in blocks(*self.rows.shape):
+            products[:, at] = (self.rows[at] @ lines.T).T
+        products -= (lines @ centre)[:, None]
+        scores = products[:-1]
+        squares = self._squares - 2 * products[-1] - shift @ shift
+        squares -= np.einsum("ij,ij->j", scores, scores)
+
+        reach = np.sqrt(self._squares + shift @ shift)
+        unsure = np.flatnonzero(squares < CANCELLED * reach * (reach + np.linalg.norm(centre)))
+        for at in blocks(len(unsure), len(centre)):
+            offsets = self.rows[unsure[at]] - centre
+            scores[:, unsure[at]] = along = axes @ offsets.T
+            offsets -= along.T @ axes
+            squares[unsure[at]] = np.einsum("ij,ij->i", offsets, offsets)
+        return scores, squares
+
+    def squared_distances(self, centre: Array, root: Array) -> Array:
+        """Return ‖Rᵀ(z - centre)‖² for every row z."""
+        parts = (self.rows[at] - centre for at in blocks(*self.rows.shape))
+        return np.concatenate([np.empty(0), *(Design(part).squared_norms(root) for part in parts)])
+
+    @cached_property
+    def _squares(self) -> Array:
+        squares = np.empty(len(self.rows))
+        for at in blocks(*self.rows.shape):
+            offsets = self.rows[at] - self.anchor
+            squares[at] = np.vecdot(offsets, offsets)
+        return squares
+
+    def _scaled(self, mass: Array, centre: Array, at: slice) -> Array:
+        return (self.rows[at] - centre) * np.sqrt(mass[at] / mass.sum())[:, None]
+
+    def _exact_axes(self, mass: Array, centre: Array, count: int) -> tuple[Array, Array]:
+        """Decompose the rows themselves, where their squares would lose the small variances."""
+        triangle = np.empty((0, len(centre)))
+        for at in blocks(*self.rows.shape):
+            triangle = np.vstack([triangle, self._scaled(mass, centre, at)])
+            if len(triangle) > len(centre):
+                triangle = np.linalg.qr(triangle, mode="r")
+        # With the large columns first, the small ones keep their own digits.
+        order = np.argsort(-np.abs(triangle).max(axis=0))
+        _, spreads, axes = np.linalg.svd(triangle[:, order], full_matrices=False)
+        return axes[:count, np.argsort(order)], spreads**2
+
+
+def whiten(covariance: Array, grain: Array) -> Whitening:
+    """Factor a covariance, giving a flat direction the least variance that rounding could hide.
+
+    Rows on an exact plane then have ordinary distances, and rows off it have vast ones. `grain`
+    is the rounding error of each column.
+    """
+    units = np.sqrt(covariance.diagonal().clip(0) + grain**2 / FLAT)
+    variances, vectors = np.linalg.eigh(covariance / units / units[:, None])
+    rank, variances = int(np.sum(variances > FLAT)), variances.clip(FLAT)
+    log_determinant = np.log(variances).sum() + 2 * np.log(units).sum()
+    return Whitening(vectors / np.sqrt(variances) / units[:, None], log_determinant, rank)

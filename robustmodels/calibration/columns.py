@@ -1,0 +1,58 @@
+"""Each column's centre and unit, and what its ties mean for judging a row."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from robustmodels.arrays import Array, pick, quantile, total
+from robustmodels.backends.cloud import ROUNDING
+from robustmodels.remoteness import MAD_OF_NORMAL, continuous_columns
+
+# This many rows place a median well enough to centre and scale by.
+SURVEY_ROWS = 1000
+
+
+class Columns(NamedTuple):
+    """A robust description of each column on its own.
+
+    Attributes
+    ----------
+    centre, unit : ndarray of shape (p,)
+        The median, and a spread that is always positive.
+    ruler : ndarray of shape (p,)
+        Ties say nothing about spread, so a tied column is judged as if it also held noise of this
+        standard deviation. It is zero for a continuous or constant column.
+    """
+
+    centre: Array
+    unit: Array
+    ruler: Array
+
+    @property
+    def grain(self) -> Array:
+        """The rounding error of each column."""
+        return ROUNDING * (np.abs(self.centre) + self.unit)
+
+
+def survey(data: Array, counts: Array | None) -> Columns:
+    """Describe the columns from some of the rows; a tied one is read in full for rare levels."""
+    nobs = round(total(len(data), counts))
+    # A fixed draw, since evenly spaced rows could fall in step with a periodic column.
+    rows = np.random.default_rng(0).choice(nobs, min(nobs, SURVEY_ROWS), replace=False)
+    some = data[rows if counts is None else np.searchsorted(np.cumsum(counts), rows + 0.5)]
+    middle = (len(some) - 1) // 2
+    centre = np.sort(some.T)[:, middle]
+    unit = np.sort(np.abs(some - centre).T)[:, len(some) // 2] / MAD_OF_NORMAL
+    ruler = np.zeros(len(centre))
+    for column in np.setdiff1d(np.arange(len(centre)), continuous_columns(some)):
+        gaps = np.abs(data[:, column] - centre[column])
+        untied = gaps > ROUNDING * abs(centre[column])
+        if not untied.any():
+            unit[column] = abs(centre[column]) or 1.0
+            continue
+        # Gross codes would have to be most of the untied rows and most of their values too.
+        by_row = quantile(gaps[untied], 0.5, pick(counts, untied))
+        step = min(by_row, quantile(np.unique(gaps[untied]), 0.5))
+        commonest = np.unique(some[:, column], return_counts=True)[1].max() / len(some)
+        unit[column], ruler[column] = max(unit[column], step), commonest * step
+    return Columns(centre, np.where(unit > 0, unit, 1.0), ruler)
