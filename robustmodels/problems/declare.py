@@ -3,6 +3,7 @@
 from typing import Any
 
 from robustmodels.problems.custom import Custom
+from robustmodels.problems.multinomial import Multinomial
 from robustmodels.problems.negative_binomial import NegativeBinomialRegression
 from robustmodels.problems.problem import BaseProblem, Problem
 from robustmodels.problems.refitted import RefittedRegression
@@ -22,5 +23,9 @@ def problem_for(model: Any, backend: str = "auto") -> BaseProblem:
         return model if isinstance(model, BaseProblem) else Custom(model)
 
     data = model if isinstance(model, RegressionData) else read_model(model)
+    if data.family is None:
+        if backend != "auto":
+            raise ValueError(f"backend={backend!r} cannot fit MNLogit, which takes no weights")
+        return Multinomial(data)
     regression = BACKENDS[backend](data)
     return NegativeBinomialRegression(regression) if data.estimates_alpha else regression
