@@ -35,7 +35,9 @@ class Search:
         """Run each start for a few steps, and continue the one with the least objective."""
         near = self._near_rows(rule.eps).rough()
         if not self._starts:
-            self._starts = list(near.starts(self.rng)) if self.start is None else [self.start]
+            starts = list(near.starts(self.rng)) if self.start is None else [self.start]
+            # A value near the limit of floating point can leave a start with no finite loss.
+            self._starts = [s for s in starts if np.isfinite(near.loss(s).min())] or starts
         sprint = control._replace(maxiter=RACE_STEPS, tol=WINNER_TOLERANCE)
         runs = [alternate(near, rule, start, sprint, "search") for start in self._starts]
         objectives = tuple(map(_objective, runs))

@@ -23,7 +23,11 @@ class NewtonStep:
     ----------
     root : ndarray of shape (p, r)
         The directions in which the parameters are free to move, scaled to unit curvature.
+    slack : float
+        tr((I - H)²) / tr(I - H) for the hat matrix H: under one where a ridge makes H no projection.
     """
+
+    slack = 1.0
 
     def __init__(self, design: Design, curvature: Array) -> None:
         self.design = design

@@ -6,6 +6,9 @@ from scipy.optimize import nnls
 from robustmodels.arrays import Array, PerRow
 from robustmodels.families import Family
 
+# Overdispersion counts only once it is this many standard errors above none.
+SIGNIFICANT = 1.5
+
 
 def dispersion_step(
     family: Family,
@@ -40,4 +43,7 @@ def dispersion_step(
     factor = np.linalg.cholesky(information / units / units[:, None] + 1e-6 * np.eye(len(units)))
     old = np.array(family.dispersion) * units
     new = nnls(factor.T, factor.T @ old + np.linalg.solve(factor, gradient / units))[0]
+    if not family.reports_dispersion:
+        # Chance overdispersion would admit the nearest outliers, which would raise it further.
+        new *= max(1 - SIGNIFICANT**2 / max(np.sum((factor.T @ new) ** 2) / 2, 1e-9), 0)
     return family.with_dispersion(new / units), float(np.sum((factor.T @ (new - old)) ** 2) / 2)

@@ -13,6 +13,11 @@ from robustmodels.weighting import Weighting
 # A rate must stay inside (0, 1) for its log-likelihood to have a slope.
 LEAST_RATE, MOST_RATE = 1e-7, 0.999
 LEAST_CHANCE = 1e-14
+# Of the log of a Beta(2, 2) density, at its mode.
+FAR_PRIOR_CURVATURE = 8.0
+# Past this cost the prior on the slopes grows only as a logarithm, so that it stops them from
+# diverging without hiding a truly sharp boundary.
+PRIOR_TAIL = 2.0
 
 
 class Channel(NamedTuple):
@@ -111,6 +116,11 @@ class FlipModel:
 
         return backtrack(attempt, -start.value) or self.at(start.params, rates)
 
+    def far_charge(self, point: Point) -> float:
+        """Return Occam's charge for the far rates: the log of how far the data narrows the prior."""
+        narrowing = point.rate_information.diagonal() / FAR_PRIOR_CURVATURE
+        return float(self.is_far @ np.log1p(narrowing) / 2)
+
     def linearise(self, point: Point) -> tuple[Any, Array, Array, Array, Array]:
         """Factor the information in the coefficients, and profile that in the free rates.
 
@@ -152,9 +162,10 @@ class FlipModel:
         value -= labels.mass.sum() * labels.problem.penalty(params) / 2
         if self.shrinkage is not None:
             shrunk = labels.shrunk(eta)
-            value -= np.sum(self.shrinkage * shrunk**2) / 2
-            scores[:width] -= self.shrinkage * shrunk
-            curvature[range(width), range(width)] += self.shrinkage
+            strain = np.sum(self.shrinkage * shrunk**2) / (2 * PRIOR_TAIL)
+            value -= PRIOR_TAIL * np.log1p(strain)
+            scores[:width] -= self.shrinkage / (1 + strain) * shrunk
+            curvature[range(width), range(width)] += self.shrinkage / (1 + strain)
         # Rates that add up to more than one give negative chances.
         value = value if clean.min() >= 0 else -np.inf
         return Point(

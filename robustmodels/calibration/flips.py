@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import softmax
 
 from robustmodels.arrays import Array
+from robustmodels.calibration.confusions import confusions
 from robustmodels.calibration.flip_model import Channel, FlipModel, Point
 from robustmodels.calibration.labels import Labelled
 from robustmodels.driver import Control, Run, alternate
@@ -52,7 +53,7 @@ class Account(NamedTuple):
 
     @property
     def evidence(self) -> float:
-        return self.point.value - self.charge
+        return self.point.value - self.charge - self.model.far_charge(self.point)
 
 
 @dataclass(frozen=True)
@@ -85,19 +86,22 @@ def calibrate(labels: Labelled, bulk: Bulk, control: Control, pilot: Any) -> Fit
     start = pilot.params if pilot else labels.problem.rough().solve(1.0 * ~far, None)
     base = contest.enter_plain(start)
     start = start if pilot or base is None else base.point.params
+    near = ~contest.far
 
-    for name, charge, channels in _everywhere(labels, ~far):
+    for name, charge, channels in _everywhere(labels, near):
         if contest.worth_entering(name, base, channels, charge):
             contest.enter(name, channels, charge, start)
     for number, origin in enumerate([start] if pilot else _origins(labels, start, bulk)):
-        for name, channel, gain, rate in _surest(labels, ~far, origin):
+        for name, channel, gain, rate in _surest(labels, near, origin):
             # The gain is measured with the coefficients held still; freeing them adds to it.
             if 2 * gain > SUREST_CHARGE - NEGLIGIBLE + 1 and contest.is_open(name):
                 contest.enter(name, [channel], SUREST_CHARGE, origin, [rate])
         if number:
-            _, charge, channels = next(_everywhere(labels, ~far))
+            _, charge, channels = next(_everywhere(labels, near))
             contest.enter("even flips", channels, charge, origin)
-    return labels.report(contest.average())
+    if labels.nclasses > 2:
+        _enter_confusions(contest, pilot)
+    return labels.report(contest.average(far))
 
 
 class Contest:
@@ -126,7 +130,13 @@ class Contest:
             start = self.enter(FAR_FLIPS, [], 0.0, start).point.params
         if self.is_open(NO_FLIPS):
             self.enter(NO_FLIPS, [], 0.0, start)
-        return self.accounts.get(FAR_FLIPS) or self.accounts.get(NO_FLIPS)
+        if not self.accounts:
+            return None
+        # The other accounts set the far rows apart only if those rows have shown cause.
+        name = max(self.accounts, key=lambda name: self.accounts[name].evidence)
+        if name == NO_FLIPS:
+            self._far_channels, self.far = [], np.zeros_like(self.far)
+        return self.accounts[name]
 
     def worth_entering(
         self, name: str, base: Account | None, channels: list[Channel], charge: float
@@ -158,7 +168,7 @@ class Contest:
             self.accounts[name] = account
         return account
 
-    def average(self) -> Average:
+    def average(self, far: Array) -> Average:
         """Finish the accounts that matter, and average them by exp(evidence)."""
         lead = max(account.evidence for account in self.accounts.values())
         finalists = [
@@ -172,8 +182,10 @@ class Contest:
         params = chances @ estimates
         weights = (chances @ [account.point.clean for account in finalists]).clip(0, 1)
         roots, inverses = zip(*map(_inverse_information, finalists), strict=True)
-        covariance = ((estimates - params).T * chances) @ (estimates - params)
-        covariance += np.tensordot(chances, [inverse[: len(params)] for inverse in inverses], 1)
+        reported = inverses[0].shape[1]
+        gaps = (estimates - params)[:, :reported]
+        covariance = (gaps.T * chances) @ gaps
+        covariance += np.tensordot(chances, [inverse[:reported] for inverse in inverses], 1)
 
         share = float(1 - np.average(weights, weights=self.labels.mass))
         best = finalists[0]
@@ -185,7 +197,7 @@ class Contest:
             "calibrated": True,
             "contamination": share,
             "rejected_share": share,
-            "far": self.far,
+            "far": far,
         }
         accounts = {
             name: (account.evidence - lead, account.point.params, account.point.rates)
@@ -200,6 +212,17 @@ class Contest:
             return account.run
         control = self.control._replace(tol=tol)
         return alternate(account.model, account.model, account.run, control, "calibration")
+
+
+def _enter_confusions(contest: Contest, pilot: Any) -> None:
+    """Fit the accounts that name pairs of classes, as the best fit so far ranks them."""
+    labels, near = contest.labels, ~contest.far
+    start = pilot or max(contest.accounts.values(), key=lambda account: account.evidence).point
+    mu = labels.probabilities(labels.predictor(start.params))[0]
+    for name, charge, flows, rates in confusions(mu, labels.classes, labels.mass * near):
+        if contest.is_open(name):
+            channels = [_channel(labels, flow, near) for flow in flows]
+            contest.enter(name, channels, charge, start.params, rates)
 
 
 def _everywhere(labels: Labelled, near: Array) -> Iterator[tuple[str, float, list[Channel]]]:
@@ -275,6 +298,8 @@ def _relative_flow(labels: Labelled, channel: Channel, mu: Array) -> Array:
 def _inverse_information(account: Account) -> tuple[Array, Array]:
     """Return the coefficients' root, and their columns of the whole inverse information."""
     model, _, cross, information, free = account.model.linearise(account.point)
+    if not account.model.labels.problem.has_covariance:
+        return model.root, np.empty((0, 0))
     plain = model.root @ model.root.T
     drag = cross[free] @ plain
     rates = np.zeros((len(free), len(plain)))

@@ -123,8 +123,15 @@ class Mixture:
 
 
 def student_to_normal(t_squared: Array, df: PerRow) -> Array:
-    """Convert a squared Student's t to the size of its normal score (Wallace's approximation)."""
-    return np.sqrt(df * np.log1p(t_squared / df)) * ((8 * df + 1) / (8 * df + 3))
+    """Convert a squared Student's t to the size of its normal score.
+
+    This is Wallace's (1959) approximation: within 0.03, and far faster than the exact one.
+    """
+    square, stretch = df * np.log1p(t_squared / df), 8 * df + 3
+    if np.min(df) > 200:  # The last factor's dependence on t has faded.
+        return np.sqrt(square) * (1 - 2 / stretch)
+    bend = np.sqrt(-np.expm1(-((0.184 * stretch) ** 2) / (df * square)))
+    return np.sqrt(square) * (1 - 2 * bend / stretch)
 
 
 def shares(weights: Array, counts: Array | None) -> dict[str, float]:

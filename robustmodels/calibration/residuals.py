@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from robustmodels.arrays import Array, PerRow, blocks, counted, pick, total
+from robustmodels.arrays import Array, PerRow, blocks, counted, pick, total, weighted_sum
 from robustmodels.backends.newton import NewtonStep, backtrack
 from robustmodels.calibration import start
 from robustmodels.calibration.dispersion import dispersion_step
@@ -23,6 +23,7 @@ from robustmodels.families import Family
 from robustmodels.fit import Bulk, Fit
 from robustmodels.inference.regression_fit import RegressionFit
 from robustmodels.inference.sandwich import sandwich
+from robustmodels.weighting.rule import HUGE_LOSS
 
 if TYPE_CHECKING:
     from robustmodels.problems.regression import Regression
@@ -52,8 +53,8 @@ class State:
         Each row's deviance, not divided by the scale.
     model, spans : NewtonStep, ndarray
         The factored Hessian H, and xᵀH⁻¹x for each row.
-    shift : ndarray or float
-        What is taken from each Pearson residual to make the equations unbiased.
+    bias : ndarray or float
+        What is taken from each score to make the equations unbiased.
     move : float
         The length of the step that led here, in standard errors.
     """
@@ -67,7 +68,7 @@ class State:
     deviance: Array
     model: NewtonStep
     spans: Array
-    shift: PerRow
+    bias: PerRow
     move: float
 
 
@@ -102,44 +103,60 @@ class Standardised:
         """Take one Newton step in the coefficients, then one in the dispersion."""
         problem, mass = self.problem, counted(weights, self.counts)
         endog, size, mean = problem.endog, problem.size, family.mean(eta)
-        scores, curvature = family.score_and_curvature(endog, eta, size)
+        scores, curvature = family.declared().score_and_curvature(endog, eta, size)
         expected = self.expect(family, self.mixture.curve, mean, weights)
         # A Pearson residual is the score over its standard deviation, up to the slope's sign.
-        bias = expected.shift * family.link.direction * np.sqrt(family.scale * curvature)
+        inflation = family.inflation(mean, size)
+        bias = (
+            expected.shift * family.link.direction * np.sqrt(family.scale * inflation * curvature)
+        )
         curvature = mass * curvature
-        if last is None or _is_stale(last, curvature, mass):
+        # A penalty or a curve can move the model in ways that the curvature does not show.
+        if last is None or not problem.is_free or _is_stale(last, curvature, mass):
             model = problem.linearise(curvature, params, mass.sum())
             spans = model.design.squared_norms(model.root)
         else:
             model, spans = last.model, last.spans
         step = model.step(mass * (scores - bias), params)
 
-        def attempt(length: float) -> tuple[float, tuple[Array, Array, Array]]:
-            trial = params + length * step
-            moved = problem.predictor(trial)
-            deviance = family.deviance(endog, family.mean(moved), size)
-            if problem.is_linear:
-                return 0.0, (trial, moved, deviance)
-            merit = mass @ (deviance + 2 * bias * (moved - eta))
-            return merit + mass.sum() * problem.penalty(trial), (trial, moved, deviance)
+        if problem.is_linear:
+            params = params + step
+            moved = problem.predictor(params)
+        else:
+            params, moved = self._descend(family.declared(), params, eta, step, mass, bias)
 
-        deviance = last.deviance if last else family.deviance(endog, mean, size)
-        current = mass @ deviance + mass.sum() * problem.penalty(params)
-        params, moved, deviance = backtrack(attempt, current) or (params, eta, deviance)
-
-        df = max(mass.sum() - problem.used_df(model, spans), LEAST_DF)
+        df = max(mass.sum() - problem.used_df(model, spans), LEAST_DF * model.slack)
         mean = family.mean(moved)
+        deviance = np.minimum(family.deviance(endog, mean, size), HUGE_LOSS * family.scale)
         refit, stretch = dispersion_step(
             family, endog, mean, size, deviance, mass, expected.statistic, df, self.least
         )
-        if not family.has_scale and refit != family:
-            deviance = refit.deviance(endog, mean, size)
+        scaled, refit = refit, refit.reshaped(mean, deviance, weights, self.counts)
+        if refit is not scaled or (not family.has_scale and refit != family):
+            deviance = np.minimum(refit.deviance(endog, mean, size), HUGE_LOSS * refit.scale)
         # Each coefficient moves, on average, by this many of its standard errors.
-        travel = curvature @ (moved - eta) ** 2 / max(model.root.shape[1], 1) / refit.scale
+        travel = weighted_sum(curvature / inflation, (moved - eta) ** 2)
+        travel /= max(model.root.shape[1], 1) * refit.scale
         move = 0.0 if refit.scale <= self.least else float(np.sqrt(travel + stretch))
-        return State(
-            params, refit, moved, weights, mass, df, deviance, model, spans, expected.shift, move
-        )
+        return State(params, refit, moved, weights, mass, df, deviance, model, spans, bias, move)
+
+    def _descend(
+        self, family: Family, params: Array, eta: Array, step: Array, mass: Array, bias: PerRow
+    ) -> tuple[Array, Array]:
+        """Shorten a step until it lowers a function whose gradient here is the equations."""
+        problem = self.problem
+
+        def merit(trial: Array, moved: Array) -> float:
+            deviance = family.deviance(problem.endog, family.mean(moved), problem.size)
+            tilted = deviance + 2 * bias * (moved - eta)
+            return weighted_sum(mass, tilted) + mass.sum() * problem.penalty(trial)
+
+        def attempt(length: float) -> tuple[float, tuple[Array, Array]]:
+            trial = params + length * step
+            moved = problem.predictor(trial)
+            return merit(trial, moved), (trial, moved)
+
+        return backtrack(attempt, merit(params, eta)) or (params, eta)
 
     def _normal_scores(self, state: State, rows: slice, spent: float) -> Array:
         """Studentise each deviance residual as if its row had been left out of the fit."""
@@ -150,18 +167,21 @@ class Standardised:
             state.deviance[rows],
         )
         mean, slope = family.fitted(eta)
-        leverage = state.spans[rows] * (slope**2 / family.variance(mean, size))
+        leverage = state.spans[rows] * (slope**2 / family.declared().variance(mean, size))
         own = weights * leverage
         free = np.maximum(1 - own, SOLE_SUPPORT)
         if not family.is_linear:
             leverage = own + (leverage - own) * _flattening(
                 family, endog, eta, size, deviance, state.spans[rows], leverage
             )
-        df = state.df - weights
+        share = state.model.slack * weights
+        df = state.df - share
         # The variance without the row, which is never under the least that the family allows.
-        variance = (1 - weights * deviance / (free * spent)) * (state.df / df) * family.scale
+        variance = (1 - share * deviance / (free * spent)) * (state.df / df) * family.scale
         variance = np.maximum(variance, self.ruler / family.inflation(mean, size))
-        scores = student_to_normal(deviance / (free * (free + leverage) * variance), df)
+        scores = student_to_normal(
+            deviance / (free * (free + leverage) * variance), df / state.model.slack
+        )
         scores[free == SOLE_SUPPORT] = 0
         scores[~(leverage < UNVERIFIABLE_LEVERAGE) | np.isnan(scores)] = np.inf
         return np.copysign(scores, endog - mean)
@@ -177,7 +197,7 @@ def calibrate(problem: Regression, bulk: Bulk, control: Control, pilot: Any) -> 
 
     tied = start.tied_rows(problem)
     least = problem.rounding_scale(params) if family.has_scale else 1.0
-    ruler = 0.0 if tied is None else start.untied_scale(problem, eta, tied, bulk.eps)
+    ruler = 0.0 if tied is None else start.untied_scale(problem, eta, tied)
     wrapper = Standardised(problem, mixture, least, ruler)
     if family.has_scale:
         family = family.with_dispersion((max(family.scale, wrapper.ruler),))

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 # A quarter of the rows at one value can pull a scale towards zero.
 TIED_SHARE = 0.25
+# When no more rows than this are untied, they are the outliers of an exact fit.
+UNTIED_OUTLIERS = 0.2
 # Steps of reweighted least squares that bring an estimate near the median's.
 MEDIAN_STEPS = 40
 
@@ -23,8 +25,7 @@ MEDIAN_STEPS = 40
 def initial_family(problem: Regression, eta: Array, near: Array) -> Family:
     """Estimate the dispersion from the near rows, outliers included."""
     family = problem.family
-    rows = problem.endog[near], family.mean(eta[near]), pick(problem.size, near)
-    return family.with_dispersion(family.initial_dispersion(*rows))
+    return family.started(problem.endog[near], family.mean(eta[near]), pick(problem.size, near))
 
 
 def tied_rows(problem: Regression) -> Array | None:
@@ -42,7 +43,7 @@ def tied_rows(problem: Regression) -> Array | None:
     return tied if np.average(tied, weights=problem.counts) > TIED_SHARE else None
 
 
-def untied_scale(problem: Regression, eta: Array, tied: Array, eps: float) -> float:
+def untied_scale(problem: Regression, eta: Array, tied: Array) -> float:
     """Return the scale to judge rows by when many tie, since ties say nothing about spread.
 
     If the other rows are few enough to be the contamination, it is zero; but the ones in a
@@ -50,7 +51,7 @@ def untied_scale(problem: Regression, eta: Array, tied: Array, eps: float) -> fl
     """
     share = float(np.average(~tied, weights=problem.counts))
     is_indicator = np.all((problem.endog == 0) | (problem.endog == 1))
-    if share == 0 or (share <= eps and not is_indicator):
+    if share == 0 or (share <= UNTIED_OUTLIERS and not is_indicator):
         return 0.0
     deviance = problem.family.deviance(problem.endog, problem.family.mean(eta), problem.size)
     typical = quantile(deviance[~tied], 0.5, pick(problem.counts, ~tied))

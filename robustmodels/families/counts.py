@@ -1,7 +1,7 @@
 """Counts: Poisson and negative binomial, with whatever overdispersion the data shows."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy.special import digamma, gammaln
@@ -50,6 +50,8 @@ class Counts(Family):
         return 2 * size * np.maximum(poisson - (endog + shape) * log_ratio, 0)
 
     def variance(self, mean: Array, size: PerRow) -> PerRow:
+        if not (self.alpha or any(self.dispersion)):
+            return mean / size
         return mean * (1 + self._excess(mean, size)) / size
 
     def outcomes(self, mean: Array, size: Array) -> tuple[Array, Array]:
@@ -119,7 +121,10 @@ class EstimatedNegativeBinomial(Counts):
         return 1 + 2 * score * (1 / mean + alpha)
 
     def inflation(self, mean: Array, size: PerRow) -> PerRow:
-        return 1 + self._excess(mean, size)
+        return 1.0
+
+    def declared(self) -> Self:
+        return self
 
     def _excess(self, mean: Array, size: PerRow) -> Array:
         return self.dispersion[0] * mean

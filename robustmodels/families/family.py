@@ -138,6 +138,18 @@ class Family(ABC):
     def with_dispersion(self, dispersion: Array | tuple[float, ...]) -> Self:
         return replace(self, dispersion=tuple(map(float, dispersion)))
 
+    def declared(self) -> Self:
+        """Drop the `inflation`. The coefficients solve this family's equations, as the user asked."""
+        return self if self.has_scale else self.with_dispersion((0.0,) * len(self.dispersion))
+
+    def started(self, endog: Array, mean: Array, size: PerRow) -> Self:
+        """Return the family to start a calibration from."""
+        return self.with_dispersion(self.initial_dispersion(endog, mean, size))
+
+    def reshaped(self, mean: Array, deviance: Array, weights: Array, counts: Array | None) -> Self:
+        """Update any dependence of the variance on the mean that `dispersion` does not hold."""
+        return self
+
     def initial_dispersion(self, endog: Array, mean: Array, size: PerRow) -> tuple[float, ...]:
         """Estimate the dispersion from rows that still hold outliers."""
         return (np.median(self.deviance(endog, mean, size)) / MEDIAN_DEVIANCE,)

@@ -1,11 +1,13 @@
 """The Gaussian family."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from robustmodels.arrays import Array, PerRow
 from robustmodels.families.family import POSITIVE, Family, Support
+from robustmodels.families.fan import Fan, initial_fan, refit_fan
 from robustmodels.families.links import Identity
 
 NORMAL_GRID = np.linspace(-6, 6, 121)
@@ -14,9 +16,10 @@ NORMAL_CHANCES = np.exp(-(NORMAL_GRID**2) / 2)
 
 @dataclass(frozen=True)
 class Gaussian(Family):
-    """Variance scale / size."""
+    """Variance scale / size, times a `fan` where the noise depends on the mean."""
 
     name: str = "Gaussian"
+    fan: Fan | None = None
 
     @property
     def support(self) -> Support | None:
@@ -35,13 +38,30 @@ class Gaussian(Family):
         return np.zeros(len(endog), bool), "any number"
 
     def deviance(self, endog: Array, mean: Array, size: PerRow) -> Array:
-        return size * (endog - mean) ** 2
+        return (endog - mean) ** 2 / self.variance(mean, size)
 
     def variance(self, mean: Array, size: PerRow) -> PerRow:
-        return 1 / size
+        return self.inflation(mean, size) / size
+
+    def inflation(self, mean: Array, size: PerRow) -> PerRow:
+        return self.fan(mean) if self.fan else 1.0
+
+    def declared(self) -> Self:
+        return replace(self, fan=None) if self.fan else self
+
+    def started(self, endog: Array, mean: Array, size: PerRow) -> Self:
+        fanned = replace(self, fan=initial_fan(mean, (endog - mean) * np.sqrt(size)))
+        return fanned.with_dispersion(fanned.initial_dispersion(endog, mean, size))
+
+    def reshaped(self, mean: Array, deviance: Array, weights: Array, counts: Array | None) -> Self:
+        squares = deviance * self.fan(mean) if self.fan else deviance
+        fan = refit_fan(self.fan, mean, squares, weights, counts)
+        return replace(self, fan=fan) if fan or self.fan else self
 
     def outcomes(self, mean: Array, size: Array) -> tuple[Array, Array]:
-        return mean + np.sqrt(self.scale / size) * NORMAL_GRID, NORMAL_CHANCES[None]
+        return mean + np.sqrt(self.scale * self.variance(mean, size)) * NORMAL_GRID, NORMAL_CHANCES[
+            None
+        ]
 
     def observed_predictor(self, endog: Array, size: PerRow) -> Array:
         return endog if self.is_linear else super().observed_predictor(endog, size)

@@ -21,8 +21,9 @@ SATURATED_DEVIANCE = 1e-4
 SOLE_LEVERAGE = 0.99
 # Kept labels that overlap by more rows than this, per coefficient, are not worth testing.
 OVERLAP_PER_COEFFICIENT = 3
-# Below a twentieth more variance, overdispersion is not worth a reader's attention.
+# Overdispersion under this, or within two standard errors of none, is not worth a note.
 NOTABLE_INFLATION = 1.05
+NOTABLE_FAN = 2.0
 MOST_NAMED = 6
 
 
@@ -112,8 +113,20 @@ def _separate(problem: Regression, rows: Array) -> bool:
 def _dispersion_notes(problem: Regression, fit: RegressionFit, eta: Array) -> list[str]:
     if fit.is_exact:
         return ["Exact fit: the kept rows have no residual, so the scale is 0 and no test applies."]
+    if fit.family.has_scale and fit.family.declared() != fit.family:
+        spreads = np.sqrt(fit.family.inflation(fit.family.mean(eta), problem.size))
+        ratio = spreads.max() / spreads.min()
+        if ratio > NOTABLE_FAN:
+            return [
+                f"The noise fans out: its standard deviation varies about {ratio:.0f}-fold with "
+                "the fitted value. Each row is judged by the spread around it, and the intervals "
+                "allow for this."
+            ]
     inflation = fit.inflation(problem, eta)
-    if inflation < NOTABLE_INFLATION or fit.family.reports_dispersion:
+    if (
+        inflation < max(NOTABLE_INFLATION, 1 + 2 * np.sqrt(2 / fit.df_resid))
+        or fit.family.reports_dispersion
+    ):
         return []
     return [
         f"The response is overdispersed: its variance is about {inflation:.3g} times what the "

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from robustmodels.arrays import Array, counted
+from robustmodels.arrays import Array, counted, weighted_sum
 from robustmodels.families import Family
 from robustmodels.fit import Fit
 
@@ -77,13 +77,20 @@ class RegressionFit(Fit):
     inestimable: Array | None = None
 
     def inflation(self, problem: Any, eta: Array) -> float:
-        """Average, over the kept rows, the variance relative to that of the declared family."""
+        """Return the kept rows' Pearson dispersion, if the family has no scale to absorb it."""
         if self.family.has_scale or not any(self.family.dispersion):
             return 1.0
-        ratios = self.family.inflation(self.family.mean(eta), problem.size)
-        return float(np.average(ratios, weights=counted(self.weights, problem.counts) + 1e-300))
+        mean = self.family.mean(eta)
+        squares = (problem.endog - mean) ** 2 / problem.family.variance(mean, problem.size)
+        return max(weighted_sum(counted(self.weights, problem.counts), squares) / self.df_resid, 1)
 
 
 def no_nuisance(nobs: int) -> Array:
     """Return the nuisance scores of a fit that has no further parameters."""
     return np.empty((nobs, 0))
+
+
+def no_inference() -> dict[str, Any]:
+    """Return the empty covariance and influence of a fit that has no valid standard errors."""
+    empty = np.empty((0, 0))
+    return {"covariance": empty, "influence": Influence(np.empty(0), empty, empty)}

@@ -10,7 +10,12 @@ from scipy.linalg import block_diag
 from robustmodels.arrays import Array, counted
 from robustmodels.driver import Status
 from robustmodels.families import Family
-from robustmodels.inference.regression_fit import Influence, RegressionFit, no_nuisance
+from robustmodels.inference.regression_fit import (
+    Influence,
+    RegressionFit,
+    no_inference,
+    no_nuisance,
+)
 
 if TYPE_CHECKING:
     from robustmodels.calibration.mixture import Mixture
@@ -27,8 +32,14 @@ DIFFERENCE = 1e-4
 def sandwich(problem: Regression, state: State, mixture: Mixture) -> dict[str, Any]:
     """Return the inference fields of a calibrated fit."""
     family, weights, model = state.family, state.weights, state.model
-    scores, curvature = family.score_and_curvature(problem.endog, state.eta, problem.size)
-    centred = scores - state.shift * family.link.direction * np.sqrt(family.scale * curvature)
+    scores, curvature = family.declared().score_and_curvature(
+        problem.endog, state.eta, problem.size
+    )
+    centred, inflation = scores - state.bias, family.inflation(family.mean(state.eta), problem.size)
+
+    leverage = curvature * state.spans
+    if not problem.has_covariance:
+        return {**no_inference(), "leverage": leverage, "cov_type": "none"}
 
     # The bread is -∂ψ/∂η, and a row on the slope of the curve loses weight as its residual grows.
     slopes = weights * curvature
@@ -37,17 +48,18 @@ def sandwich(problem: Regression, state: State, mixture: Mixture) -> dict[str, A
     elasticity = (mixture.curve(r * (1 + DIFFERENCE), far) - mixture.curve(r, far)) / DIFFERENCE
     # Student's t compresses large residuals, and with them their rate of change.
     compression = -np.expm1(-(r**2) / state.df) * state.df / np.maximum(r**2, 1e-300)
-    slopes[rows] += elasticity * compression * (scores * centred)[rows] / state.deviance[rows]
+    slopes[rows] += (
+        elasticity * compression * (scores * centred / inflation)[rows] / state.deviance[rows]
+    )
     drift = model.design.gram(counted(slopes, problem.counts) - model.curvature, model.root)
     values, vectors = np.linalg.eigh(np.eye(len(drift)) + drift)
     bread = (vectors / np.maximum(values, LEAST_BREAD)) @ vectors.T @ model.root.T
 
-    leverage = curvature * state.spans
     own = np.minimum(weights * leverage, 1)
     psi = weights * centred * (own < 1 - SOLE_SUPPORT)
     meat = (psi / np.maximum(1 - own, SOLE_SUPPORT)) ** 2
     # A row of high leverage is one of few witnesses, so a small residual there may be luck.
-    meat += own * np.maximum(weights**2 * curvature * family.scale - meat, 0)
+    meat += own * np.maximum(weights**2 * curvature * (family.scale * inflation) - meat, 0)
     covariance = bread.T @ model.design.gram(counted(meat, problem.counts), model.root) @ bread
     influence = Influence(psi, no_nuisance(len(psi)), model.root @ bread)
     fields = _with_dispersion(problem, family, state.eta, weights, covariance, influence)
@@ -66,8 +78,11 @@ def classical_fit(problem: Regression, params: Array, family: Family) -> Regress
     least = problem.rounding_scale(params) if family.has_scale else 0.0
     if family.has_scale:
         family = family.with_dispersion((max(mass @ pearson**2 / df, least),))
-    inverse = model.root @ model.root.T
-    influence = Influence(scores, no_nuisance(len(ones)), inverse)
+    inference = no_inference()
+    if problem.has_covariance:
+        inverse = model.root @ model.root.T
+        influence = Influence(scores, no_nuisance(len(ones)), inverse)
+        inference = _with_dispersion(problem, family, eta, ones, family.scale * inverse, influence)
     deviance = family.deviance(problem.endog, mean, problem.size) / family.scale
     return RegressionFit(
         params=np.append(params, family.dispersion * family.reports_dispersion),
@@ -82,7 +97,7 @@ def classical_fit(problem: Regression, params: Array, family: Family) -> Regress
         leverage=curvature * spans,
         normal_scores=np.copysign(np.sqrt(deviance), pearson),
         is_exact=family.scale <= least,
-        **_with_dispersion(problem, family, eta, ones, family.scale * inverse, influence),
+        **inference,
     )
 
 

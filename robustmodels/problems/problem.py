@@ -14,7 +14,8 @@ from robustmodels.reading import Labels
 
 # Fitting a subset this much larger than the fewest possible rows keeps it well posed.
 SUBSET_MARGIN = 2
-SUBSET_STARTS = 5
+# Small samples have the most local optima, and the cheapest starts.
+LEAST_SUBSETS, MOST_SUBSETS, SUBSET_WORK = 5, 20, 500
 # A larger subset is unlikely to be free of outliers.
 LARGEST_SUBSET = 30
 # The other rows keep a trace of weight, so that a subset which misses a rare level still solves.
@@ -118,7 +119,8 @@ class BaseProblem(ABC):
         """Yield parameters to search from: the classical fit, and fits to small random subsets."""
         yield self.solve(np.ones(self.nobs), None)
         size = self.dimension + SUBSET_MARGIN
-        for _ in range(SUBSET_STARTS if size <= min(LARGEST_SUBSET, self.nobs - 1) else 0):
+        subsets = min(max(SUBSET_WORK // self.nobs, LEAST_SUBSETS), MOST_SUBSETS)
+        for _ in range(subsets if size <= min(LARGEST_SUBSET, self.nobs - 1) else 0):
             weights = np.full(self.nobs, TRACE_WEIGHT)
             weights[rng.permutation(self.nobs)[:size]] = 1
             yield self.solve(weights / weights.mean(), None)

@@ -48,6 +48,8 @@ class Regression(Calibratable):
     is_rough = False
     # Whether no penalty or constraint acts, so that the data alone must determine the parameters.
     is_free = True
+    # Whether standard errors would be valid; if not, no p × p matrix is built for them.
+    has_covariance = True
 
     def __init__(self, data: RegressionData) -> None:
         self.data = data
