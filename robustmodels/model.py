@@ -1,12 +1,14 @@
 """`RobustModel`: declare a problem and a budget, then fit."""
 
+import warnings
+from copy import copy, deepcopy
 from typing import Any
 
-from robustmodels.driver import Control
-from robustmodels.estimation import estimate
+from robustmodels.inference.covariance import read_request
 from robustmodels.problems.declare import problem_for
 from robustmodels.reading import read_formula
 from robustmodels.results import results_for
+from robustmodels.settings import DEFAULT_MAXITER, Settings, read_seed
 from robustmodels.weighting import Entropy, Quadratic, Rule, Trimmed
 from robustmodels.weighting.rule import DEFAULT_EPS, Unset, check_eps
 
@@ -50,6 +52,9 @@ class RobustModel:
         self.rule = _read_rule(weighting, eps)
         self.eps = float(self.rule.eps)
         self.problem = problem_for(model, backend)
+        # A formula's table, in which `cov_kwds` may name a column; the results do not keep it.
+        self._table = getattr(getattr(model, "data", None), "frame", None)
+        self._columns: dict[str, str] = {}
 
     @classmethod
     def from_formula(
@@ -81,26 +86,92 @@ class RobustModel:
         RobustModel
         """
         regression = read_formula(formula, data, depth=1, **options)
-        return cls(regression, eps, weighting=weighting, backend=backend)
+        model = cls(regression, eps, weighting=weighting, backend=backend)
+        model._table = data
+        model._columns = {name: text for name, text in options.items() if isinstance(text, str)}
+        return model
 
     def fit(
         self,
         *,
         calibrate: bool = True,
         start: Any = "robust",
-        maxiter: int = 500,
+        cov_type: str | None = None,
+        cov_kwds: dict[str, Any] | None = None,
+        maxiter: int = DEFAULT_MAXITER,
         tol: float | None = None,
         seed: Any = 0,
+        progress: bool | None = None,
     ) -> Any:
-        fit = estimate(
-            self.problem,
+        """Find the bulk of the data, and fit the model to it.
+
+        Parameters
+        ----------
+        calibrate : bool
+            Whether to go on from the search to the calibrated fit, which keeps clean rows and has
+            valid standard errors. ``calibrate=False, start="classical"`` is the papers' algorithm.
+        start : {"robust", "classical"} or parameters
+            Where the search begins: the best of several starts, the ordinary fit, or your own.
+        cov_type : {"sandwich", "cluster", "HAC", "bootstrap", "HC0", ..., "HC3"}, optional
+            The default allows for unequal variances, and takes the rows to be independent.
+        cov_kwds : dict, optional
+            For "cluster", ``groups``: one or two arrays, Series or column names. For "HAC",
+            ``maxlags`` and ``kernel``. For both, ``use_correction``. For "bootstrap", ``reps``
+            (200), and ``groups`` to resample clusters.
+        maxiter : int
+            The most iterations of each stage.
+        tol : float, optional
+            How far the weights and parameters may still be from settling. The default is 1e-3
+            (of a standard error) when calibrated, and otherwise 1e-6 (of the parameters' size).
+        seed : int, numpy.random.Generator or None
+            Decides the random starts, subsamples and resamples.
+        progress : bool, optional
+            Whether to show a progress bar. By default, only on a terminal and after two seconds.
+
+        Returns
+        -------
+        RobustResults
+            Of the subclass that suits the model, such as `RegressionResults`.
+
+        Warns
+        -----
+        BudgetWarning, EstimabilityWarning, ConvergenceWarning
+        """
+        settings = Settings(
             self.rule,
-            Control(maxiter, tol or 1e-3),
             calibrate=calibrate,
-            start=start,
-            seed=seed,
+            start=deepcopy(start),
+            maxiter=maxiter,
+            tol=tol,
+            seed=read_seed(seed),
+            progress=progress,
+            covariance=read_request(cov_type, cov_kwds, self.problem.labels, self._table),
+            columns=self._columns,
         )
-        return results_for(self.problem, fit)
+        _check_covariance(settings)
+        fit = settings.estimate(self.problem)
+        results = results_for(self.problem, fit, settings)
+        for complaint in fit.complaints:
+            # The results keep the complaint, so the one that may be raised is a copy.
+            warnings.warn(copy(complaint), stacklevel=2)
+        return results
+
+
+def _check_covariance(settings: Settings) -> None:
+    kind, rule = settings.covariance.kind, settings.rule
+    if kind == "bootstrap" and rule.constraints is not None:
+        raise ValueError("constraints on the weights name particular rows, so rule out a bootstrap")
+    if kind in (None, "bootstrap") or (rule.eps == 0 and rule.constraints is None):
+        return
+    if kind == "nonrobust":
+        raise ValueError(
+            'cov_type="nonrobust" is valid only for the ordinary fit; leave cov_type out, '
+            "or see the results' `classical`"
+        )
+    if not settings.calibrate:
+        raise ValueError(
+            f'cov_type={kind!r} needs a calibrated fit; with calibrate=False use "bootstrap"'
+        )
 
 
 def _read_rule(weighting: str | Rule, eps: float) -> Rule:

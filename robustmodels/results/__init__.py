@@ -1,18 +1,15 @@
-"""Results objects."""
+"""Results objects. Importing a module registers its classes with `results_for`."""
 
-from types import SimpleNamespace
+from robustmodels.results import multinomial, multivariate, nonlinear, restricted
+from robustmodels.results.base import RobustResults, results_for
+from robustmodels.results.regression import RegressionResults
 
-import numpy as np
-from scipy.special import stdtrit
-
-
-def results_for(problem, fit):
-    bse = np.sqrt(np.diag(fit.covariance)) if hasattr(fit, "covariance") else None
-
-    def conf_int():
-        t = stdtrit(fit.df_resid, 0.975)
-        return np.c_[fit.params - t * bse, fit.params + t * bse]
-
-    return SimpleNamespace(
-        params=fit.params, weights=fit.weights, bse=bse, conf_int=conf_int, fit=fit
-    )
+__all__ = [
+    "RegressionResults",
+    "RobustResults",
+    "multinomial",
+    "multivariate",
+    "nonlinear",
+    "restricted",
+    "results_for",
+]

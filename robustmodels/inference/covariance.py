@@ -1,0 +1,183 @@
+"""Covariances for dependent rows, from each row's influence on the parameters."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+from statsmodels.stats.sandwich_covariance import S_hac_simple, weights_bartlett, weights_uniform
+
+from robustmodels.arrays import Array, counted, total
+from robustmodels.reading import Labels, align
+from robustmodels.reading.columns import as_frame
+
+# The power of 1 - leverage that each of White's estimators divides a squared score by.
+LEVERAGE_POWER = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
+KEYWORDS: dict[str, tuple[str, ...]] = {
+    "sandwich": (),
+    "nonrobust": (),
+    "cluster": ("groups", "use_correction"),
+    "HAC": ("maxlags", "kernel", "use_correction"),
+    "bootstrap": ("reps", "groups"),
+    **dict.fromkeys(LEVERAGE_POWER, ()),
+}
+KERNELS = {"bartlett": weights_bartlett, "uniform": weights_uniform}
+# This many resamples give a standard error to within 5%; fewer than the least give noise.
+DEFAULT_REPS, LEAST_REPS = 200, 20
+
+
+@dataclass(frozen=True)
+class CovarianceRequest:
+    """``cov_type`` and ``cov_kwds``, checked.
+
+    Attributes
+    ----------
+    kind : str or None
+        None for the fit's own covariance.
+    groups : tuple of ndarray
+        For each way of clustering, the cluster of each row in use, numbered from zero.
+    """
+
+    kind: str | None = None
+    groups: tuple[Array, ...] = ()
+    use_correction: bool = True
+    maxlags: int = 0
+    kernel: Callable[[int], Array] = weights_bartlett
+    reps: int = DEFAULT_REPS
+
+    @property
+    def nclusters(self) -> list[int]:
+        """The number of clusters in each way of clustering."""
+        return [int(codes.max()) + 1 for codes in self.groups]
+
+    def describe(self) -> str:
+        """Say in a sentence what the standard errors allow for."""
+        clusters = " and ".join(map(str, self.nclusters))
+        if self.kind == "bootstrap":
+            units = f"{clusters} clusters" if self.groups else "rows"
+            return f"Standard errors come from {self.reps} refits to resamples of the {units}."
+        if self.kind == "cluster":
+            return (
+                f"Standard errors allow for correlation within {clusters} clusters; tests and "
+                f"intervals use {min(self.nclusters) - 1} degrees of freedom."
+            )
+        if self.kind == "HAC":
+            return f"Standard errors allow for autocorrelation up to lag {self.maxlags}."
+        return f"Standard errors allow for unequal variances ({self.kind})."
+
+
+def read_request(cov_type: Any, cov_kwds: Any, labels: Labels, table: Any) -> CovarianceRequest:
+    """Check the user's arguments. `table` holds the columns that ``groups`` may name."""
+    kinds = {kind.lower(): kind for kind in KEYWORDS}
+    kind = "sandwich" if cov_type is None else kinds.get(str(cov_type).lower())
+    if kind is None:
+        raise ValueError(f"cov_type must be one of {list(KEYWORDS)}; got {cov_type!r}")
+    if not isinstance(cov_kwds, Mapping | None):
+        raise TypeError(f"cov_kwds must be a dict; got {type(cov_kwds).__name__}")
+    options = dict(cov_kwds or {})
+    if unknown := [key for key in options if key not in KEYWORDS[kind]]:
+        raise ValueError(
+            f"cov_type={cov_type!r} has no use for {unknown[0]!r} in cov_kwds; "
+            f"it takes {list(KEYWORDS[kind]) or 'none'}"
+        )
+
+    groups = options.pop("groups", None)
+    if groups is not None:
+        options["groups"] = _read_groups(groups, labels, table, 1 if kind == "bootstrap" else 2)
+    elif kind == "cluster":
+        raise ValueError('cov_type="cluster" needs cov_kwds={"groups": ...}')
+    if kind == "bootstrap":
+        _require_whole(options.get("reps", DEFAULT_REPS), "reps", LEAST_REPS, np.inf)
+    if kind == "HAC":
+        nobs = len(labels.rows)
+        if options.get("maxlags") is None:
+            options["maxlags"] = int(4 * (nobs / 100) ** (2 / 9))  # Newey and West's rule.
+        _require_whole(options["maxlags"], "maxlags", 0, nobs - 1)
+        kernel = options.get("kernel", "bartlett")
+        if not callable(kernel) and kernel not in list(KERNELS):
+            raise ValueError(f"kernel must be one of {list(KERNELS)} or a function; got {kernel!r}")
+        options["kernel"] = kernel if callable(kernel) else KERNELS[kernel]
+        options.setdefault("use_correction", False)
+    return CovarianceRequest(None if cov_type is None else kind, **options)
+
+
+def from_influence(
+    request: CovarianceRequest, influence: Array, counts: Array | None, leverage: Array, df: float
+) -> Array:
+    """Add up the rows' influences, of shape (n, parameters), as `request` asks.
+
+    `leverage` is each row's share in its own fit, and `df` the rows' count less the coefficients'.
+    """
+    nobs = total(len(influence), counts)
+    if request.kind == "cluster":
+        covariance = _clustered(influence, counts, request.groups, request.use_correction)
+        return covariance * ((nobs - 1) / df if request.use_correction else 1)
+    if request.kind == "HAC":
+        if counts is not None:
+            if (counts != counts.round()).any():
+                raise ValueError('cov_type="HAC" needs freq_weights that are whole numbers')
+            influence = np.repeat(influence, counts.astype(int), axis=0)
+        covariance = _positive_part(S_hac_simple(influence, request.maxlags, request.kernel))
+        return covariance * (nobs / df if request.use_correction else 1)
+    spare = np.maximum(1 - leverage, 1e-7) ** LEVERAGE_POWER.get(str(request.kind), 2)
+    covariance = (influence.T * counted(1 / spare, counts)) @ influence
+    return covariance * (nobs / df if request.kind == "HC1" else 1)
+
+
+def _clustered(
+    influence: Array, counts: Array | None, groups: tuple[Array, ...], correct: bool
+) -> Array:
+    copies, rows = counted(np.ones(len(influence)), counts), np.arange(len(influence))
+
+    def one_way(codes: Array) -> Array:
+        sums = csr_array((copies, (codes, rows))) @ influence
+        return sums.T @ sums * (len(sums) / (len(sums) - 1) if correct else 1)
+
+    if len(groups) == 1:
+        return one_way(groups[0])
+    first, second = groups
+    cells = pd.factorize(first * (second.max() + 1) + second)[0]
+    return _positive_part(one_way(first) + one_way(second) - one_way(cells))
+
+
+def _positive_part(covariance: Array) -> Array:
+    """Drop negative eigenvalues, in units where every variance is one."""
+    units = np.sqrt(np.abs(covariance.diagonal())).clip(1e-150)
+    values, vectors = np.linalg.eigh(covariance / units / units[:, None])
+    return (vectors * values.clip(0)) @ vectors.T * units * units[:, None]
+
+
+def _read_groups(groups: Any, labels: Labels, table: Any, most: int) -> tuple[Array, ...]:
+    # A list this short names the ways of clustering, and a longer one the rows' clusters.
+    several = isinstance(groups, list | tuple) and 0 < len(groups) < min(len(labels.rows), 5)
+    ways = []
+    for values in groups if several else [groups]:
+        if isinstance(values, str):
+            if table is None:
+                raise ValueError(
+                    f"groups names the column {values!r}, but the model was not built from a "
+                    "formula and a table; pass the column itself"
+                )
+            values = as_frame(table, [values])[values]
+        elif isinstance(values, list):
+            values = np.array(values, dtype=object)  # NumPy would write a NaN among text as "nan".
+        ways += list(align(values, labels, "groups").reshape(len(labels.rows), -1).T)
+    if len(ways) > most:
+        raise ValueError(f"groups has {len(ways)} columns; this cov_type takes at most {most}")
+    codes = tuple(pd.factorize(way)[0] for way in ways)
+    for way in codes:
+        if way.min() < 0:
+            row = labels.rows[way < 0].tolist()[0]
+            raise ValueError(f"groups is missing at row {row!r}; fill it or drop the row")
+        if way.max() < 1:
+            raise ValueError("groups holds a single cluster; at least two are needed")
+    return codes
+
+
+def _require_whole(value: Any, name: str, least: int, most: float) -> None:
+    if not isinstance(value, Integral) or not least <= int(value) <= most:
+        limits = f"at least {least}" if most == np.inf else f"from {least} to {most}"
+        raise ValueError(f"{name} must be a whole number, {limits}; got {value!r}")

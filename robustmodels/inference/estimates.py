@@ -1,0 +1,122 @@
+"""Named estimates with their covariance: intervals and Wald tests."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from patsy import DesignInfo, PatsyError
+from scipy.special import stdtr, stdtrit
+from statsmodels.stats.contrast import ContrastResults
+
+from robustmodels.arrays import Array
+from robustmodels.reading.columns import abridged
+
+# Restrictions whose correlations leave less variance than this repeat one another.
+REDUNDANT = 1e-12
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """Estimates that are normal, or Student's t, about the truth.
+
+    Attributes
+    ----------
+    covariance : ndarray
+        NaN in the row and column of an estimate that has no valid standard error.
+    df : float
+        The degrees of freedom; infinite for the normal distribution.
+    """
+
+    names: list[str]
+    values: Array
+    covariance: Array
+    df: float
+
+    @property
+    def bse(self) -> Array:
+        return np.sqrt(self.covariance.diagonal().clip(0))
+
+    @property
+    def tvalues(self) -> Array:
+        return self.values / np.where(self.bse > 0, self.bse, np.nan)
+
+    @property
+    def pvalues(self) -> Array:
+        return 2 * stdtr(self.df, -np.abs(self.tvalues))
+
+    def conf_int(self, alpha: float = 0.05) -> Array:
+        """Return the lower and upper ends, one row per estimate."""
+        return self.values[:, None] + np.outer(self.bse, [-1, 1]) * critical_value(alpha, self.df)
+
+    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Tabulate the estimates with their tests and intervals."""
+        low, high = self.conf_int(alpha).T
+        columns = {"estimate": self.values, "std_error": self.bse, "statistic": self.tvalues}
+        columns |= {"p_value": self.pvalues, "conf_low": low, "conf_high": high}
+        return pd.DataFrame(columns, index=pd.Index(self.names, name="term"))
+
+    def transformed(self, names: list[str], values: Array, jacobian: Array) -> "Estimates":
+        """Describe functions of the estimates, by the delta method."""
+        lost = np.isnan(self.bse)
+        covariance = jacobian @ np.nan_to_num(self.covariance) @ jacobian.T
+        return Estimates(names, values, blanked(covariance, jacobian[:, lost].any(axis=1)), self.df)
+
+    def t_test(self, hypotheses: Any) -> ContrastResults:
+        """Test each linear restriction on its own."""
+        effects, targets = self._restrict(hypotheses)
+        statistic = (effects.values - targets) / effects.bse
+        shared = {"effect": effects.values, "sd": effects.bse, "df_denom": self.df}
+        if np.isfinite(self.df):
+            return ContrastResults(t=statistic, **shared)
+        return ContrastResults(statistic=statistic, distribution="norm", **shared)
+
+    def wald_test(self, hypotheses: Any, use_f: bool) -> ContrastResults:
+        """Test linear restrictions jointly."""
+        effects, targets = self._restrict(hypotheses)
+        # In standard units, the rank does not depend on those of the data.
+        values, vectors = np.linalg.eigh(effects.covariance / effects.bse / effects.bse[:, None])
+        gaps = vectors.T @ ((effects.values - targets) / effects.bse)
+        distinct = values > REDUNDANT * values.max()
+        rank, chi2 = int(distinct.sum()), float(gaps[distinct] ** 2 @ (1 / values[distinct]))
+        if np.sum(gaps[~distinct] ** 2) > np.sqrt(REDUNDANT) * max(gaps @ gaps, 1):
+            raise ValueError(
+                f"the {len(gaps)} restrictions have a covariance of rank {rank}: they contradict "
+                "one another, or outnumber the clusters. Test fewer at once."
+            )
+        if use_f:
+            return ContrastResults(F=chi2 / rank, df_denom=self.df, df_num=rank)
+        return ContrastResults(
+            chi2=chi2, statistic=chi2, df_denom=rank, distribution="chi2", distargs=(rank,)
+        )
+
+    def _restrict(self, hypotheses: Any) -> tuple["Estimates", Array]:
+        """Read hypotheses as statsmodels does, and estimate their left sides."""
+        try:
+            parsed = DesignInfo(self.names).linear_constraint(hypotheses)
+        except (PatsyError, ValueError) as error:
+            raise ValueError(
+                f"cannot read the hypothesis; the parameters are {abridged(self.names)}\n{error}"
+            ) from None
+        matrix = parsed.coefs
+        effects = self.transformed([""] * len(matrix), matrix @ self.values, matrix)
+        if not (effects.bse > 0).all():
+            involved = matrix[~(effects.bse > 0)].any(axis=0) & ~(self.bse > 0)
+            names = abridged(np.array(self.names)[involved].tolist()) or "the restriction"
+            raise ValueError(
+                f"no test applies, since {names} has no valid standard error; summary() says why"
+            )
+        return effects, parsed.constants.ravel()
+
+
+def critical_value(alpha: float, df: float) -> float:
+    """Return the half-width, in standard errors, of an interval that misses a share `alpha`."""
+    if not (isinstance(alpha, Real) and 0 < alpha < 1):
+        raise ValueError(f"alpha must lie between 0 and 1, as 0.05 does; got {alpha!r}")
+    return float(-stdtrit(df, alpha / 2))
+
+
+def blanked(covariance: Array, lost: Array) -> Array:
+    """Put NaN in the rows and columns that `lost` marks."""
+    return np.where(lost | lost[:, None], np.nan, covariance)

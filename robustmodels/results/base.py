@@ -1,0 +1,281 @@
+"""The results of any problem: parameters, weights, outliers, convergence and a summary."""
+
+from copy import copy, deepcopy
+from dataclasses import replace
+from functools import cached_property, singledispatch
+from typing import Any, Self
+
+import cloudpickle
+import numpy as np
+import pandas as pd
+
+from robustmodels.arrays import Array, total
+from robustmodels.driver import Status, Step
+from robustmodels.fit import Fit
+from robustmodels.inference.covariance import CovarianceRequest
+from robustmodels.problems.problem import BaseProblem
+from robustmodels.results.checking import Checks
+from robustmodels.results.summary import Summary, Table
+from robustmodels.settings import Settings
+
+LISTED_OUTLIERS = 10
+# Starts are compared after a few steps, when those in one basin still differ by about this share.
+SAME_OBJECTIVE = 0.05
+# A user's problem may have any number of parameters, and a summary is meant to be read.
+MOST_PRINTED = 50
+
+
+class RobustResults(Checks):
+    """What `RobustModel.fit` found.
+
+    Anything with one value per row is a Series under the data's labels if the data was labelled,
+    and an array otherwise.
+
+    Attributes
+    ----------
+    problem : problem
+        What was fitted.
+    fit_ : Fit
+        The estimate, as plain arrays.
+    settings : Settings
+        The arguments that the fit was made with.
+
+    Notes
+    -----
+    A subclass registers itself with ``@results_for.register(ItsProblem)``, and overrides what it
+    needs of `_title`, `_facts`, `_tables`, `_notes`, `_describe` and `_severity`.
+    """
+
+    _title = "Robust Fit Results"
+
+    def __init__(self, problem: Any, fit: Any, settings: Settings) -> None:
+        self.problem, self.fit_, self.settings = _snapshot(problem), fit, settings
+        self._prepare()
+
+    @cached_property
+    def params(self) -> Any:
+        """The estimated parameters."""
+        return deepcopy(self.fit_.params)
+
+    @cached_property
+    def weights(self) -> Any:
+        """Each row's weight, from 0 to 1: if calibrated, the chance that the row is clean."""
+        return self._by_row(np.minimum(self.fit_.weights, 1), "weight")
+
+    @cached_property
+    def outliers(self) -> pd.DataFrame:
+        """The down-weighted rows, worst first, under the data's own labels.
+
+        These have a weight under one half, or under a tenth if the fit is not calibrated.
+        """
+        return self._list_outliers(None)
+
+    @property
+    def eps(self) -> float:
+        """The most contamination that the fit was built to withstand."""
+        return float(self.settings.rule.eps)
+
+    @property
+    def contamination(self) -> float:
+        """The estimated share of contaminated rows; NaN if the fit is not calibrated."""
+        return self.fit_.contamination
+
+    @property
+    def nobs(self) -> float:
+        """The number of rows used, counting frequency weights."""
+        return total(self.problem.nobs, self.problem.counts)
+
+    @property
+    def status(self) -> Status:
+        """Why the iteration stopped, as a string."""
+        return self.fit_.status
+
+    @property
+    def converged(self) -> bool:
+        """Whether the weights and the parameters settled."""
+        return self.status is Status.CONVERGED
+
+    @cached_property
+    def history(self) -> pd.DataFrame:
+        """One row per iteration. Only the search has an objective and a temperature."""
+        history = pd.DataFrame(self.fit_.history, columns=list(Step._fields))
+        return history.set_axis(pd.RangeIndex(1, len(history) + 1, name="iteration"))
+
+    @property
+    def n_starts(self) -> int:
+        """How many starts the search tried."""
+        return len(self.fit_.bulk.objectives) if self.fit_.bulk else 1
+
+    @property
+    def n_best_starts(self) -> int:
+        """How many of the starts came within 5% of the best objective."""
+        objectives = np.array(self.fit_.bulk.objectives if self.fit_.bulk else [0.0])
+        best = objectives.min()
+        return int(np.sum(objectives <= best + SAME_OBJECTIVE * abs(best)))
+
+    @cached_property
+    def raw(self) -> Self:
+        """The search's own result on all the rows, without calibration."""
+        if not self.fit_.calibrated or self._is_classical:
+            return self
+        return self._refit(replace(self.settings, calibrate=False, tol=None))
+
+    @cached_property
+    def classical(self) -> Self:
+        """The ordinary fit, with every row at full weight and its usual standard errors."""
+        rule = self.settings.rule.adjusted(eps=0.0, constraints=None)
+        return self._refit(replace(self.settings, rule=rule))
+
+    def summary(self, *, title: str | None = None, max_outliers: int = LISTED_OUTLIERS) -> Summary:
+        """Summarise the fit.
+
+        Parameters
+        ----------
+        title : str, optional
+        max_outliers : int
+            The most down-weighted rows to list.
+
+        Returns
+        -------
+        Summary
+            Print it, or call its ``as_text``, ``as_html``, ``as_latex`` or ``as_csv``.
+        """
+        return self._summarise(self._tables(), title, max_outliers)
+
+    def __repr__(self) -> str:
+        return (
+            f"<{type(self).__name__}: {self.nobs:.10g} rows, {self._count_outliers()} "
+            f"down-weighted, {self.status}; see summary()>"
+        )
+
+    # Problems and rules may hold the user's lambdas and local classes, which pickle refuses.
+    def __getstate__(self) -> bytes:
+        return cloudpickle.dumps({k: v for k, v in vars(self).items() if v is not self})
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(cloudpickle.loads(state))
+
+    def _prepare(self) -> None:
+        """Do what must not wait until it is asked for."""
+        if self.settings.covariance.kind is not None:
+            raise ValueError(f"{self._name} has no standard errors, so cov_type does not apply")
+
+    def _facts(self) -> dict[str, str]:
+        """Return the summary's header. A subclass puts its own facts first."""
+        labels, fit = self.problem.labels, self.fit_
+        facts = {"No. Observations": f"{self.nobs:.10g}"}
+        if labels.supplied > len(labels.rows):
+            facts["Rows dropped"] = str(labels.supplied - len(labels.rows))
+        facts["eps"] = f"{self.eps:g}"
+        if self._is_classical:
+            return facts | {"Method": "classical", "Converged": self._verdict()}
+        rule = type(self.settings.rule).__name__.lower()
+        facts["Method"] = f"{rule}, {'calibrated' if fit.calibrated else 'uncalibrated'}"
+        if fit.calibrated:
+            facts["Est. contamination"] = f"{self.contamination:.1%}"
+        facts["Down-weighted rows"] = str(self._count_outliers())
+        facts |= {"Converged": self._verdict(), "No. Iterations": str(len(fit.history))}
+        if self.n_starts > 1:
+            facts["Starts at best fit"] = f"{self.n_best_starts} of {self.n_starts}"
+        return facts
+
+    def _tables(self) -> list[Table]:
+        """Return the tables that stand between the header and the down-weighted rows."""
+        params = self.fit_.params
+        if isinstance(params, np.ndarray | float) and np.size(params) <= MOST_PRINTED:
+            rows = np.atleast_1d(params)
+            frame = pd.DataFrame(rows.reshape(len(rows), -1))
+            return [Table(frame.set_axis(["estimate"], axis=1) if rows.ndim == 1 else frame)]
+        return [Table(pd.DataFrame(), footer="The estimate is in `params`.")]
+
+    def _notes(self) -> list[str]:
+        """Return the sentences to print under the tables."""
+        notes = list(self.fit_.notes)
+        if not self.fit_.calibrated and not self._is_classical:
+            notes.append(
+                "This fit is not calibrated: it minimises the loss of the rows that fit best, and "
+                "may differ from the classical fit even on clean data. The method always spends "
+                "eps, so the rows listed are only the lowest-weighted, and need not be outliers."
+            )
+        return notes
+
+    def _describe(self, rows: Array) -> dict[str, Any]:
+        """Return the columns of `outliers` for these positions; ``weight`` is added if absent."""
+        return {"loss": self._severity(rows)}
+
+    def _severity(self, rows: Array) -> Array:
+        """Rank rows of equal weight: the larger, the worse."""
+        return self._losses[rows]
+
+    def _require_unchanged(self) -> None:
+        """Refuse to compute from data that the user has overwritten since the fit."""
+
+    def _by_row(self, values: Array, name: str | None = None) -> Any:
+        labels = self.problem.labels
+        return pd.Series(values, labels.rows, name=name) if labels.pandas else values
+
+    def _refit(self, settings: Settings) -> Any:
+        self._require_unchanged()
+        settings = replace(settings, covariance=CovarianceRequest())
+        return results_for(self.problem, settings.estimate(self.problem), settings)
+
+    @property
+    def _name(self) -> str:
+        return type(getattr(self.problem, "problem", self.problem)).__name__
+
+    @property
+    def _is_classical(self) -> bool:
+        return self.eps == 0 and self.settings.rule.constraints is None
+
+    @cached_property
+    def _losses(self) -> Array:
+        with np.errstate(all="ignore"):
+            return self.problem.loss(self.fit_.params)
+
+    def _verdict(self) -> str:
+        return "yes" if self.converged else f"no, {self.status}"
+
+    def _count_outliers(self) -> int:
+        return int(np.count_nonzero(~self.fit_.kept))
+
+    def _list_outliers(self, most: int | None) -> pd.DataFrame:
+        rows, weights = np.flatnonzero(~self.fit_.kept), self.fit_.weights
+        rows = rows[np.lexsort((-self._severity(rows), weights[rows]))[:most]]
+        columns = self._describe(rows)
+        columns.setdefault("weight", weights[rows])
+        return pd.DataFrame(columns, index=self.problem.labels.rows[rows])
+
+    def _summarise(self, tables: list[Table], title: str | None, most: int) -> Summary:
+        if not isinstance(most, int | np.integer) or most < 0:
+            raise ValueError(f"max_outliers must be a whole number from 0; got {most!r}")
+        if not self._is_classical:
+            tables = [*tables, self._outlier_table(most)]
+        warnings = [str(complaint) for complaint in self.fit_.complaints]
+        return Summary(title or self._title, self._facts(), tables, self._notes(), warnings)
+
+    def _outlier_table(self, most: int) -> Table:
+        listed, count = self._list_outliers(most), self._count_outliers()
+        if not count:
+            return Table(pd.DataFrame(), footer="No observation is down-weighted.")
+        title = "Down-weighted" if self.fit_.calibrated else "Lowest-weighted"
+        rest = count - len(listed)
+        footer = f"... and {rest} more; all {count} are in `outliers`." if rest else ""
+        formats = {"weight": ".3f", "leverage": ".3f"}
+        return Table(listed, f"{title} observations, worst first", formats, footer)
+
+
+@singledispatch
+def results_for(problem: BaseProblem, fit: Fit, settings: Settings) -> Any:
+    """Wrap a fit in the results class that is registered for its problem."""
+    return RobustResults(problem, fit, settings)
+
+
+def _snapshot(problem: BaseProblem) -> BaseProblem:
+    """Copy a problem's vectors, which may be the user's own; a matrix is too large to copy."""
+    twin = copy(problem)
+    for name, value in vars(problem).items():
+        if isinstance(value, BaseProblem):
+            vars(twin)[name] = _snapshot(value)
+        elif isinstance(value, np.ndarray) and value.ndim == 1:
+            vars(twin)[name] = value.copy()
+    return twin

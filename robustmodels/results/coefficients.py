@@ -1,0 +1,350 @@
+"""Results whose parameters have names and standard errors."""
+
+from dataclasses import replace
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.stats.contrast import ContrastResults, WaldTestResults
+
+from robustmodels.arrays import Array
+from robustmodels.inference.bootstrap import bootstrap, resample, spread
+from robustmodels.inference.covariance import from_influence
+from robustmodels.inference.estimates import Estimates, blanked
+from robustmodels.problems.problem import BaseProblem
+from robustmodels.results.base import LISTED_OUTLIERS, RobustResults
+from robustmodels.results.summary import Summary, Table
+
+
+class CoefficientResults(RobustResults):
+    """Adds statsmodels' standard errors, intervals and tests to `RobustResults`.
+
+    A parameter with no valid standard error has NaN for it, and the summary says why.
+
+    Notes
+    -----
+    The parameters are one flat vector. A subclass gives `_names`, and overrides what it needs of
+    `_own_covariance`, `_influence`, `_marks`, `_terms` and `_by_param`.
+    """
+
+    @cached_property
+    def params(self) -> Any:
+        """The estimated coefficients."""
+        return self._by_param(self._estimates.values.copy())
+
+    @cached_property
+    def bse(self) -> Any:
+        """The standard errors."""
+        return self._by_param(self._estimates.bse)
+
+    @cached_property
+    def tvalues(self) -> Any:
+        """Each coefficient over its standard error."""
+        return self._by_param(self._estimates.tvalues)
+
+    @cached_property
+    def pvalues(self) -> Any:
+        """The two-sided p-value of each coefficient's being zero."""
+        return self._by_param(self._estimates.pvalues)
+
+    @property
+    def df_resid(self) -> float:
+        """The sum of the weights, less the number of coefficients."""
+        return getattr(self.fit_, "df_resid", self.nobs - self.problem.dimension)
+
+    @property
+    def use_t(self) -> bool:
+        """Whether tests and intervals use Student's t, and not the normal distribution."""
+        return True
+
+    @property
+    def cov_type(self) -> str:
+        """The kind of covariance behind the standard errors."""
+        return self.settings.covariance.kind or getattr(self.fit_, "cov_type", "none")
+
+    @property
+    def model(self) -> Any:
+        """The names that statsmodels' ``summary_col`` looks for."""
+        return SimpleNamespace(endog_names=self._response_name, exog_names=self._names)
+
+    def conf_int(self, alpha: float = 0.05) -> Any:
+        """Return confidence intervals of level 1 - `alpha`, one row per coefficient."""
+        ends = self._estimates.conf_int(alpha)
+        return pd.DataFrame(ends, self._names) if self.problem.labels.pandas else ends
+
+    def cov_params(self) -> Any:
+        """Return the covariance matrix of the coefficients."""
+        covariance, names = self._estimates.covariance.copy(), self._names
+        return pd.DataFrame(covariance, names, names) if self.problem.labels.pandas else covariance
+
+    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return one row per coefficient, for further work or export.
+
+        The columns are term, estimate, std_error, statistic, p_value, conf_low and conf_high.
+        """
+        return self._estimates.tidy(alpha).reset_index()
+
+    def t_test(self, r_matrix: Any, use_t: bool | None = None) -> ContrastResults:
+        """Test linear hypotheses one at a time.
+
+        Parameters
+        ----------
+        r_matrix : str, array_like or tuple
+            Text such as ``"x1 = x2, x3 = 1"``; a matrix R, for R·params = 0; or a pair (R, q).
+        use_t : bool, optional
+            Whether to use Student's t. The default is the attribute `use_t`.
+
+        Returns
+        -------
+        statsmodels.stats.contrast.ContrastResults
+        """
+        return self._for_tests(use_t).t_test(r_matrix)
+
+    def wald_test(
+        self, r_matrix: Any, use_f: bool | None = None, scalar: bool = True
+    ) -> ContrastResults:
+        """Test linear hypotheses jointly.
+
+        Parameters
+        ----------
+        r_matrix : str, array_like or tuple
+            As for `t_test`.
+        use_f : bool, optional
+            Whether to use the F distribution, and not chi-squared. The default is `use_t`.
+        scalar : bool
+            Accepted as in statsmodels; the statistic is always a number.
+
+        Returns
+        -------
+        statsmodels.stats.contrast.ContrastResults
+        """
+        estimates = self._for_tests(use_f)
+        return estimates.wald_test(r_matrix, bool(np.isfinite(estimates.df)))
+
+    def f_test(self, r_matrix: Any) -> ContrastResults:
+        """Test linear hypotheses jointly by the F distribution; see `wald_test`."""
+        return self.wald_test(r_matrix, use_f=True)
+
+    def wald_test_terms(
+        self,
+        skip_single: bool = False,
+        extra_constraints: list[tuple[str, Any]] | None = None,
+        combine_terms: list[str] | None = None,
+        scalar: bool = True,
+    ) -> WaldTestResults:
+        """Test each term of the formula, such as all the levels of a factor at once.
+
+        Coefficients without a standard error are left out of their term's test.
+
+        Parameters
+        ----------
+        skip_single : bool
+            Whether to leave out the terms of one column.
+        extra_constraints : list of (name, hypothesis), optional
+        combine_terms : list of str, optional
+            For each, test together all the terms whose names contain it.
+        scalar : bool
+            As for `wald_test`.
+
+        Returns
+        -------
+        statsmodels.stats.contrast.WaldTestResults
+            Its ``table`` is a DataFrame.
+        """
+        testable, terms = self._for_tests(None).bse > 0, self._terms()
+        chosen = [(name, at) for name, at in terms.items() if len(at) > 1 or not skip_single]
+        for part in combine_terms or []:
+            chosen.append((part, [j for name, at in terms.items() if part in name for j in at]))
+            if not chosen[-1][1]:
+                raise ValueError(f"no term contains {part!r}; the terms are {list(terms)}")
+        identity = np.eye(len(testable))
+        hypotheses = [(name, identity[at][testable[at]]) for name, at in chosen]
+        hypotheses += extra_constraints or []
+
+        def row(hypothesis: Any) -> list[float]:
+            if not len(hypothesis):
+                return [np.nan, np.nan, 0]
+            test = self.wald_test(hypothesis)
+            return [
+                test.statistic,
+                float(test.pvalue),
+                test.df_num if self.use_t else test.df_denom,
+            ]
+
+        table = pd.DataFrame(
+            [row(hypothesis) for _, hypothesis in hypotheses],
+            index=[name for name, _ in hypotheses],
+            columns=["statistic", "pvalue", "df_constraint"],
+        )
+        if self.use_t:
+            table["df_denom"] = self._estimates.df
+        return WaldTestResults(None, "F" if self.use_t else "chi2", None, table=table)
+
+    def summary(
+        self,
+        yname: str | None = None,
+        xname: list[str] | None = None,
+        title: str | None = None,
+        alpha: float = 0.05,
+        *,
+        max_outliers: int = LISTED_OUTLIERS,
+    ) -> Summary:
+        """Summarise the fit.
+
+        Parameters
+        ----------
+        yname, xname, title : optional
+            Other names for the response, the coefficients and the summary.
+        alpha : float
+            The intervals have level 1 - `alpha`.
+        max_outliers : int
+            The most down-weighted rows to list.
+
+        Returns
+        -------
+        Summary
+            Print it, or call its ``as_text``, ``as_html``, ``as_latex`` or ``as_csv``.
+        """
+        names = self._names if xname is None else list(xname)
+        if len(names) != len(self._names):
+            raise ValueError(f"xname must hold {len(self._names)} names; got {len(names)}")
+        table = estimates_table(replace(self._estimates, names=names), alpha, "coef", self._marks())
+        summary = self._summarise([table, *self._tables()], title, max_outliers)
+        return replace(
+            summary, facts={"Dep. Variable": yname or self._response_name} | summary.facts
+        )
+
+    @property
+    def _names(self) -> list[str]:
+        """The name of each parameter."""
+        return list(self.problem.labels.columns)
+
+    @property
+    def _response_name(self) -> str:
+        return "y"
+
+    def _terms(self) -> dict[str, list[int]]:
+        """Return the positions of the parameters of each term."""
+        return {name: [j] for j, name in enumerate(self._names)}
+
+    def _by_param(self, values: Array) -> Any:
+        """Give a flat vector the shape and labels of `params`."""
+        return pd.Series(values, self._names) if self.problem.labels.pandas else values
+
+    def _marks(self) -> dict[int, str]:
+        """Say, in a word or two, why the parameters at these positions have no standard error."""
+        return dict.fromkeys(np.flatnonzero(_inestimable(self.fit_)).tolist(), "not estimable")
+
+    def _own_covariance(self) -> Array | None:
+        """Return the default covariance; None if the fit has no valid one."""
+        return getattr(self.fit_, "covariance", None)
+
+    def _influence(self) -> tuple[Array, Array]:
+        """Return one copy of each row's influence on each parameter, and its own leverage."""
+        raise ValueError(f'{self._name} has no cov_type={self.cov_type!r}; use "bootstrap"')
+
+    def _resampled(self, times: Array) -> BaseProblem:
+        """Return the problem in which each row occurs this many times."""
+        if not self.problem.divisible:
+            raise ValueError(f"{self._name} cannot be resampled, so it has no bootstrap")
+        return resample(self.problem, times)
+
+    def _prepare(self) -> None:
+        request, size = self.settings.covariance, len(self._names)
+        covariance = self._requested_covariance()
+        covariance = np.full((size, size), np.nan) if covariance is None else covariance
+        if getattr(self.fit_, "is_exact", False):
+            covariance = 0 * covariance
+        covariance = blanked(covariance, np.isin(np.arange(size), list(self._marks())))
+        self._df = min(request.nclusters) - 1 if request.groups else self.df_resid
+        df = self._df if self.use_t else np.inf
+        self._estimates = Estimates(self._names, np.ravel(self.fit_.params), covariance, df)
+
+    def _requested_covariance(self) -> Array | None:
+        request, own = self.settings.covariance, self._own_covariance()
+        if request.kind == "bootstrap":
+            return self._bootstrap_covariance()
+        if request.kind is None:
+            return own
+        if own is None:
+            raise ValueError(
+                f'cov_type={request.kind!r} is not valid for this fit; use cov_type="bootstrap"'
+            )
+        if request.kind == getattr(self.fit_, "cov_type", None):
+            return own
+        influence, leverage = self._influence()
+        df = self.nobs - self.problem.dimension
+        return from_influence(request, influence, self.problem.counts, leverage, df)
+
+    def _bootstrap_covariance(self) -> Array:
+        request, quiet = self.settings.covariance, replace(self.settings, progress=False)
+
+        def refit(times: Array) -> Array:
+            problem = self._resampled(times)
+            try:
+                fit = quiet.estimate(problem)
+            except ValueError:  # A resample of small clusters can have too few rows.
+                return np.full(len(self._names), np.nan)
+            params = np.array(fit.params, dtype=float).ravel()
+            params[np.flatnonzero(_inestimable(fit))] = np.nan
+            return params
+
+        clusters = request.groups[0] if request.groups else None
+        with self.settings.bar(range(request.reps), desc="Bootstrap") as rounds:
+            covariance = spread(bootstrap(self.problem, refit, clusters, rounds, quiet.seed))
+        # Resampling G clusters gives (G - 1) / G of the variance.
+        return covariance * np.prod([size / (size - 1) for size in request.nclusters])
+
+    def _for_tests(self, use_t: bool | None) -> Estimates:
+        self._require_errors()
+        use_t = self.use_t if use_t is None else use_t
+        return replace(self._estimates, df=self._df if use_t else np.inf)
+
+    def _require_errors(self) -> None:
+        if self._own_covariance() is None and self.cov_type != "bootstrap":
+            raise ValueError(
+                "this fit has no valid standard errors; summary() says why. "
+                'Fit with cov_type="bootstrap" to get some.'
+            )
+
+    def _facts(self) -> dict[str, str]:
+        facts = {"Covariance Type": self.cov_type}
+        if self.fit_.calibrated:
+            facts["Df Residuals"] = f"{self.df_resid:.1f}".removesuffix(".0")
+        return facts | super()._facts()
+
+    def _tables(self) -> list[Table]:
+        """Return the tables that follow the coefficients'."""
+        return []
+
+    def _notes(self) -> list[str]:
+        notes, request = super()._notes(), self.settings.covariance
+        if request.kind not in (None, "sandwich", "nonrobust"):
+            notes.append(request.describe())
+        elif not self.fit_.calibrated and self._own_covariance() is None:
+            notes.append(
+                "No standard errors are shown, since those of the last weighted fit are far too "
+                'small. For valid ones, fit with cov_type="bootstrap".'
+            )
+        return notes
+
+
+def estimates_table(
+    estimates: Estimates, alpha: float, heading: str, marks: dict[int, str] | None = None
+) -> Table:
+    """Lay estimates out as statsmodels does, without the columns that would be empty."""
+    letter = "t" if np.isfinite(estimates.df) else "z"
+    tests = [letter, f"P>|{letter}|"]
+    frame = estimates.tidy(alpha)
+    frame.columns = [heading, "std err", *tests, f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
+    frame = frame.loc[:, frame.notna().any() | (frame.columns == heading)]
+    marks = marks or {}
+    names = [f"{n} ({marks[j]})" if j in marks else n for j, n in enumerate(estimates.names)]
+    return Table(frame.set_axis(names), formats=dict.fromkeys(tests, ".3f"))
+
+
+def _inestimable(fit: Any) -> Array:
+    lost = getattr(fit, "inestimable", None)
+    return np.zeros(0, bool) if lost is None else lost

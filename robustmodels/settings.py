@@ -1,0 +1,95 @@
+"""How a fit was asked for. Results keep this, so that their refits are made the same way."""
+
+from dataclasses import dataclass, field, replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from robustmodels.driver import Control, Step
+from robustmodels.estimation import estimate
+from robustmodels.fit import Fit
+from robustmodels.inference.covariance import CovarianceRequest
+from robustmodels.problems.problem import BaseProblem
+from robustmodels.weighting import Rule
+
+DEFAULT_MAXITER = 500
+# A calibrated step is measured in standard errors, and a search's against the parameters.
+CALIBRATED_TOLERANCE, SEARCH_TOLERANCE = 1e-3, 1e-6
+# Work that ends within this many seconds needs no progress bar.
+PROGRESS_DELAY = 2.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `RobustModel` and of its `fit`, checked.
+
+    Attributes
+    ----------
+    covariance : CovarianceRequest
+        What ``cov_type`` and ``cov_kwds`` ask for.
+    columns : dict
+        The column of the data that held the ``"offset"`` or ``"exposure"``, where one was named.
+    """
+
+    rule: Rule
+    calibrate: bool = True
+    start: Any = "robust"
+    maxiter: int = DEFAULT_MAXITER
+    tol: float | None = None
+    seed: int = 0
+    progress: bool | None = None
+    covariance: CovarianceRequest = CovarianceRequest()
+    columns: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.calibrate, bool | np.bool_):
+            raise TypeError(f"calibrate must be True or False; got {self.calibrate!r}")
+        if not isinstance(self.progress, bool | np.bool_ | None):
+            raise TypeError(f"progress must be True, False or None; got {self.progress!r}")
+        if isinstance(self.start, str) and self.start not in ("robust", "classical"):
+            raise ValueError(
+                f'start must be "robust", "classical" or parameters; got {self.start!r}'
+            )
+        if not isinstance(self.maxiter, Integral) or self.maxiter < 1:
+            raise ValueError(f"maxiter must be a whole number, at least 1; got {self.maxiter!r}")
+        if self.tol is not None and not (isinstance(self.tol, Real) and 0 < self.tol < np.inf):
+            raise ValueError(f"tol must be a positive number; got {self.tol!r}")
+
+    def with_eps(self, eps: float) -> "Settings":
+        """Return the same settings under another budget."""
+        return replace(self, rule=self.rule.adjusted(eps=eps))
+
+    def estimate(self, problem: BaseProblem, **options: Any) -> Fit:
+        """Fit `problem`, raising no warning. `options` override those of `estimation.estimate`."""
+        calibrated = self.calibrate and self.rule.constraints is None and problem.calibratable()
+        tol = self.tol or (CALIBRATED_TOLERANCE if calibrated else SEARCH_TOLERANCE)
+        options = {"calibrate": self.calibrate, "start": self.start, "seed": self.seed} | options
+        if self.progress is False:
+            return estimate(problem, self.rule, Control(self.maxiter, tol), **options)
+        with self.bar(desc="Fitting", unit=" steps") as bar:
+
+            def watch(step: Step) -> None:
+                bar.set_postfix_str(step.stage, refresh=False)
+                bar.update()
+
+            return estimate(problem, self.rule, Control(self.maxiter, tol, watch), **options)
+
+    def bar(self, iterable: Any = None, **options: Any) -> tqdm:
+        """Make a progress bar, which by default shows only on a terminal and after a delay."""
+        if self.progress is None:
+            return tqdm(iterable, disable=None, delay=PROGRESS_DELAY, leave=False, **options)
+        return tqdm(iterable, disable=not self.progress, leave=False, **options)
+
+
+def read_seed(seed: Any) -> int:
+    """Reduce a seed, a generator or None to a number that repeats the fit."""
+    if isinstance(seed, Integral) and int(seed) >= 0:
+        return int(seed)
+    try:
+        return int(np.random.default_rng(seed).integers(2**63))
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"seed must be a whole number from 0, a NumPy generator or None; got {seed!r}"
+        ) from None
