@@ -47,6 +47,8 @@ class RobustResults(Checks):
     """
 
     _title = "Robust Fit Results"
+    # Columns of `outliers` that the summary has no room for.
+    _unprinted: tuple[str, ...] = ()
 
     def __init__(self, problem: Any, fit: Any, settings: Settings) -> None:
         self.problem, self.fit_, self.settings = _snapshot(problem), fit, settings
@@ -260,7 +262,9 @@ class RobustResults(Checks):
         title = "Down-weighted" if self.fit_.calibrated else "Lowest-weighted"
         rest = count - len(listed)
         footer = f"... and {rest} more; all {count} are in `outliers`." if rest else ""
-        formats = {"weight": ".3f", "leverage": ".3f"}
+        listed = listed.drop(columns=list(self._unprinted), errors="ignore")
+        whole = (listed.select_dtypes(float) % 1 == 0).all()
+        formats = dict.fromkeys(whole.index[whole], ".0f") | {"weight": ".3f"}
         return Table(listed, f"{title} observations, worst first", formats, footer)
 
 

@@ -239,11 +239,16 @@ class CoefficientResults(RobustResults):
 
     def _own_covariance(self) -> Array | None:
         """Return the default covariance; None if the fit has no valid one."""
-        return getattr(self.fit_, "covariance", None)
+        covariance = getattr(self.fit_, "covariance", None)
+        return covariance if covariance is not None and covariance.size else None
 
     def _influence(self) -> tuple[Array, Array]:
         """Return one copy of each row's influence on each parameter, and its own leverage."""
         raise ValueError(f'{self._name} has no cov_type={self.cov_type!r}; use "bootstrap"')
+
+    def _between_models(self) -> Array | float:
+        """Return the covariance that averaging over models adds, which `_influence` leaves out."""
+        return 0.0
 
     def _resampled(self, times: Array) -> BaseProblem:
         """Return the problem in which each row occurs this many times."""
@@ -276,7 +281,8 @@ class CoefficientResults(RobustResults):
             return own
         influence, leverage = self._influence()
         df = self.nobs - self.problem.dimension
-        return from_influence(request, influence, self.problem.counts, leverage, df)
+        within = from_influence(request, influence, self.problem.counts, leverage, df)
+        return within + self._between_models()
 
     def _bootstrap_covariance(self) -> Array:
         request, quiet = self.settings.covariance, replace(self.settings, progress=False)

@@ -3,32 +3,42 @@
 from functools import cached_property
 from typing import Any
 
-from robustmodels.arrays import Array
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from robustmodels.arrays import Array, counted, pick
 from robustmodels.families import Family
 from robustmodels.inference.bootstrap import resample
+from robustmodels.inference.nesting import deviance_explained, restrictions
 from robustmodels.problems.negative_binomial import NegativeBinomialRegression
 from robustmodels.problems.regression import Regression
 from robustmodels.results.base import results_for
 from robustmodels.results.checking import RegressionChecks
-from robustmodels.results.coefficients import CoefficientResults
+from robustmodels.results.effects import MarginalEffects, marginal_effects
+from robustmodels.results.predicting import PredictingResults
+from robustmodels.results.summary import number
+
+# The customary line for high leverage, in multiples of the average.
+HIGH_LEVERAGE = 3
 
 
 @results_for.register(Regression)
-class RegressionResults(RegressionChecks, CoefficientResults):
+class RegressionResults(RegressionChecks, PredictingResults):
     """A robust regression, with statsmodels' names for what statsmodels has too.
 
     Notes
     -----
-    Beyond the hooks of `CoefficientResults`, a subclass may override `_extra_notes`, and
-    `_new_rows` if new data does not go through ``data.encoder`` into a `Design`.
+    A subclass adds to the summary through `_extra_notes`; its base classes list their own hooks.
     """
 
     _title = "Robust Regression Results"
+    _unprinted = ("leverage",)
 
     @cached_property
     def fittedvalues(self) -> Any:
         """Each row's fitted mean, on the scale of the response."""
-        return self._by_row(self._mean.copy())
+        return self.predict()
 
     @cached_property
     def resid(self) -> Any:
@@ -36,14 +46,114 @@ class RegressionResults(RegressionChecks, CoefficientResults):
         return self._by_row(self._regression.endog - self._mean)
 
     @property
-    def _regression(self) -> Any:
-        """The problem that holds the design and the response."""
-        return self.problem
+    def scale(self) -> float:
+        """The clean rows' scale as statsmodels defines it: for a linear model, their variance.
+
+        It is 1 for counts and binomials, 0 for an exact fit, and NaN if the fit is not calibrated.
+        """
+        if not self.fit_.calibrated:
+            return np.nan if self._family.has_scale else 1.0
+        return 0.0 if self.fit_.is_exact else float(self._family.scale)
+
+    @cached_property
+    def dispersion(self) -> float:
+        """The clean rows' variance over what a count or binomial family implies; else 1."""
+        fit = self.fit_
+        return float(fit.inflation(self._regression, self._eta)) if fit.calibrated else np.nan
 
     @property
-    def _family(self) -> Family:
-        """The family at its estimated dispersion, if the fit has one."""
-        return getattr(self.fit_, "family", self._regression.family)
+    def df_model(self) -> int:
+        """The number of estimable coefficients, not counting a constant."""
+        exog = self._regression.design.exog
+        return self._regression.dimension - bool(
+            np.any((np.ptp(exog, axis=0) == 0) & (exog[0] != 0))
+        )
+
+    @cached_property
+    def rsquared(self) -> float:
+        """The share of the weighted deviance that is explained; for a linear model, a robust R²."""
+        family, weights = self._family.declared(), self.fit_.weights
+        return deviance_explained(self._regression, family, self._mean, weights)
+
+    @property
+    def use_t(self) -> bool:
+        """Whether tests use Student's t. Only an ordinary GLM does not, as in statsmodels."""
+        return self.cov_type != "nonrobust" or self._regression.data.model_name in ("OLS", "WLS")
+
+    def compare_f_test(self, restricted: "RegressionResults") -> tuple[float, float, int]:
+        """Test this model against a smaller one that is nested in it.
+
+        Two robust fits may keep different rows, so their deviances do not compare. This is the
+        Wald test, in this fit, of the restrictions that would make it the smaller model.
+
+        Parameters
+        ----------
+        restricted : RegressionResults
+            A fit to the same rows, whose columns are combinations of this fit's.
+
+        Returns
+        -------
+        f_value, p_value : float
+        df_diff : int
+        """
+        if not isinstance(restricted, RegressionResults):
+            raise TypeError(f"restricted must be a robust fit; got {type(restricted).__name__}")
+        ours, theirs = self._regression, restricted._regression
+        if not np.array_equal(ours.endog, theirs.endog):
+            raise ValueError(
+                f"the fits differ in their response or their rows ({ours.nobs} and {theirs.nobs}); "
+                "drop the rows with missing values before fitting either"
+            )
+        forms = [(r.family.name, r.family.link.name) for r in (ours, theirs)]
+        if forms[0] != forms[1] or not np.allclose(ours.offset, theirs.offset):
+            raise ValueError("the models are not nested: they differ in family, link or offset")
+        self._require_unchanged()
+        restricted._require_unchanged()
+        matrix = restrictions(ours.design, theirs.design.exog)
+        test = self.f_test(matrix @ np.eye(ours.design.ncols, len(self._names)))
+        return float(test.fvalue), float(test.pvalue), int(test.df_num)
+
+    def odds_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return exp(params) of a logit model, with intervals of level 1 - `alpha`."""
+        return self._ratios("odds_ratio", "Logit", alpha)
+
+    def rate_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return exp(params) of a log-link model, with intervals of level 1 - `alpha`."""
+        return self._ratios("rate_ratio", "Log", alpha)
+
+    def get_margeff(
+        self,
+        at: str = "overall",
+        method: str = "dydx",
+        atexog: dict[Any, float] | None = None,
+        dummy: bool = False,
+        count: bool = False,
+    ) -> MarginalEffects:
+        """Return each column's effect on the mean, leaving out the rows of bad leverage.
+
+        Parameters
+        ----------
+        at : {"overall", "mean", "median", "zero"}
+            Whether to average the rows' effects, or take the effect at one point.
+        method : {"dydx", "eyex", "dyex", "eydx"}
+            An "e" takes the logarithm of the mean (y) or of the column (x).
+        atexog : dict, optional
+            Values at which to hold some columns, given by name or position.
+        dummy : bool
+            Whether a 0/1 column goes from 0 to 1; for a factor, from its reference level.
+        count : bool
+            Whether a column of whole numbers rises by one.
+
+        Returns
+        -------
+        MarginalEffects
+            With ``margeff``, ``margeff_se``, ``conf_int()``, ``summary_frame()`` and ``summary()``.
+        """
+        self._require_unchanged()
+        estimates, sound = self._without_aliases(), self.fit_.kept | ~self._far
+        return marginal_effects(
+            self._regression, self._family, estimates, sound, at, method, atexog, dummy, count
+        )
 
     @property
     def _response_name(self) -> str:
@@ -53,18 +163,71 @@ class RegressionResults(RegressionChecks, CoefficientResults):
     def _mean(self) -> Array:
         return self._family.mean(self._eta)
 
-    def _prepare(self) -> None:
-        self._eta = self._regression.predictor(self.fit_.params)
-        super()._prepare()
+    @cached_property
+    def _leverage(self) -> Array:
+        fit, problem = self.fit_, self._regression
+        if fit.calibrated:
+            return fit.leverage
+        self._require_unchanged()
+        design = problem.design_at(fit.params)
+        with np.errstate(all="ignore"):
+            curvature = self._family.score_and_curvature(problem.endog, self._eta, problem.size)[1]
+            root = design.root(counted(fit.weights * curvature, problem.counts))
+            return curvature * design.squared_norms(root)
+
+    @cached_property
+    def _far(self) -> Array:
+        if self.fit_.far is not None:
+            return self.fit_.far
+        return self._leverage > HIGH_LEVERAGE * self._regression.dimension / self.nobs
+
+    def _terms(self) -> dict[str, list[int]]:
+        return self._regression.data.terms or super()._terms()
 
     def _influence(self) -> tuple[Array, Array]:
         fit = self.fit_
         exog = self._regression.design_at(fit.params).exog
         return fit.influence.rows(exog), fit.weights * fit.leverage
 
+    def _between_models(self) -> Array | float:
+        if not self.fit_.accounts:
+            return 0.0
+        evidence, params, _ = zip(*self.fit_.accounts.values(), strict=True)
+        return np.cov(params, rowvar=False, aweights=softmax(evidence), ddof=0)
+
     def _describe(self, rows: Array) -> dict[str, Any]:
         observed, fitted = self._regression.endog[rows], self._mean[rows]
-        return {"observed": observed, "fitted": fitted, "residual": observed - fitted}
+        classes, is_binary = self._regression.data.classes, self._family.is_binary
+        kinds = ["flipped label" if is_binary else "vertical outlier", "bad leverage"]
+        kinds = kinds if self.fit_.calibrated else ["large residual", "high leverage"]
+        return {
+            "observed": np.array(classes)[observed.astype(int)] if classes else observed,
+            "fitted": fitted,
+            "residual": observed - fitted,
+            "weight": self.fit_.weights[rows],
+            "leverage": self._leverage[rows],
+            "kind": np.array(kinds, dtype=object)[self._far[rows].astype(int)],
+        }
+
+    def _severity(self, rows: Array) -> Array:
+        problem = self._regression
+        with np.errstate(all="ignore"):
+            return self._family.loss(problem.endog[rows], self._eta[rows], pick(problem.size, rows))
+
+    def _facts(self) -> dict[str, str]:
+        data, family = self._regression.data, self._family
+        facts = {"Event": str(data.classes[-1])} if data.classes else {}
+        facts["Model"] = data.model_name
+        if data.model_name == "GLM":
+            facts |= {"Family": family.name, "Link": family.link.name}
+        if self.fit_.calibrated:
+            if family.has_scale:
+                facts["Scale"] = number(self.scale)
+            elif not (family.is_binary or family.reports_dispersion or self._is_classical):
+                facts["Dispersion"] = number(self.dispersion, ".2f")
+            name = "R-squared (weighted)" if family.is_linear else "Deviance explained"
+            facts[name] = number(self.rsquared, ".3f")
+        return facts | super()._facts()
 
     def _extra_notes(self) -> list[str]:
         """Return a subclass's own notes for the summary."""
@@ -72,6 +235,17 @@ class RegressionResults(RegressionChecks, CoefficientResults):
 
     def _notes(self) -> list[str]:
         return super()._notes() + self._extra_notes() + self._check_notes()
+
+    def _ratios(self, name: str, link: str, alpha: float) -> pd.DataFrame:
+        if self._family.link.name != link:
+            raise ValueError(
+                f"{name}s needs the {link} link, and this model has {self._family.link.name}; "
+                "get_margeff() suits any link"
+            )
+        table = self._estimates.tidy(alpha).iloc[: self._regression.design.ncols]
+        with np.errstate(over="ignore"):
+            ratios = np.exp(table[["estimate", "conf_low", "conf_high"]])
+        return ratios.rename(columns={"estimate": name}).assign(p_value=table["p_value"].to_numpy())
 
 
 @results_for.register(NegativeBinomialRegression)

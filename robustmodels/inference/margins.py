@@ -1,0 +1,62 @@
+"""Marginal effects of a regression's columns on its mean, with their derivatives."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from robustmodels.arrays import Array, PerRow
+from robustmodels.families import Family
+
+METHODS = ("dydx", "eyex", "dyex", "eydx")
+# The relative step that balances a central difference's truncation against its rounding.
+DIFFERENCE = 1e-5
+
+
+class Margins(NamedTuple):
+    """The rows at which effects are taken, and each row's share in their average.
+
+    Each method returns an effect and its gradient in the coefficients.
+    """
+
+    family: Family
+    params: Array
+    exog: Array
+    offset: PerRow
+    shares: Array
+    method: str
+
+    def effects(self, columns: Iterable[int], steps: dict[int, list[int]]) -> tuple[Array, Array]:
+        """Return the effects of these columns, and their Jacobian.
+
+        `steps` maps each column that moves by a whole unit to the dummies that are zeroed first.
+        """
+        eta = self.exog @ self.params + self.offset
+        nudge = DIFFERENCE * np.maximum(np.abs(eta), 0 if self.family.has_walls else 1)
+        slopes = self.shares * self._response(eta)[1]
+        bends = self._response(eta + nudge)[1] - self._response(eta - nudge)[1]
+        bends = self.shares * bends / (2 * nudge)
+        in_logs = self.method.endswith("ex")
+        heights = slopes @ self.exog if in_logs else np.full(len(self.params), slopes.sum())
+        tilts = (self.exog.T * bends) @ self.exog if in_logs else bends @ self.exog
+        effects, jacobian = self.params * heights, np.diag(heights) + self.params[:, None] * tilts
+        for column, zeroed in steps.items():
+            effects[column], jacobian[column] = self._step(eta, column, zeroed)
+        return effects[list(columns)], jacobian[list(columns)]
+
+    def _step(self, eta: Array, column: int, zeroed: list[int]) -> tuple[float, Array]:
+        before = eta - self.exog[:, zeroed] @ self.params[zeroed]
+        (low, low_slope), (high, high_slope) = map(
+            self._response, (before, before + self.params[column])
+        )
+        gradient = (self.shares * (high_slope - low_slope)) @ self.exog
+        gradient[zeroed] = 0
+        gradient[column] += self.shares @ high_slope
+        return self.shares @ (high - low), gradient
+
+    def _response(self, eta: Array) -> tuple[Array, Array]:
+        """Return the mean, or its logarithm, and the slope of that in eta."""
+        mean, slope = self.family.fitted(eta)
+        if self.method.startswith("ey"):
+            return np.log(np.abs(mean)), slope / mean
+        return mean, slope * np.ones_like(mean)

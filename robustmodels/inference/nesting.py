@@ -1,0 +1,65 @@
+"""Set a regression against smaller ones: its intercept alone, or some of its columns."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.linalg import null_space
+
+from robustmodels.arrays import Array, counted, weighted_sum
+from robustmodels.backends.design import GLANCE_ROWS, Design
+from robustmodels.families import Family
+from robustmodels.problems.regression import Regression
+
+# A column that others reproduce to this share of its length lies in their span.
+IN_SPAN = 1e-6
+
+
+def deviance_explained(regression: Any, family: Family, mean: Array, weights: Array) -> float:
+    """Compare the weighted deviance with that of the intercept alone, under the same weights."""
+    mass, endog, size = counted(weights, regression.counts), regression.endog, regression.size
+    with np.errstate(all="ignore"):
+        null = _null_mean(regression, family, weights)
+        left, whole = (weighted_sum(mass, family.deviance(endog, m, size)) for m in (mean, null))
+    return 1 - left / whole if whole > 0 and np.ptp(endog[weights > 0]) > 0 else np.nan
+
+
+def restrictions(larger: Design, smaller: Array) -> Array:
+    """Return R such that R·params = 0 confines a design to the span of the `smaller` matrix."""
+    coordinates = _coordinates(larger, smaller)
+    if coordinates is None:
+        raise ValueError(
+            "the models are not nested: the restricted one has a column that this one cannot "
+            "reproduce. Call this on the larger model, and fit both to the same rows."
+        )
+    used = ~larger.aliased
+    lengths = np.linalg.norm(larger.exog, axis=0)[used]
+    spanned = coordinates[used] * lengths[:, None]
+    spanned /= np.linalg.norm(spanned, axis=0).clip(1e-300)
+    rows = null_space(np.where(np.abs(spanned) > IN_SPAN**2, spanned, 0).T, IN_SPAN**1.5).T
+    if not len(rows):
+        raise ValueError("the two models span the same columns, so there is nothing to test")
+    return np.where(np.abs(rows) > IN_SPAN**2, rows, 0) * lengths @ np.eye(larger.ncols)[used]
+
+
+def _null_mean(regression: Any, family: Family, weights: Array) -> Array:
+    ones = np.ones(regression.nobs)
+    glance = regression.design.exog[:: max(regression.nobs // GLANCE_ROWS, 1)]
+    has_constant = (glance == glance[0]).all(axis=0) @ (glance[0] != 0)
+    if not has_constant and _coordinates(Design(glance), np.ones((len(glance), 1))) is None:
+        return family.mean(ones * regression.offset)
+    if not np.any(regression.offset):
+        mass = counted(weights * regression.size, regression.counts)
+        return ones * (weighted_sum(mass, regression.endog) / mass.sum())
+    null = Regression(replace(regression.data, exog=ones[:, None], endog=regression.endog))
+    null.family, null.offset, null.size = family, regression.offset, regression.size
+    return family.mean(null.predictor(null.solve(weights)))
+
+
+def _coordinates(design: Design, columns: Array) -> Array | None:
+    """Write columns in terms of a design's; None if they do not lie in its span."""
+    root = design.root(np.ones(design.nobs))
+    basis = design.exog @ root
+    projected = basis.T @ columns
+    errors, lengths = (np.linalg.norm(m, axis=0) for m in (columns - basis @ projected, columns))
+    return root @ projected if (errors <= IN_SPAN * lengths).all() else None

@@ -1,0 +1,137 @@
+"""Marginal effects, as `get_margeff` returns them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from robustmodels.arrays import Array, counted, pick, quantile
+from robustmodels.families import Family
+from robustmodels.inference.estimates import Estimates
+from robustmodels.inference.margins import METHODS, Margins
+from robustmodels.reading.columns import abridged
+from robustmodels.results.coefficients import estimates_table
+from robustmodels.results.summary import Summary
+
+PLACES = ("overall", "mean", "median", "zero")
+HEADINGS = dict(zip(METHODS, ["dy/dx", "d(lny)/d(lnx)", "dy/d(lnx)", "d(lny)/dx"], strict=True))
+
+
+@dataclass(frozen=True, repr=False)
+class MarginalEffects:
+    """The effect of each column that varies, with delta-method standard errors."""
+
+    estimates: Estimates
+    response: str
+    method: str
+    at: str
+
+    @property
+    def margeff(self) -> Array:
+        """The effects."""
+        return self.estimates.values
+
+    @property
+    def margeff_se(self) -> Array:
+        """Their standard errors."""
+        return self.estimates.bse
+
+    @property
+    def margeff_cov(self) -> Array:
+        """Their covariance."""
+        return self.estimates.covariance
+
+    @property
+    def tvalues(self) -> Array:
+        """Each effect over its standard error."""
+        return self.estimates.tvalues
+
+    @property
+    def pvalues(self) -> Array:
+        """The two-sided p-value of each effect's being zero."""
+        return self.estimates.pvalues
+
+    def conf_int(self, alpha: float = 0.05) -> Array:
+        """Return confidence intervals of level 1 - `alpha`."""
+        return self.estimates.conf_int(alpha)
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Tabulate the effects with their tests and intervals."""
+        letter = "t" if np.isfinite(self.estimates.df) else "z"
+        columns = [HEADINGS[self.method], "Std. Err.", letter, f"Pr(>|{letter}|)"]
+        frame = self.estimates.tidy(alpha).rename_axis(None)
+        return frame.set_axis([*columns, "Conf. Int. Low", "Conf. Int. Hi."], axis=1)
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Return the table, ready to print."""
+        facts = {"Dep. Variable": self.response, "Method": self.method, "At": self.at}
+        table = estimates_table(self.estimates, alpha, HEADINGS[self.method])
+        return Summary("Marginal Effects", facts, [table])
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+
+def marginal_effects(
+    regression: Any,
+    family: Family,
+    coefficients: Estimates,
+    sound: Array,
+    at: str,
+    method: str,
+    atexog: dict[Any, float] | None,
+    dummy: bool,
+    count: bool,
+) -> MarginalEffects:
+    """Take the effects over the rows that a mask marks. See `RegressionResults.get_margeff`."""
+    for name, value, allowed in [("at", at, PLACES), ("method", method, METHODS)]:
+        if value not in allowed:
+            raise ValueError(f"{name} must be one of {list(allowed)}; got {value!r}")
+    if (dummy or count) and method.endswith("ex"):
+        raise ValueError(f"dummy and count take whole steps, which method={method!r} does not")
+    names, rows = regression.labels.columns, slice(None) if sound.all() else sound
+    exog, offset = regression.design.exog[rows], pick(regression.offset, rows)
+    shares = counted(np.ones(len(exog)), pick(regression.counts, rows))
+    shares = shares / shares.sum()
+    varies = np.ptp(exog, axis=0) > 0
+    steps = _steps(exog, varies, regression.data.terms, dummy, count)
+
+    if at != "overall":
+        if at == "median":
+            middle = [
+                [quantile(s * x, 0.5, shares / shares.min()) for x in exog.T] for s in (1, -1)
+            ]
+            exog = np.subtract(*middle)[None] / 2
+        else:
+            exog = (shares @ exog * (~varies if at == "zero" else 1))[None]
+        offset, shares = float(np.sum(shares * offset)), np.ones(1)
+    exog = exog.copy() if atexog else exog
+    for key, level in (atexog or {}).items():
+        if key not in names and key not in range(len(names)):
+            raise ValueError(f"atexog names {key!r}, but the columns are {abridged(names)}")
+        exog[:, names.index(key) if key in names else key] = level
+
+    margins = Margins(family, coefficients.values[: len(names)], exog, offset, shares, method)
+    columns = np.flatnonzero(varies).tolist()
+    with np.errstate(all="ignore"):
+        effects, jacobian = margins.effects(columns, steps)
+    jacobian = np.pad(jacobian, [(0, 0), (0, len(coefficients.values) - len(names))])
+    estimates = coefficients.transformed([names[j] for j in columns], effects, jacobian)
+    return MarginalEffects(estimates, regression.data.response_name, method, at)
+
+
+def _steps(
+    exog: Array, varies: Array, terms: dict[str, list[int]], dummy: bool, count: bool
+) -> dict[int, list[int]]:
+    """Find the columns that move by a whole unit, and the dummies to zero before each does."""
+    if not (dummy or count):
+        return {}
+    binary = varies & [np.isin(column, (0, 1)).all() for column in exog.T]
+    whole = varies & ~binary & [(column == column.round()).all() for column in exog.T]
+    steps: dict[int, list[int]] = {j: [] for j in np.flatnonzero(whole & count).tolist()}
+    for columns in terms.values() if dummy else []:
+        # A level is compared with the reference level, not stacked on a row's own.
+        levels = binary[columns].all() and exog[:, columns].sum(axis=1).max() == 1
+        steps |= {j: list(columns) if levels else [j] for j in columns if binary[j]}
+    return steps

@@ -1,0 +1,226 @@
+"""What a fitted regression says about new rows."""
+
+from copy import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from robustmodels.arrays import Array, blocks
+from robustmodels.backends.design import Design
+from robustmodels.families import Family
+from robustmodels.inference.estimates import Estimates
+from robustmodels.inference.new_weights import label_weights, residual_weights
+from robustmodels.inference.prediction import Prediction
+from robustmodels.reading import align, as_floats
+from robustmodels.reading.columns import as_frame, column_names, is_table
+from robustmodels.reading.rows import all_rows
+from robustmodels.results.coefficients import CoefficientResults
+
+# Summing in another order moves a predictor by less than this share of its terms.
+SAME_PREDICTOR = 1e-9
+
+
+class PredictingResults(CoefficientResults):
+    """Adds prediction to the results of a `Regression`.
+
+    Notes
+    -----
+    A subclass overrides `_new_rows` if new data does not go through ``data.encoder`` into a
+    `Design`. All else goes through the problem's `predictor` and `design_at`.
+    """
+
+    def predict(
+        self, exog: Any = None, *, offset: Any = None, exposure: Any = None, which: str = "mean"
+    ) -> Any:
+        """Predict the mean response.
+
+        Parameters
+        ----------
+        exog : DataFrame, dict or array_like, optional
+            New rows: the formula's variables, or the model's columns. The default is the fitted
+            rows. A row with a missing value gets NaN.
+        offset, exposure : float, array_like or str, optional
+            One value, one per row, or the name of a column of `exog`. New rows need whichever the
+            model has, unless they hold the column that `from_formula` was told to use.
+        which : {"mean", "linear"}
+            Whether to return the mean, or the linear predictor.
+
+        Returns
+        -------
+        Series or ndarray
+        """
+        if which not in ("mean", "linear"):
+            raise ValueError(f'which must be "mean" or "linear"; got {which!r}')
+        _, eta, index = self._locate(exog, offset, exposure)
+        values = self._family.mean(eta) if which == "mean" else eta
+        return values.copy() if index is None else pd.Series(values, index, copy=True)
+
+    def get_prediction(
+        self, exog: Any = None, *, offset: Any = None, exposure: Any = None, weights: Any = None
+    ) -> Prediction:
+        """Predict, with intervals for the mean and for a clean new row.
+
+        Parameters
+        ----------
+        exog, offset, exposure
+            As for `predict`.
+        weights : float, array_like or str, optional
+            The variance weight or number of trials of each row, which sets the width of its
+            prediction interval. The default is 1 for new rows.
+
+        Returns
+        -------
+        Prediction
+            Call its ``summary_frame``.
+        """
+        self._require_errors()
+        return self._predict(exog, offset, exposure, weights)[0]
+
+    def weights_for(
+        self,
+        exog: Any,
+        endog: Any = None,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+        weights: Any = None,
+    ) -> Any:
+        """Return the chance that each new row is clean, under the fitted model.
+
+        Parameters
+        ----------
+        exog : DataFrame, dict or array_like
+            As for `predict`. For a formula it holds the response too.
+        endog : array_like, optional
+            The response, for a model without a formula.
+        offset, exposure, weights
+            As for `get_prediction`. Trials are read from a response of two columns.
+
+        Returns
+        -------
+        Series or ndarray
+            From 0 to 1, as `weights` is; NaN for a row with a missing value.
+        """
+        fit, fitted = self.fit_, self._regression
+        if not fit.calibrated or self._is_classical:
+            raise ValueError("only a calibrated fit with eps above 0 can weigh new rows")
+        if (endog is None) != (fitted.data.formula is not None):
+            raise ValueError("pass the response in exog for a formula, and as endog otherwise")
+        new, rows = self._predict(exog, offset, exposure, weights)
+        endog, trials = fitted.data.encoder.endog(exog if endog is None else endog)
+        if len(endog) != len(new.size):
+            raise ValueError(f"endog has {len(endog)} rows, but exog has {len(new.size)}")
+        new.size[:] *= 1 if trials is None else trials
+        impossible, possible = fit.family.impossible(endog)
+        if impossible.any():
+            raise ValueError(f"the response must be {possible}; got {endog[impossible][0]:g}")
+
+        with np.errstate(all="ignore"):
+            far = fit.bulk.remoteness(rows) > 1
+            if fit.family.is_binary:
+                means = fit.family.mean(self._eta)
+                clean = label_weights(fit, fitted.endog, means, endog, new.predicted_mean, far)
+            else:
+                clean = residual_weights(fit, new, endog, far)
+        return clean if new.row_labels is None else pd.Series(clean, new.row_labels, name="weight")
+
+    @property
+    def _regression(self) -> Any:
+        """The problem that holds the design and the response."""
+        return self.problem
+
+    @property
+    def _family(self) -> Family:
+        """The family at its estimated dispersion, if the fit has one."""
+        return getattr(self.fit_, "family", self._regression.family)
+
+    def _new_rows(self, exog: Any) -> tuple[Any, pd.Index | None]:
+        """Return a copy of the regression that has these covariates, and the rows' labels."""
+        rows = copy(self._regression)
+        matrix, index = rows.data.encoder.exog(exog)
+        rows.design, rows.nobs = Design(matrix), len(matrix)
+        return rows, index
+
+    def _prepare(self) -> None:
+        self._eta = self._regression.predictor(self.fit_.params)
+        super()._prepare()
+
+    def _require_unchanged(self) -> None:
+        eta = self._regression.predictor(self.fit_.params)
+        slack = SAME_PREDICTOR * np.median(np.abs(self._eta[:1000]))
+        if not np.allclose(eta, self._eta, rtol=SAME_PREDICTOR, atol=slack, equal_nan=True):
+            raise ValueError(
+                "the covariates have been overwritten since the fit, which keeps no copy of "
+                "them. Fit again, or give the model a copy."
+            )
+
+    def _locate(self, exog: Any, offset: Any, exposure: Any) -> tuple[Any, Array, pd.Index | None]:
+        """Return the regression on the rows to predict, their predictors and their labels."""
+        fitted = self._regression
+        if exog is None:
+            if offset is not None or exposure is not None:
+                raise ValueError("offset and exposure describe new rows; pass exog with them")
+            return fitted, self._eta, fitted.labels.rows if fitted.labels.pandas else None
+
+        rows, index = self._new_rows(exog)
+        if exposure is not None and self._family.link.name != "Log":
+            raise ValueError("exposure needs a family with the log link; otherwise pass offset")
+        shifts = []
+        for name, given, used, neutral in [
+            ("offset", offset, fitted.data.offset, 0),
+            ("exposure", exposure, fitted.data.log_exposure, 1),
+        ]:
+            column = self.settings.columns.get(name)
+            if given is None and is_table(exog) and column in column_names(exog):
+                given = column
+            if given is None and used is not None:
+                raise ValueError(
+                    f"the model has an {name}, so new rows need one: pass {name}= "
+                    f"({neutral} leaves it out)" + f", or add the column {column!r}" * bool(column)
+                )
+            shifts.append(
+                _per_row(neutral if given is None else given, name, exog, index, rows.nobs)
+            )
+        rows.offset = shifts[0] + np.log(shifts[1])
+        return rows, rows.predictor(self.fit_.params), index
+
+    def _predict(self, exog: Any, offset: Any, exposure: Any, size: Any) -> tuple[Prediction, Any]:
+        rows, eta, index = self._locate(exog, offset, exposure)
+        if exog is None:
+            self._require_unchanged()
+        if size is None:
+            size = np.ones(rows.nobs) * (rows.size if exog is None else 1)
+        else:
+            size = _per_row(size, "weights", exog, index, rows.nobs)
+
+        matrix = rows.design_at(self.fit_.params).exog
+        covariance = self._without_aliases().covariance[: matrix.shape[1], : matrix.shape[1]]
+        lost, covariance = np.isnan(covariance.diagonal()), np.nan_to_num(covariance)
+        variance = np.empty(rows.nobs)
+        for block in blocks(*matrix.shape):
+            variance[block] = np.vecdot(matrix[block] @ covariance, matrix[block])
+        variance[matrix[:, lost].any(axis=1)] = np.nan
+        errors = np.sqrt(variance.clip(0))
+        return Prediction(self._family, eta.copy(), errors, size, self._estimates.df, index), rows
+
+    def _without_aliases(self) -> Estimates:
+        """Return the estimates with the aliased coefficients as the known zeros that they are."""
+        covariance = self._estimates.covariance.copy()
+        if self._regression.is_free and self._marks():
+            aliased = np.flatnonzero(self._regression.design_at(self.fit_.params).aliased)
+            covariance[aliased] = covariance[:, aliased] = 0
+        return replace(self._estimates, covariance=covariance)
+
+
+def _per_row(values: Any, name: str, exog: Any, index: pd.Index | None, nrows: int) -> Array:
+    """Read a number, a column's name, or one number for each new row."""
+    if isinstance(values, str):
+        values = as_frame(exog, [values])[values].to_numpy()
+    elif np.ndim(values):
+        values = align(values, all_rows(index, nrows, []), name)
+    numbers = np.ones(nrows) * as_floats(values, name).ravel()
+    if np.isinf(numbers).any() or (name != "offset" and (numbers <= 0).any()):
+        raise ValueError(f"{name} must be finite" + " and positive" * (name != "offset"))
+    return numbers
