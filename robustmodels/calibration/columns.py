@@ -33,6 +33,10 @@ class Columns(NamedTuple):
         """The rounding error of each column."""
         return ROUNDING * (np.abs(self.centre) + self.unit)
 
+    def standardise(self, rows: Array) -> Array:
+        """Centre and scale rows."""
+        return (rows - self.centre) / self.unit
+
 
 def survey(data: Array, counts: Array | None) -> Columns:
     """Describe the columns from some of the rows; a tied one is read in full for rare levels."""

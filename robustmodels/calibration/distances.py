@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy.special import chdtri, ndtr
 
-from robustmodels.arrays import Array, quantile
+from robustmodels.arrays import Array, counted, quantile
+from robustmodels.backends.cloud import Cloud
+from robustmodels.calibration.clusters import Lookout
 from robustmodels.calibration.mixture import SEED_RESIDUAL, Curve, Mixture, shares
-from robustmodels.calibration.shapes import Test
+from robustmodels.calibration.shapes import Shape, Test
 from robustmodels.driver import Control, alternate
 from robustmodels.fit import Bulk, Fit
 
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
 
 # Calibration starts from the near rows within three standard deviations of the search's fit.
 START_SCORE = 3.0
+# Wide enough that the slope of the weights does not hang on a single row.
+SLOPE_STEP = 0.1
 # The normal scores over which a clean row's weight is averaged, and their chances.
 NODES = np.linspace(-5, 6, 45)
 CHANCES = np.exp(-(NODES**2) / 2) / np.exp(-(NODES**2) / 2).sum()
@@ -29,28 +33,55 @@ CHANCES = np.exp(-(NODES**2) / 2) / np.exp(-(NODES**2) / 2).sum()
 class CloudFit(Fit):
     """A fit with the `shape` that measures rows, and if calibrated the `curve` that weighs them."""
 
-    shape: Any
+    shape: Shape
     curve: Curve | None = None
+    lookout: Lookout | None = None
+
+    def weigh(self, cloud: Cloud) -> Array:
+        """Return the chance that each of some new rows is clean."""
+        assert self.curve is not None and self.lookout is not None
+        along = cloud.along(self.lookout.directions)
+        tests = self.shape.tests(cloud, 0.0) + self.lookout.tests(along, 0.0)
+        return self.curve(normal_scores(tests))
+
+    def stiffness(self, cloud: Cloud, counts: Array | None) -> float:
+        """Return the bread of the location's sandwich: the slope of Σ w·(z - m) in m.
+
+        It is less than Σw, since a move of m shifts weight to the rows that it moves towards.
+        """
+        mass = counted(self.weights, counts)
+        if self.curve is None:
+            return mass.sum()
+        test = self.shape.tests(cloud, self.weights)[0]
+        nearer, further = (
+            self.curve(test._replace(ratio=test.ratio * np.exp(step)).normal_scores())
+            for step in (-SLOPE_STEP, SLOPE_STEP)
+        )
+        doubted = (self.weights > 0) & (self.weights < 1)
+        slope = counted((further - nearer) * doubted, counts).sum() / SLOPE_STEP / test.df
+        return max(mass.sum() + slope, mass.sum() / 2)
 
 
 class State(NamedTuple):
     """A shape, and the weights that it was fitted under."""
 
-    shape: Any
+    shape: Shape
+    lookout: Lookout
     weights: Array
 
 
 class Standardised:
     """A cloud whose per-row value is a normal score, and whose solve undoes the weights' bias."""
 
-    def __init__(self, problem: Multivariate, mixture: Mixture) -> None:
+    def __init__(self, problem: Multivariate, mixture: Mixture, directions: Array) -> None:
+        self.directions, self.along = directions, problem.cloud.along(directions)
         self.problem, self.mixture, self.counts = problem, mixture, problem.counts
         self.df: list[float] = []
 
     def loss(self, state: State) -> Array:
         tests = state.shape.tests(self.problem.cloud, state.weights)
         self.df = [test.df for test in tests]
-        return normal_scores(tests)
+        return normal_scores(tests + state.lookout.tests(self.along, state.weights))
 
     def solve(self, weights: Array, start: State) -> State:
         lost = 1 - np.average(weights, weights=self.counts)
@@ -58,23 +89,27 @@ class Standardised:
             _shrinkage(self.mixture.curve, sign, df, lost)
             for sign, df in zip((1, -1), self.df, strict=False)
         ]
-        return State(self.problem.describe(weights, shrinkage, start.shape), weights)
+        return self.state(self.problem.describe(weights, shrinkage, start.shape), weights)
+
+    def state(self, shape: Shape, weights: Array) -> State:
+        """Complete a shape that was fitted under these weights."""
+        lookout = Lookout.fitted(self.directions, self.along, weights, self.counts)
+        return State(shape, lookout, weights)
 
     def change(self, old: State, new: State) -> float:
-        return old.shape.distance_to(new.shape)
+        return old.shape.step_to(new.shape)
 
 
 def calibrate(problem: Multivariate, bulk: Bulk, control: Control, pilot: Any) -> Fit:
     """Run the driver on the standardised problem."""
     mixture = Mixture(bulk.eps, np.zeros(problem.nobs, bool), problem.counts, pilot and pilot.curve)
+    wrapper = Standardised(problem, mixture, bulk.remoteness.directions)  # type: ignore[attr-defined]
     if pilot:
-        state = State(problem.carried_over(pilot.shape), np.zeros(problem.nobs))
+        state = State(replace(pilot.shape, sums=None), pilot.lookout, np.zeros(problem.nobs))
     else:
         weights = 1.0 * ((np.abs(_search_scores(problem, bulk)) < START_SCORE) & ~bulk.far(problem))
-        state = State(problem.describe(weights), weights)
-    state, _, status, history = alternate(
-        Standardised(problem, mixture), mixture, state, control, "calibration"
-    )
+        state = wrapper.state(problem.describe(weights), weights)
+    state, _, status, history = alternate(wrapper, mixture, state, control, "calibration")
     return CloudFit(
         params=state.shape.params,
         weights=state.weights,
@@ -82,6 +117,7 @@ def calibrate(problem: Multivariate, bulk: Bulk, control: Control, pilot: Any) -
         history=history,
         calibrated=True,
         shape=state.shape,
+        lookout=state.lookout,
         curve=mixture.curve,
         **shares(state.weights, problem.counts),
     )
@@ -89,16 +125,18 @@ def calibrate(problem: Multivariate, bulk: Bulk, control: Control, pilot: Any) -
 
 def doubtful_share(problem: Multivariate, bulk: Bulk) -> float:
     """Return the share of rows that stand out from the search's fit."""
-    return float(np.mean(np.abs(_search_scores(problem, bulk)) > SEED_RESIDUAL))
+    doubtful = np.abs(_search_scores(problem, bulk)) > SEED_RESIDUAL
+    return float(np.mean(doubtful | bulk.far(problem)))
 
 
 def normal_scores(tests: list[Test]) -> Array:
-    """Score each row by its worst test: positive for the first, and negative for a second.
+    """Score each row by its worst test: positive for the first, and negative for any other.
 
     Each tail of the result is then normal, and each kind of outlier gets a bump of its own.
     """
     first, *rest = (test.normal_scores() for test in tests)
-    return np.where(first >= rest[0], first, -rest[0]) if rest else first
+    second = np.max(rest, axis=0) if rest else 0.0
+    return np.where(first >= second, first, -second)
 
 
 def _search_scores(problem: Multivariate, bulk: Bulk) -> Array:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from scipy.special import chdtri
@@ -53,7 +53,10 @@ class Shape(Protocol):
     def tests(self, cloud: Cloud, weights: PerRow) -> list[Test]:
         """Test rows that had these weights in the fit. A new row had none."""
 
-    def distance_to(self, other: "Shape") -> float:
+    def distances(self, cloud: Cloud) -> Array:
+        """Return the distances to report, one kind per row."""
+
+    def step_to(self, other: Self) -> float:
         """Measure the step to another fit, in standard errors."""
 
 
@@ -83,9 +86,13 @@ class Scatter:
 
     def tests(self, cloud: Cloud, weights: PerRow) -> list[Test]:
         squares = cloud.squared_distances(self.location, self.root)
-        return [_hotelling(squares, self.df, self.mass, weights, True)]
+        return [hotelling(squares, self.df, self.mass, weights, True)]
 
-    def distance_to(self, other: "Scatter") -> float:  # type: ignore[override]
+    def distances(self, cloud: Cloud) -> Array:
+        root = whiten(self.covariance, self.columns.grain).root
+        return np.sqrt(cloud.squared_distances(self.location, root))[None]
+
+    def step_to(self, other: Self) -> float:
         shift = (other.location - self.location) @ self.root
         stretch = self.root.T @ (other.covariance - self.covariance) @ self.root
         return float(np.sqrt(self.mass * (np.mean(shift**2) + np.mean(stretch**2))))
@@ -163,7 +170,7 @@ class Subspace:
         tests = [Test(1 + (outside - others * mean) / level, df, df * (spare - weights))]
         if count := len(self.components):
             df = max(np.sum(self.variances[:count] / self.score_variances), 1.0)
-            tests.append(_hotelling(inside, df, self.mass, weights, self.center))
+            tests.append(hotelling(inside, df, self.mass, weights, self.center))
         return tests
 
     def squared_distances(self, cloud: Cloud, weights: PerRow) -> tuple[Array, Array]:
@@ -180,7 +187,18 @@ class Subspace:
         seen = np.ptp(np.quantile(outside, LOW_QUANTILES)) / expected
         return max(seen / (1 + GAP_ALLOWANCE / np.sqrt(len(outside))), 1.0)
 
-    def distance_to(self, other: "Subspace") -> float:  # type: ignore[override]
+    def distances(self, cloud: Cloud) -> Array:
+        scores, outside = cloud.project(self.location, self.components)
+        variances = self.variances[: len(scores)] + self.floor
+        return np.sqrt([outside, (1 / variances) @ scores**2])
+
+    def cutoffs(self, tail: float) -> Array:
+        """Return the orthogonal and score distances that this share of clean rows exceeds."""
+        mean, width, df = self.noise
+        outside = mean + width * (chdtri(df, tail) / df - 1)
+        return np.sqrt([outside, chdtri(len(self.components), tail)])
+
+    def step_to(self, other: Self) -> float:
         shift = other.location - self.location
         moved = shift @ shift / (self.variances.sum() + self.floor)
         stretch = np.log((other.score_variances) / self.score_variances)
@@ -196,7 +214,7 @@ def _leverage(squares: Array, mass: float, weights: PerRow, center: bool) -> tup
     return leverage, np.maximum(1 - weights * leverage, LEAST_FREEDOM)
 
 
-def _hotelling(squares: Array, df: float, mass: float, weights: PerRow, center: bool) -> Test:
+def hotelling(squares: Array, df: float, mass: float, weights: PerRow, center: bool) -> Test:
     """Turn squared Mahalanobis distances into Hotelling's test of each row against the others."""
     leverage, free = _leverage(squares, mass, weights, center)
     others = np.maximum(mass - weights, LEAST_DF)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from robustmodels.arrays import Array, total
+from robustmodels.backends.cloud import Cloud
 from robustmodels.fit import Fit
 from robustmodels.problems.covariance import Covariance
 from robustmodels.problems.multivariate import Multivariate
@@ -61,9 +62,10 @@ class Location(Multivariate):
     def review(self, fit: Fit) -> Fit:
         return replace(super().review(fit), params=self.solve(fit.weights))
 
-    def in_judged_units(self, data: Array) -> Array:
-        """Express rows as the fit's shape measures them."""
-        return data if self._has_covariance else data / self.columns.unit
+    def as_judged(self, cloud: Cloud) -> Cloud:
+        if self._has_covariance:
+            return cloud
+        return Cloud(self.columns.standardise(cloud.rows), np.zeros(len(cloud.anchor)))
 
     @property
     def _has_covariance(self) -> bool:
@@ -74,18 +76,19 @@ class Location(Multivariate):
         """Return the problem that models the spread of the rows, which a location does not."""
         if self._has_covariance:
             return Covariance(self.data, counts=self.counts)
-        return _Standardised(self.in_judged_units(self.data), self.columns.unit, self.counts)
+        return _Standardised(self)
 
-    def _exposable(self, offsets: Array) -> Array:
-        return offsets if self._has_covariance else offsets[:, :0]
+    def _axes_to_survey(self, offsets: Array) -> Array:
+        # This loss has no direction that a cluster could stretch, so the search needs no help.
+        return np.empty((0, offsets.shape[1]))
 
 
 class _Standardised(Projection):
-    """A location in columns that have been divided by their `units`."""
+    """A location in standardised columns."""
 
-    def __init__(self, data: Array, units: Array, counts: Array | None) -> None:
-        super().__init__(data, counts=counts)
-        self.units = units
+    def __init__(self, source: Location) -> None:
+        super().__init__(source.as_judged(source.cloud).rows, counts=source.counts)
+        self.source = source
 
     def read_start(self, params: Any) -> Array:
-        return self._read_params(params, 1, "the location") / self.units
+        return self.source.columns.standardise(self.source.read_start(params))[None]

@@ -12,6 +12,7 @@ from scipy.special import chdtri
 from robustmodels.arrays import Array, counted
 from robustmodels.backends.cloud import Cloud
 from robustmodels.calibration import distances
+from robustmodels.calibration.clusters import find_clusters
 from robustmodels.calibration.columns import survey
 from robustmodels.complaints import EstimabilityWarning
 from robustmodels.driver import Control
@@ -29,9 +30,10 @@ LARGEST_VALUE = 1e140
 
 @dataclass(frozen=True)
 class Surveyed:
-    """The remoteness of the rows that were searched, which are the only ones asked about."""
+    """The remoteness of the rows that were searched, and the directions of their clusters."""
 
     scores: Array
+    directions: Array
 
     def __call__(self, problem: Any) -> Array:
         return self.scores
@@ -67,9 +69,9 @@ class Multivariate(Calibratable):
     def describe(self, weights: Array, shrinkage: Sequence[float] = (), last: Any = None) -> Any:
         """Fit a `Shape` to the weighted rows, dividing each test's variance by its `shrinkage`."""
 
-    def carried_over(self, shape: Any) -> Any:
-        """Prepare the shape of a subsample for use on these rows."""
-        return replace(shape, sums=None)
+    def as_judged(self, cloud: Cloud) -> Cloud:
+        """Express rows in the units of the fit's shape."""
+        return cloud
 
     def take(self, rows: Array) -> Self:
         part = copy(self)
@@ -84,15 +86,24 @@ class Multivariate(Calibratable):
 
     def remoteness(self, rng: np.random.Generator) -> Remoteness:
         tied = self.columns.ruler > 0
-        points = self._exposable(self.data[:, ~tied] - self.columns.centre[~tied])
-        scores = exposure(points, rng) if 0 < 2 * points.shape[1] < self.nobs else 0.0
         # Mixed into a direction, ties would shrink its MAD; so a tied column is looked at alone.
-        steps = self._standardised()[:, tied] ** 2 / chdtri(1, FAR_TAIL)
-        return Surveyed(np.maximum(scores, steps.max(axis=1, initial=0)))
+        steps = self.columns.standardise(self.data)[:, tied] ** 2 / chdtri(1, FAR_TAIL)
+        scores, directions = steps.max(axis=1, initial=0), np.empty((0, len(tied)))
+        offsets = self.data[:, ~tied] - self.columns.centre[~tied]
+        axes = self._axes_to_survey(offsets)
+        if 0 < 2 * len(axes) < self.nobs:
+            points = offsets @ axes.T
+            scores = np.maximum(scores, exposure(points, rng))
+            found, clustered = find_clusters(points, scores <= 1, rng)
+            scores, directions = np.maximum(scores, clustered), np.zeros((len(found), len(tied)))
+            directions[:, ~tied] = found @ axes
+        # The budget may have room for only part of a heap of equal rows, so their ties are broken.
+        return Surveyed(scores * np.linspace(1, 1 + 1e-9, self.nobs), directions)
 
     def starts(self, rng: np.random.Generator) -> Iterator[Array]:
         yield from super().starts(rng)
-        yield self.solve(Entropy(0.5).weights(np.sum(self._standardised() ** 2, axis=1)), None)
+        sizes = np.abs(self.columns.standardise(self.data)).sum(axis=1)
+        yield self.solve(Entropy(0.5).weights(sizes), None)
 
     def calibrate(self, bulk: Bulk, control: Control, pilot: Fit | None) -> Fit:
         return distances.calibrate(self, bulk, control, pilot)
@@ -105,8 +116,7 @@ class Multivariate(Calibratable):
         if not fit.calibrated:
             # The papers divide by n; the classical fit, which has no history, by n - 1.
             shape = self.describe(fit.weights, self._biased() if fit.history else ())
-            params = fit.params if fit.history else shape.params
-            fit = distances.CloudFit(**vars(fit) | {"params": params}, shape=shape)
+            fit = distances.CloudFit(**vars(fit) | {"params": shape.params}, shape=shape)
         names, tied = np.array(self.labels.columns), np.flatnonzero(self.columns.ruler)
         notes, complaints = fit.notes, fit.complaints
         if len(tied) and fit.calibrated:
@@ -130,9 +140,9 @@ class Multivariate(Calibratable):
         rows = self._mass(np.ones(self.nobs)).sum()
         return [rows / max(rows - 1, 1)] * 2
 
-    def _exposable(self, offsets: Array) -> Array:
-        """Return the coordinates in which to look for remote clusters."""
-        return offsets
+    def _axes_to_survey(self, offsets: Array) -> Array:
+        """Return, one per row, the axes along which to look for remote clusters."""
+        return np.eye(offsets.shape[1])
 
     def _hold(self, data: Array) -> None:
         self.data, self.nobs = data, len(data)
@@ -140,9 +150,6 @@ class Multivariate(Calibratable):
 
     def _mass(self, weights: Array) -> Array:
         return counted(weights, self.counts)
-
-    def _standardised(self) -> Array:
-        return (self.data - self.columns.centre) / self.columns.unit
 
     def _read_params(self, params: Any, rows: int, layout: str) -> Array:
         params, shape = np.atleast_2d(as_floats(params, "start")), (rows, self.data.shape[1])
@@ -153,8 +160,7 @@ class Multivariate(Calibratable):
 
 def _counted_rows(matrix: Array, labels: Labels, counts: Any) -> tuple[Array, Labels, Array]:
     """Read how often each row occurs, and drop those that never do."""
-    counts = align(counts, labels, "counts")
-    counts = as_floats(counts, "counts")
+    counts = as_floats(align(counts, labels, "counts"), "counts")
     if counts.shape != (len(matrix),) or not np.all((counts >= 0) & (counts % 1 == 0)):
         raise ValueError("counts must hold one whole number, zero or more, for each row")
     if not counts.any():

@@ -80,14 +80,14 @@ class Projection(Multivariate):
     def _biased(self) -> Sequence[float]:
         return super()._biased() if self.center else ()
 
-    def _exposable(self, offsets: Array) -> Array:
+    def _axes_to_survey(self, offsets: Array) -> Array:
         count = min(self.n_components + EXTRA_AXES, (self.nobs - 1) // 4)
         if offsets.shape[1] <= count or not count:
-            return offsets
+            return np.eye(min(count, offsets.shape[1]), offsets.shape[1])
         # A gross row would take an axis to itself, so no row counts for more than a typical one.
         squares = np.vecdot(offsets, offsets) + 1e-300
         mass = np.minimum(np.quantile(squares, 0.75) / squares, 1)
-        return offsets @ Cloud(offsets, np.zeros(offsets.shape[1])).axes(mass, count, True)[1].T
+        return Cloud(offsets, np.zeros(offsets.shape[1])).axes(mass, count, True)[1]
 
 
 class PCA(Projection):

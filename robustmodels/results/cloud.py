@@ -1,0 +1,113 @@
+"""What the results of location, covariance and principal components have in common."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from robustmodels.arrays import Array
+from robustmodels.backends.cloud import Cloud
+from robustmodels.reading import MatrixEncoder
+from robustmodels.results.base import RobustResults
+from robustmodels.results.summary import Table
+
+# A summary is meant to be read, so it shows this many of the data's columns.
+PRINTED_COLUMNS = 20
+
+
+class CloudResults(RobustResults):
+    """A fit to rows with no response, which measures and weighs them and new ones."""
+
+    @cached_property
+    def location(self) -> Any:
+        """The estimated centre, of shape (p,)."""
+        return self._by_column(np.atleast_2d(self.fit_.params)[0].copy(), "location")
+
+    @cached_property
+    def distances(self) -> Any:
+        """Each row's distance from the fit, not squared. The class says which distance."""
+        return self._by_row(self._measured[0].copy(), "distance")
+
+    def distances_of(self, data: Any) -> Any:
+        """Measure new rows as `distances` does the fitted ones.
+
+        Parameters
+        ----------
+        data : array_like or DataFrame of shape (m, p)
+            Columns are matched by name if both tables have names.
+
+        Returns
+        -------
+        ndarray or Series of shape (m,)
+            NaN where a row has a missing value.
+        """
+        measure = self.fit_.shape.distances
+        return self._for_new_rows(data, lambda cloud: measure(cloud)[0], "distance")
+
+    def weights_of(self, data: Any) -> Any:
+        """Return the chance that each new row is clean; under one half marks an outlier.
+
+        A new row is judged as a fitted one is, by the fit to the other rows. `data` and the
+        result are as for `distances_of`.
+        """
+        if not self.fit_.calibrated:
+            raise ValueError(
+                "only a calibrated fit, with eps above 0, can weigh new rows; use distances_of"
+            )
+        return self._for_new_rows(data, self.fit_.weigh, "weight")
+
+    def _prepare(self) -> None:
+        super()._prepare()
+        self._measured = self._measure_data()
+
+    def _measure_data(self) -> Array:
+        with np.errstate(all="ignore"):
+            return self.fit_.shape.distances(self.problem.as_judged(self.problem.cloud))
+
+    def _require_unchanged(self) -> None:
+        if not np.allclose(self._measure_data(), self._measured):
+            raise ValueError("the data has been changed since the fit; fit again, or pass a copy")
+
+    def _for_new_rows(self, data: Any, compute: Callable[[Cloud], Array], names: Any) -> Any:
+        """Apply `compute` to new rows. A list of `names` heads a table, and one name a Series."""
+        rows, index = MatrixEncoder.of(self.problem.labels).exog(data)
+        with np.errstate(all="ignore"):
+            values = compute(self.problem.as_judged(Cloud(rows, self.problem.cloud.anchor)))
+        values[np.isnan(rows).any(axis=1)] = np.nan
+        if index is None:
+            return values
+        if values.ndim == 1:
+            return pd.Series(values, index, name=names)
+        return pd.DataFrame(values, index, names)
+
+    def _by_column(self, values: Array, name: str) -> Any:
+        labels = self.problem.labels
+        return pd.Series(values, labels.columns, name=name) if labels.pandas else values
+
+    def _as_table(self, values: Array, index: Any, columns: Any) -> Any:
+        return pd.DataFrame(values, index, columns) if self.problem.labels.pandas else values
+
+    def _facts(self) -> dict[str, str]:
+        return {"No. Columns": str(len(self.problem.labels.columns))} | super()._facts()
+
+    def _severity(self, rows: Array) -> Array:
+        return self._measured[0, rows]
+
+    def _describe(self, rows: Array) -> dict[str, Any]:
+        values = self.problem.data[rows]
+        worst = np.abs(self.problem.columns.standardise(values)).argmax(axis=1)
+        return {
+            "distance": self._measured[0, rows],
+            "weight": self.fit_.weights[rows],
+            "most extreme in": np.array(self.problem.labels.columns)[worst],
+            "value": values[np.arange(len(rows)), worst],
+        }
+
+
+def shortened(table: Table, attribute: str) -> Table:
+    """Cut a table with one row per column of the data down to what a summary should print."""
+    rest = len(table.frame) - PRINTED_COLUMNS
+    footer = f"... and {rest} more columns; all are in `{attribute}`." if rest > 0 else ""
+    return Table(table.frame.head(PRINTED_COLUMNS), table.title, table.formats, footer)
