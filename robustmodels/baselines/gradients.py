@@ -1,0 +1,87 @@
+"""Each row's gradient of the loss, for every kind of problem.
+
+Row i's gradient is the outer product of ``left[i]`` and ``right[i]``, up to a factor and a term
+that all rows share. Kept as factors, the gradients of a covariance take n·p numbers and not n·p².
+"""
+
+from functools import singledispatch
+
+import numpy as np
+
+from robustmodels.arrays import Array
+from robustmodels.backends.cloud import whiten
+from robustmodels.baselines.results import NotDefinedError
+from robustmodels.problems.covariance import Covariance
+from robustmodels.problems.location import Location
+from robustmodels.problems.multinomial import Multinomial
+from robustmodels.problems.pca import PCA
+from robustmodels.problems.problem import BaseProblem
+from robustmodels.problems.regression import Regression
+
+# The relative step at which a central difference loses as much to rounding as to curvature.
+DIFFERENCE = 1e-5
+
+
+@singledispatch
+def gradient_factors(problem: BaseProblem, params: Array) -> tuple[Array, Array]:
+    """Return the factors, of shapes (n, a) and (n, b). By default the loss is differenced."""
+    if not isinstance(params, np.ndarray | float):
+        raise NotDefinedError(
+            "sever differentiates the loss, so it needs parameters that are one array; "
+            f"this problem's are a {type(params).__name__}"
+        )
+    sizes = np.abs(params).ravel()
+    # A parameter that is zero but for rounding says nothing of its own units.
+    steps = DIFFERENCE * np.maximum(sizes, DIFFERENCE * sizes.max() or 1.0)
+    moves = np.diag(steps).reshape(-1, *np.shape(params))
+    rises = np.array([problem.loss(params + move) - problem.loss(params - move) for move in moves])
+    return np.ones((problem.nobs, 1)), rises.T / steps
+
+
+@gradient_factors.register
+def _regression(problem: Regression, params: Array) -> tuple[Array, Array]:
+    eta = problem.predictor(params)
+    scores = problem.family.score_and_curvature(problem.endog, eta, problem.size)[0]
+    return scores[:, None], problem.design_at(params).exog
+
+
+@gradient_factors.register
+def _multinomial(problem: Multinomial, params: Array) -> tuple[Array, Array]:
+    # With a column for every class, it does not matter which class comes first.
+    seen = np.eye(problem.nclasses)[problem.classes]
+    return seen - np.exp(problem.log_chances(params)).T, problem.design.exog
+
+
+@gradient_factors.register
+def _location(problem: Location, params: Array) -> tuple[Array, Array]:
+    return np.ones((problem.nobs, 1)), problem.data - params
+
+
+@gradient_factors.register
+def _covariance(problem: Covariance, params: Array) -> tuple[Array, Array]:
+    root = whiten(params[1:], problem.judged.grain)[0]
+    pulls = (problem.data - params[0]) @ root @ root.T
+    return np.c_[np.full(problem.nobs, 2), pulls], pulls
+
+
+@gradient_factors.register
+def _pca(problem: PCA, params: Array) -> tuple[Array, Array]:
+    offsets, components = problem.data - params[0], params[1:]
+    scores = offsets @ components.T
+    return np.c_[np.full(problem.nobs, problem.center), scores], offsets - scores @ components
+
+
+@singledispatch
+def classes(problem: BaseProblem) -> Array | None:
+    """Return each row's class, or None if the problem is not a classification."""
+    return None
+
+
+@classes.register
+def _binary(problem: Regression) -> Array | None:
+    return problem.endog if problem.family.is_binary else None
+
+
+@classes.register
+def _several(problem: Multinomial) -> Array:
+    return problem.classes

@@ -1,0 +1,240 @@
+"""For each kind of problem, its residuals and a step towards the fit in which they are clipped."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import singledispatch
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import chdtr, chdtrc, chdtri
+
+from robustmodels.arrays import Array, PerRow, blocks, counted, weighted_sum
+from robustmodels.backends.cloud import whiten
+from robustmodels.backends.newton import backtrack
+from robustmodels.baselines.results import NotDefinedError
+from robustmodels.families import Family
+from robustmodels.families.gaussian import Gaussian
+from robustmodels.problems.covariance import Covariance
+from robustmodels.problems.location import Location
+from robustmodels.problems.negative_binomial import NegativeBinomialRegression
+from robustmodels.problems.pca import PCA
+from robustmodels.problems.problem import BaseProblem
+from robustmodels.problems.regression import Regression
+from robustmodels.weighting import Weighting
+
+# Maps the squared residuals, their counts, the limit and the expected sum of the clipped,
+# standardised squares to the scale.
+ScaleRule = Callable[[Array, Array | None, float, float], float]
+# Past this relative size, a move is more than the rounding of the arithmetic that made it.
+SETTLED = 1e-12
+
+
+class State(NamedTuple):
+    """The parameters, their squared residuals, and the scale that standardises those."""
+
+    params: Array
+    squares: Array
+    scale: float
+
+
+class Clipped(ABC):
+    """Both halves of the alternation, for residuals of `dimension` numbers each.
+
+    Attributes
+    ----------
+    limit : float
+        The squared length at which a standardised residual is clipped.
+    clipped_square : float
+        The mean of a normal residual's squared length after clipping.
+    """
+
+    is_least_squares = True
+
+    def __init__(self, problem: Any, threshold: float, rule: ScaleRule, dimension: int = 1) -> None:
+        self.problem, self.counts, self.scale_rule = problem, problem.counts, rule
+        self.mass = counted(np.ones(problem.nobs), problem.counts)
+        # A tail too thin to represent would make the limit infinite.
+        tail = max(chdtrc(1, threshold**2), 1e-300)
+        self.limit = max(chdtri(dimension, tail), threshold**2)
+        self.clipped_square = dimension * chdtr(dimension + 2, self.limit) + self.limit * tail
+
+    @abstractmethod
+    def start(self) -> State:
+        """Describe the classical fit."""
+
+    @abstractmethod
+    def solve(self, weights: Array, start: State) -> State:
+        """Take a step; or, if only rounding is left, return `start` so that the weights settle."""
+
+    def loss(self, state: State) -> Array:
+        return state.squares / state.scale
+
+    def reweight(self, losses: Array, counts: Array | None, last: Weighting | None) -> Weighting:
+        return Weighting(self._weights(losses))
+
+    def change(self, old: State, new: State) -> float:
+        moved = self.problem.change(old.params, new.params)
+        return float(np.maximum(moved, abs(new.scale / old.scale - 1)))
+
+    def _weights(self, squares: Array) -> Array:
+        return np.sqrt(self.limit / np.maximum(squares, self.limit))
+
+
+class Moments(NamedTuple):
+    """For each row, the means of ψ(r), ψ(r)² and ψ(r)·r / E[w] at a clean Pearson residual r."""
+
+    shift: PerRow
+    square: PerRow
+    slope: PerRow
+
+
+class ClippedPearson(Clipped):
+    """Solves Σ (ψ(r) - E ψ(r))·∂mean/∂params / sd = n·∂penalty/∂params by scoring."""
+
+    def __init__(self, problem: Regression, threshold: float, rule: ScaleRule) -> None:
+        super().__init__(problem, threshold, rule)
+        self.family: Family = problem.family
+        self.is_least_squares = isinstance(self.family, Gaussian)
+
+    def start(self) -> State:
+        problem, params = self.problem, self.problem.solve(np.ones(self.problem.nobs), None)
+        curvature = self._score_and_curvature(params)[1]
+        model = problem.linearise(self.mass * curvature, params, self.mass.sum())
+        used = problem.used_df(model, model.design.squared_norms(model.root))
+        self.spare_share = max(1 - used / self.mass.sum(), 1 / self.mass.sum())
+        return self._state(params, self.clipped_square)
+
+    def solve(self, weights: Array, start: State) -> State:
+        problem, params, rows = self.problem, start.params, self.mass.sum()
+        scores, curvature = self._score_and_curvature(params)
+        moments = self._moments(start)
+        shift = moments.shift * self.family.link.direction * np.sqrt(start.scale * curvature)
+        model = problem.linearise(self.mass * weights * moments.slope * curvature, params, rows)
+        step = model.step(self.mass * (weights * scores - shift), params)
+
+        def attempt(length: float) -> tuple[float, Array]:
+            trial = params + length * step
+            return self._merit(weights, trial), trial
+
+        better = backtrack(attempt, self._merit(weights, params))
+        state = self._state(params if better is None else better, moments.square)
+        old, new = (np.sqrt(np.append(each.squares, each.scale)) for each in (start, state))
+        settled = np.allclose(new, old, SETTLED, np.sqrt(problem.rounding_scale(params)))
+        return start if settled else state
+
+    def _score_and_curvature(self, params: Array) -> tuple[Array, PerRow]:
+        eta = self.problem.predictor(params)
+        return self.family.score_and_curvature(self.problem.endog, eta, self.problem.size)
+
+    def _merit(self, weights: Array, params: Array) -> float:
+        """Bound Huber's loss from above. Other families have none, and need only be valid."""
+        problem = self.problem
+        losses = self.family.loss(problem.endog, problem.predictor(params), problem.size)
+        merit = weighted_sum(self.mass * weights, losses) + self.mass.sum() * problem.penalty(
+            params
+        )
+        return merit if self.is_least_squares or not np.isfinite(merit) else 0.0
+
+    def _state(self, params: Array, clipped_square: PerRow) -> State:
+        problem, mean = self.problem, self.family.mean(self.problem.predictor(params))
+        squares = (problem.endog - mean) ** 2 / self.family.variance(mean, problem.size)
+        if not self.family.has_scale:
+            return State(params, squares, 1.0)
+        expected = self.spare_share * np.sum(self.mass * clipped_square)
+        scale = self.scale_rule(squares, self.counts, self.limit, expected)
+        return State(params, squares, max(scale, problem.rounding_scale(params)))
+
+    def _moments(self, state: State) -> Moments:
+        if self.is_least_squares:
+            return Moments(0.0, self.clipped_square, 1.0)
+        family = (
+            self.family.with_dispersion((state.scale,)) if self.family.has_scale else self.family
+        )
+        means = family.mean(self.problem.predictor(state.params))[:, None]
+        sizes = np.broadcast_to(self.problem.size, len(means))[:, None]
+        tables = [self._tabulate(family, means[at], sizes[at]) for at in blocks(len(means), 100)]
+        return Moments(*np.hstack(tables))
+
+    def _tabulate(self, family: Family, mean: Array, size: Array) -> Array:
+        values, chances = family.outcomes(mean, size)
+        chances = chances / chances.sum(axis=1, keepdims=True)
+        residuals = (values - mean) / np.sqrt(family.scale * family.variance(mean, size))
+        weights = self._weights(residuals**2)
+        psi = weights * residuals
+        # The residual's own mean would be zero but for the grid's error, which this cancels.
+        terms = [psi - residuals, psi**2, psi * residuals, weights]
+        shift, square, slope, weight = np.vecdot(terms, chances)
+        table = np.array([shift, square, slope / weight])
+        return np.where(np.isfinite(table), table, [[0.0], [self.clipped_square], [1.0]])
+
+
+class ClippedOffsets(Clipped):
+    """The residual is a row's offset from a point or a subspace, so its square is the loss."""
+
+    def start(self) -> State:
+        return self._state(self.problem.solve(np.ones(self.problem.nobs), None))
+
+    def solve(self, weights: Array, start: State) -> State:
+        params = self.problem.solve(weights, start.params)
+        return start if self.problem.change(start.params, params) < SETTLED else self._state(params)
+
+    def _state(self, params: Array) -> State:
+        squares, grain = self.problem.loss(params), self.problem.columns.grain
+        expected = (self.mass.sum() - self.problem.dimension) * self.clipped_square
+        scale = self.scale_rule(squares, self.counts, self.limit, expected)
+        return State(params, squares, max(scale, grain @ grain))
+
+
+class ClippedDistances(ClippedOffsets):
+    """The covariance is that of the clipped offsets, enlarged to be right for normal rows."""
+
+    is_least_squares = False
+
+    def solve(self, weights: Array, start: State) -> State:
+        location = self.problem.solve(weights, None)[0]
+        moments = self.problem.solve(weights**2, None)
+        gap = moments[0] - location
+        expected = (self.mass.sum() - 1) * self.clipped_square / len(location)
+        covariance = (moments[1:] + np.outer(gap, gap)) * (self.mass @ weights**2) / expected
+        params = np.vstack([location, covariance])
+        return start if self.problem.change(start.params, params) < SETTLED else self._state(params)
+
+    def _state(self, params: Array) -> State:
+        root = whiten(params[1:], self.problem.columns.grain)[0]
+        return State(params, self.problem.cloud.squared_distances(params[0], root), 1.0)
+
+
+@singledispatch
+def clipped(problem: BaseProblem, threshold: float, rule: ScaleRule) -> Clipped:
+    """Prepare to clip a problem's residuals at `threshold` standard deviations."""
+    raise NotDefinedError(
+        "huber and outlier_correction clip residuals, and this model has only a loss. "
+        "Use sever or RobustModel."
+    )
+
+
+clipped.register(Regression, ClippedPearson)
+
+
+@clipped.register
+def _negative_binomial(problem: NegativeBinomialRegression, *_: Any) -> Clipped:
+    raise NotDefinedError(
+        "huber and outlier_correction cannot estimate alpha. For huber, fix it: "
+        "GLM(y, X, family=families.NegativeBinomial(alpha=...))."
+    )
+
+
+@clipped.register
+def _location(problem: Location, threshold: float, rule: ScaleRule) -> Clipped:
+    return ClippedOffsets(problem, threshold, rule, problem.data.shape[1])
+
+
+@clipped.register
+def _pca(problem: PCA, threshold: float, rule: ScaleRule) -> Clipped:
+    outside = max(problem.data.shape[1] - problem.n_components, 1)
+    return ClippedOffsets(problem, threshold, rule, outside)
+
+
+@clipped.register
+def _covariance(problem: Covariance, threshold: float, rule: ScaleRule) -> Clipped:
+    return ClippedDistances(problem, threshold, rule, problem.data.shape[1])
