@@ -6,16 +6,13 @@ from typing import Any
 import numpy as np
 
 from robustmodels.arrays import Array, counted, quantile
-from robustmodels.baselines.residuals import Clipped, clipped
+from robustmodels.baselines.residuals import clipped
 from robustmodels.baselines.results import BaselineResults, NotDefinedError, report
-from robustmodels.driver import Control, alternate
-from robustmodels.fit import Fit
 from robustmodels.problems.declare import problem_for
 from robustmodels.weighting.rule import DEFAULT_EPS, check_eps
 
 # At this threshold a linear fit to normal data is 95% efficient.
 HUBER_THRESHOLD = 1.345
-CONTROL = Control(maxiter=1000, tol=1e-7)
 
 
 def huber(model: Any, threshold: float = HUBER_THRESHOLD) -> BaselineResults:
@@ -41,7 +38,7 @@ def huber(model: Any, threshold: float = HUBER_THRESHOLD) -> BaselineResults:
     """
     _require_positive("threshold", threshold)
     problem = problem_for(model)
-    return report("huber", problem, _fit(clipped(problem, threshold, _joint_scale)))
+    return report("huber", problem, clipped(problem, threshold, _joint_scale).fit())
 
 
 def outlier_correction(
@@ -70,8 +67,14 @@ def outlier_correction(
     if lam is not None:
         _require_positive("lam", lam)
 
+    cutoff = 0.0
+
     def scale(squares: Array, counts: Array | None, limit: float, expected: float) -> float:
-        return (quantile(squares, 1 - eps, counts) if lam is None else (lam / 2) ** 2) / limit
+        nonlocal cutoff
+        wanted = quantile(squares, 1 - eps, counts) if lam is None else (lam / 2) ** 2
+        # Going only half way keeps the cut-off and the fit from chasing each other in a cycle.
+        cutoff = np.sqrt(wanted) * np.sqrt(cutoff or wanted)
+        return cutoff / limit
 
     problem = problem_for(model)
     # The scale carries the price, so any threshold would do.
@@ -81,15 +84,7 @@ def outlier_correction(
             "outlier_correction is defined for least squares alone: Gaussian regressions, "
             "Location and PCA. Use huber, which extends it to this model."
         )
-    return report("outlier_correction", problem, _fit(residuals))
-
-
-def _fit(residuals: Clipped) -> Fit:
-    residuals.problem.check(0)
-    with np.errstate(all="ignore"):
-        run = alternate(residuals, residuals, residuals.start(), CONTROL, "clipping")
-    weights = run.weighting.weights
-    return Fit(params=run.params.params, weights=weights, status=run.status, history=run.history)
+    return report("outlier_correction", problem, residuals.fit())
 
 
 def _joint_scale(squares: Array, counts: Array | None, limit: float, expected: float) -> float:

@@ -31,7 +31,7 @@ def classical(model: Any) -> BaselineResults:
     problem = problem_for(model)
     problem.check(0)
     with np.errstate(all="ignore"):
-        fit = problem.classical()
+        fit = problem.review(problem.classical())
     return report("classical", problem, fit)
 
 

@@ -65,7 +65,7 @@ def sever(
                 kept[rows] *= _survivors(scores, mass[rows], eps / 2)
             # A fit that outliers have ruined is a worse start than none.
             params = problem.solve(normalised(kept, problem.counts), None)
-    fit = Fit(params=params, weights=kept, status=Status.CONVERGED, history=[])
+        fit = problem.review(Fit(params=params, weights=kept, status=Status.CONVERGED, history=[]))
     return report("sever", problem, fit)
 
 

@@ -2,18 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from functools import singledispatch
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import chdtr, chdtrc, chdtri
 
-from robustmodels.arrays import Array, PerRow, blocks, counted, weighted_sum
+from robustmodels.arrays import Array, PerRow, counted, weighted_sum
 from robustmodels.backends.cloud import whiten
 from robustmodels.backends.newton import backtrack
+from robustmodels.baselines.moments import Moments, clipped_moments, huber_weights
 from robustmodels.baselines.results import NotDefinedError
+from robustmodels.driver import Control, alternate
 from robustmodels.families import Family
 from robustmodels.families.gaussian import Gaussian
+from robustmodels.fit import Fit
 from robustmodels.problems.covariance import Covariance
 from robustmodels.problems.location import Location
 from robustmodels.problems.negative_binomial import NegativeBinomialRegression
@@ -27,6 +31,8 @@ from robustmodels.weighting import Weighting
 ScaleRule = Callable[[Array, Array | None, float, float], float]
 # Past this relative size, a move is more than the rounding of the arithmetic that made it.
 SETTLED = 1e-12
+# Outliers may throw the classical start far off, and each step takes back only a share of that.
+CONTROL = Control(maxiter=1000, tol=1e-7)
 
 
 class State(NamedTuple):
@@ -66,26 +72,27 @@ class Clipped(ABC):
     def solve(self, weights: Array, start: State) -> State:
         """Take a step; or, if only rounding is left, return `start` so that the weights settle."""
 
+    def fit(self) -> Fit:
+        """Alternate from the classical fit until the weights and the parameters settle."""
+        self.problem.check(0)
+        with np.errstate(all="ignore"):
+            state, (weights, *_), status, history = alternate(self, self, self.start(), CONTROL, "")
+            return self._review(
+                Fit(params=state.params, weights=weights, status=status, history=history)
+            )
+
     def loss(self, state: State) -> Array:
         return state.squares / state.scale
 
     def reweight(self, losses: Array, counts: Array | None, last: Weighting | None) -> Weighting:
-        return Weighting(self._weights(losses))
+        return Weighting(huber_weights(losses, self.limit))
 
     def change(self, old: State, new: State) -> float:
         moved = self.problem.change(old.params, new.params)
         return float(np.maximum(moved, abs(new.scale / old.scale - 1)))
 
-    def _weights(self, squares: Array) -> Array:
-        return np.sqrt(self.limit / np.maximum(squares, self.limit))
-
-
-class Moments(NamedTuple):
-    """For each row, the means of ψ(r), ψ(r)² and ψ(r)·r / E[w] at a clean Pearson residual r."""
-
-    shift: PerRow
-    square: PerRow
-    slope: PerRow
+    def _review(self, fit: Fit) -> Fit:
+        return self.problem.review(fit)
 
 
 class ClippedPearson(Clipped):
@@ -150,22 +157,8 @@ class ClippedPearson(Clipped):
         family = (
             self.family.with_dispersion((state.scale,)) if self.family.has_scale else self.family
         )
-        means = family.mean(self.problem.predictor(state.params))[:, None]
-        sizes = np.broadcast_to(self.problem.size, len(means))[:, None]
-        tables = [self._tabulate(family, means[at], sizes[at]) for at in blocks(len(means), 100)]
-        return Moments(*np.hstack(tables))
-
-    def _tabulate(self, family: Family, mean: Array, size: Array) -> Array:
-        values, chances = family.outcomes(mean, size)
-        chances = chances / chances.sum(axis=1, keepdims=True)
-        residuals = (values - mean) / np.sqrt(family.scale * family.variance(mean, size))
-        weights = self._weights(residuals**2)
-        psi = weights * residuals
-        # The residual's own mean would be zero but for the grid's error, which this cancels.
-        terms = [psi - residuals, psi**2, psi * residuals, weights]
-        shift, square, slope, weight = np.vecdot(terms, chances)
-        table = np.array([shift, square, slope / weight])
-        return np.where(np.isfinite(table), table, [[0.0], [self.clipped_square], [1.0]])
+        mean = family.mean(self.problem.predictor(state.params))
+        return clipped_moments(family, mean, self.problem.size, self.limit)
 
 
 class ClippedOffsets(Clipped):
@@ -198,6 +191,10 @@ class ClippedDistances(ClippedOffsets):
         covariance = (moments[1:] + np.outer(gap, gap)) * (self.mass @ weights**2) / expected
         params = np.vstack([location, covariance])
         return start if self.problem.change(start.params, params) < SETTLED else self._state(params)
+
+    def _review(self, fit: Fit) -> Fit:
+        # The problem would put the plain weighted covariance in place of this one.
+        return replace(self.problem.review(fit), params=fit.params)
 
     def _state(self, params: Array) -> State:
         root = whiten(params[1:], self.problem.columns.grain)[0]

@@ -6,7 +6,6 @@ from functools import singledispatch
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from robustmodels.arrays import Array
@@ -42,9 +41,7 @@ class BaselineResults(SimpleNamespace):
 
 
 def report(method: str, problem: BaseProblem, fit: Fit) -> BaselineResults:
-    """Label a fit, and warn of what is wrong with it."""
-    with np.errstate(all="ignore"):
-        fit = problem.review(fit)
+    """Label a reviewed fit, and warn of what is wrong with it."""
     complaints = list(fit.complaints)
     if fit.status in (Status.MAXITER, Status.NONFINITE):
         complaints.append(ConvergenceWarning(f"The fit did not converge: {fit.status}."))
@@ -102,9 +99,6 @@ def _covariance(problem: Covariance, params: Array) -> dict[str, Any]:
 
 @labelled.register
 def _pca(problem: PCA, params: Array) -> dict[str, Any]:
-    # An axis has no sign of its own, so its largest entry is made positive.
-    largest = np.take_along_axis(params, np.abs(params).round(9).argmax(axis=1)[:, None], axis=1)
-    params = np.vstack([params[0], (params * np.sign(largest))[1:]])
     return _under_location(problem, params, "components", [f"PC{k}" for k in range(1, len(params))])
 
 
