@@ -1,0 +1,126 @@
+"""What every plot shares: axes, thinning a crowd of points, and labelling the outliers.
+
+matplotlib is optional, so it is imported only inside these functions.
+"""
+
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from robustmodels.arrays import Array
+from robustmodels.results.summary import LONGEST_CELL, _text
+
+# Blue and vermilion stay apart for colour-blind readers; the markers differ too, for print.
+KEPT, REJECTED, GUIDE = "#0072B2", "#D55E00", "0.45"
+PANEL_INCHES = (4.2, 3.4)
+# More points than this only overprint one another.
+MOST_POINTS = 3000
+# Thinning keeps a point in every occupied cell of this grid, so that no stray point is lost.
+GRID = 100
+LABELLED = 6
+LABEL_POINTS = 8
+# Where a label may stand, as seen from its point, in order of preference.
+PLACES = [(1, 1), (-1, 1), (1, -1), (-1, -1)]
+
+
+def panels(count: int, columns: int = 3, **options: Any) -> tuple[Any, list[Any]]:
+    """Open a figure of `count` panels, and return it with their axes."""
+    if find_spec("matplotlib") is None:
+        raise ImportError('plots need matplotlib: pip install "robustmodels[plot]"')
+    import matplotlib.pyplot as plt
+
+    columns = min(columns, count)
+    rows = -(-count // columns)
+    size = (PANEL_INCHES[0] * columns, PANEL_INCHES[1] * rows)
+    figure = plt.figure(**{"figsize": size, "layout": "constrained"} | options)
+    return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+
+
+def axes(ax: Any) -> Any:
+    """Return the user's axes, or those of a new figure."""
+    return panels(1, figsize=None)[1][0] if ax is None else ax
+
+
+def plain(label: Any) -> str:
+    """Write a user's label so that matplotlib draws it as it is, and not as mathematics."""
+    return _text(label).replace("$", r"\$")
+
+
+def describe(ax: Any, title: str, xlabel: str, ylabel: str) -> None:
+    """Name a panel and its two axes."""
+    ax.set(title=plain(title), xlabel=plain(xlabel), ylabel=plain(ylabel))
+
+
+def guides(ax: Any, x: Any = (), y: Any = ()) -> None:
+    """Draw dashed reference lines at these values."""
+    for draw, values in [(ax.axvline, x), (ax.axhline, y)]:
+        for value in values:
+            draw(value, color=GUIDE, linestyle="--", linewidth=0.8, zorder=1)
+
+
+def scatter_rows(
+    ax: Any,
+    x: Array,
+    y: Array,
+    kept: Array,
+    labels: pd.Index,
+    severity: Array,
+    most: int = LABELLED,
+) -> None:
+    """Draw one point per row, and label up to `most` of the worst rows that are not `kept`.
+
+    Set the axes' scales and titles first, since thinning and labelling go by what is seen.
+    Rows that are not finite are left out.
+    """
+    seen = ax.transScale.transform(np.column_stack([x, y]))
+    finite = np.isfinite(seen[:, 0]) & np.isfinite(seen[:, 1])
+    rejected = np.flatnonzero(finite & ~kept)
+    worst = rejected[np.argsort(-severity[rejected], kind="stable")[:most]]
+    shown = np.flatnonzero(finite)
+    shown = np.union1d(shown[thin(seen[shown, 0], seen[shown, 1])], worst)
+    size, alpha = (18, 0.8) if len(shown) < 500 else (5, 0.4)
+    for rows, colour, marker, name in [
+        (shown[kept[shown]], KEPT, "o", "kept"),
+        (shown[~kept[shown]], REJECTED, "^", "down-weighted"),
+    ]:
+        if len(rows):
+            ax.scatter(x[rows], y[rows], size, colour, marker=marker, alpha=alpha, lw=0, label=name)
+    label_points(ax, x[worst], y[worst], labels[worst])
+
+
+def thin(x: Array, y: Array) -> Array:
+    """Choose points that look like them all: a sample for the density, and every stray one."""
+    if len(x) <= MOST_POINTS:
+        return np.arange(len(x))
+    column, row = (((v - v.min()) / (np.ptp(v) or 1) * (GRID - 1)).astype(int) for v in (x, y))
+    occupant = np.full(GRID * GRID, -1)
+    occupant[column * GRID + row] = np.arange(len(x))
+    sample = np.random.default_rng(0).choice(len(x), MOST_POINTS, replace=False)
+    return np.union1d(sample, occupant[occupant >= 0])
+
+
+def label_points(ax: Any, x: Array, y: Array, labels: Any) -> None:
+    """Label points in turn, inside the axes, passing over any whose label would cover another."""
+    ax.autoscale_view()
+    frame, taken = ax.get_window_extent(), []
+    for *point, label in zip(x, y, labels, strict=True):
+        text = _text(label)
+        text = plain(text if len(text) <= LONGEST_CELL else text[: LONGEST_CELL - 3] + "...")
+        for across, up in PLACES:
+            note = ax.annotate(
+                text,
+                point,
+                (3 * across, 2 * up),
+                textcoords="offset points",
+                ha="left" if across > 0 else "right",
+                va="bottom" if up > 0 else "top",
+                fontsize=LABEL_POINTS,
+                in_layout=False,
+            )
+            box = note.get_window_extent()
+            if frame.count_contains(box.corners()) == 4 and not box.padded(1).count_overlaps(taken):
+                taken.append(box)
+                break
+            note.remove()
