@@ -27,6 +27,8 @@ KEYWORDS: dict[str, tuple[str, ...]] = {
 KERNELS = {"bartlett": weights_bartlett, "uniform": weights_uniform}
 # This many resamples give a standard error to within 5%; fewer than the least give noise.
 DEFAULT_REPS, LEAST_REPS = 200, 20
+# Below this many, clustered errors are known to run small even with Student's t.
+FEW_CLUSTERS = 20
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class CovarianceRequest:
             return (
                 f"Standard errors allow for correlation within {clusters} clusters; tests and "
                 f"intervals use {min(self.nclusters) - 1} degrees of freedom."
-            )
+            ) + " With so few clusters they are only rough." * (min(self.nclusters) < FEW_CLUSTERS)
         if self.kind == "HAC":
             return f"Standard errors allow for autocorrelation up to lag {self.maxlags}."
         return f"Standard errors allow for unequal variances ({self.kind})."

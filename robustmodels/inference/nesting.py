@@ -42,11 +42,17 @@ def restrictions(larger: Design, smaller: Array) -> Array:
     return np.where(np.abs(rows) > IN_SPAN**2, rows, 0) * lengths @ np.eye(larger.ncols)[used]
 
 
+def spans_constant(exog: Array) -> bool:
+    """Tell whether the columns hold an intercept, if only as the sum of a factor's dummies."""
+    glance = exog[:: max(len(exog) // GLANCE_ROWS, 1)]
+    if np.any((glance == glance[0]).all(axis=0) & (glance[0] != 0)):
+        return True
+    return _coordinates(Design(glance), np.ones((len(glance), 1))) is not None
+
+
 def _null_mean(regression: Any, family: Family, weights: Array) -> Array:
     ones = np.ones(regression.nobs)
-    glance = regression.design.exog[:: max(regression.nobs // GLANCE_ROWS, 1)]
-    has_constant = (glance == glance[0]).all(axis=0) @ (glance[0] != 0)
-    if not has_constant and _coordinates(Design(glance), np.ones((len(glance), 1))) is None:
+    if not spans_constant(regression.design.exog):
         return family.mean(ones * regression.offset)
     if not np.any(regression.offset):
         mass = counted(weights * regression.size, regression.counts)

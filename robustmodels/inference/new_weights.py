@@ -1,22 +1,44 @@
 """The chance that a new row is clean, by the standard that a finished fit applied to its own."""
 
+from typing import Any
+
 import numpy as np
 
-from robustmodels.arrays import Array
-from robustmodels.calibration.mixture import student_to_normal
-from robustmodels.inference.prediction import Prediction
+from robustmodels.arrays import Array, counted
+from robustmodels.calibration.mixture import Mixture
+from robustmodels.calibration.residuals import Standardised, State
+from robustmodels.calibration.start import untied_scale
 from robustmodels.inference.regression_fit import RegressionFit
+from robustmodels.weighting.rule import HUGE_LOSS
 
 # Keeps the odds of a label's being flipped finite.
 LEAST_WEIGHT = 1e-300
 
 
-def residual_weights(fit: RegressionFit, new: Prediction, endog: Array, far: Array) -> Array:
-    """Put each row's deviance residual, allowing for the fit's own error, on the fit's curve."""
-    family, mean = fit.family, new.predicted_mean
-    spread = family.scale + np.nan_to_num(new.se_mean**2) / family.variance(mean, new.size)
-    scores = student_to_normal(family.deviance(endog, mean, new.size) / spread, fit.df_resid)
-    return fit.curve(np.copysign(scores, endog - mean), far)
+def residual_weights(fit: RegressionFit, fitted: Any, new: Any, far: Array) -> Array:
+    """Judge the rows of the regression `new` as the fit judged those it had left out."""
+    family, mass = fit.family, counted(fit.weights, fitted.counts)
+    params = fit.params[: len(fit.params) - family.reports_dispersion]
+    old_eta, eta = fitted.predictor(params), new.predictor(params)
+    curvature = family.declared().score_and_curvature(fitted.endog, old_eta, fitted.size)[1]
+    model = fitted.linearise(mass * curvature, params, mass.sum())
+    deviance, absent = family.deviance(new.endog, family.mean(eta), new.size), np.zeros(new.nobs)
+    state = State(
+        params=params,
+        family=family,
+        eta=eta,
+        weights=absent,
+        mass=absent,
+        df=fit.df_resid,
+        deviance=np.minimum(deviance, HUGE_LOSS * family.scale),
+        model=model,
+        spans=new.design_at(params).squared_norms(model.root),
+        bias=0.0,
+        move=0.0,
+    )
+    ruler = 0.0 if fit.tied is None else untied_scale(fitted, old_eta, fit.tied)
+    scores = Standardised(new, Mixture(0.0, far, None, fit.curve), 0.0, ruler).loss(state)
+    return np.where(np.isnan(deviance), np.nan, fit.curve(scores, far))
 
 
 def label_weights(

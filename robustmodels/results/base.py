@@ -19,8 +19,9 @@ from robustmodels.results.summary import Summary, Table
 from robustmodels.settings import Settings
 
 LISTED_OUTLIERS = 10
-# Starts are compared after a few steps, when those in one basin still differ by about this share.
-SAME_OBJECTIVE = 0.05
+# Starts are compared after a few steps. Those in one basin then still differ by up to this share
+# of the rule's temperature, which is about a quarter of a least-squares objective.
+SAME_OBJECTIVE = 0.1
 # A user's problem may have any number of parameters, and a summary is meant to be read.
 MOST_PRINTED = 50
 
@@ -110,10 +111,12 @@ class RobustResults(Checks):
 
     @property
     def n_best_starts(self) -> int:
-        """How many of the starts came within 5% of the best objective."""
-        objectives = np.array(self.fit_.bulk.objectives if self.fit_.bulk else [0.0])
-        best = objectives.min()
-        return int(np.sum(objectives <= best + SAME_OBJECTIVE * abs(best)))
+        """How many starts had about the best objective when the search chose its winner."""
+        if self.fit_.bulk is None:
+            return 1
+        objectives, last = np.array(self.fit_.bulk.objectives), self.fit_.bulk.run.history[-1]
+        unit = last.temperature if 0 < last.temperature < np.inf else abs(last.objective)
+        return int(np.sum(objectives <= objectives.min() + SAME_OBJECTIVE * unit))
 
     @cached_property
     def raw(self) -> Self:

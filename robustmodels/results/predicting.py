@@ -76,7 +76,23 @@ class PredictingResults(CoefficientResults):
             Call its ``summary_frame``.
         """
         self._require_errors()
-        return self._predict(exog, offset, exposure, weights)[0]
+        rows, eta, index = self._locate(exog, offset, exposure)
+        if exog is None:
+            self._require_unchanged()
+        if weights is None:
+            size = np.ones(rows.nobs) * (rows.size if exog is None else 1)
+        else:
+            size = _per_row(weights, "weights", exog, index, rows.nobs)
+
+        matrix = rows.design_at(self.fit_.params).exog
+        covariance = self._without_aliases().covariance[: matrix.shape[1], : matrix.shape[1]]
+        lost, covariance = np.isnan(covariance.diagonal()), np.nan_to_num(covariance)
+        variance = np.empty(rows.nobs)
+        for block in blocks(*matrix.shape):
+            variance[block] = np.vecdot(matrix[block] @ covariance, matrix[block])
+        variance[matrix[:, lost].any(axis=1)] = np.nan
+        errors = np.sqrt(variance.clip(0))
+        return Prediction(self._family, eta.copy(), errors, size, self._estimates.df, index)
 
     def weights_for(
         self,
@@ -108,23 +124,27 @@ class PredictingResults(CoefficientResults):
             raise ValueError("only a calibrated fit with eps above 0 can weigh new rows")
         if (endog is None) != (fitted.data.formula is not None):
             raise ValueError("pass the response in exog for a formula, and as endog otherwise")
-        new, rows = self._predict(exog, offset, exposure, weights)
-        endog, trials = fitted.data.encoder.endog(exog if endog is None else endog)
-        if len(endog) != len(new.size):
-            raise ValueError(f"endog has {len(endog)} rows, but exog has {len(new.size)}")
-        new.size[:] *= 1 if trials is None else trials
-        impossible, possible = fit.family.impossible(endog)
+        self._require_unchanged()
+        rows, eta, index = self._locate(exog, offset, exposure)
+        rows.endog, trials = fitted.data.encoder.endog(exog if endog is None else endog)
+        if len(rows.endog) != rows.nobs:
+            raise ValueError(f"endog has {len(rows.endog)} rows, but exog has {rows.nobs}")
+        impossible, possible = fit.family.impossible(rows.endog)
         if impossible.any():
-            raise ValueError(f"the response must be {possible}; got {endog[impossible][0]:g}")
+            raise ValueError(f"the response must be {possible}; got {rows.endog[impossible][0]:g}")
+        size = _per_row(1 if weights is None else weights, "weights", exog, index, rows.nobs)
+        size *= 1 if trials is None else trials
+        rows.size, rows.counts = np.where(size > 0, size, 1), None
 
         with np.errstate(all="ignore"):
             far = fit.bulk.remoteness(rows) > 1
             if fit.family.is_binary:
-                means = fit.family.mean(self._eta)
-                clean = label_weights(fit, fitted.endog, means, endog, new.predicted_mean, far)
+                means, new_means = map(fit.family.mean, (self._eta, eta))
+                clean = label_weights(fit, fitted.endog, means, rows.endog, new_means, far)
             else:
-                clean = residual_weights(fit, new, endog, far)
-        return clean if new.row_labels is None else pd.Series(clean, new.row_labels, name="weight")
+                clean = residual_weights(fit, fitted, rows, far)
+        clean[~(size > 0)] = np.nan
+        return clean if index is None else pd.Series(clean, index, name="weight")
 
     @property
     def _regression(self) -> Any:
@@ -185,25 +205,6 @@ class PredictingResults(CoefficientResults):
             )
         rows.offset = shifts[0] + np.log(shifts[1])
         return rows, rows.predictor(self.fit_.params), index
-
-    def _predict(self, exog: Any, offset: Any, exposure: Any, size: Any) -> tuple[Prediction, Any]:
-        rows, eta, index = self._locate(exog, offset, exposure)
-        if exog is None:
-            self._require_unchanged()
-        if size is None:
-            size = np.ones(rows.nobs) * (rows.size if exog is None else 1)
-        else:
-            size = _per_row(size, "weights", exog, index, rows.nobs)
-
-        matrix = rows.design_at(self.fit_.params).exog
-        covariance = self._without_aliases().covariance[: matrix.shape[1], : matrix.shape[1]]
-        lost, covariance = np.isnan(covariance.diagonal()), np.nan_to_num(covariance)
-        variance = np.empty(rows.nobs)
-        for block in blocks(*matrix.shape):
-            variance[block] = np.vecdot(matrix[block] @ covariance, matrix[block])
-        variance[matrix[:, lost].any(axis=1)] = np.nan
-        errors = np.sqrt(variance.clip(0))
-        return Prediction(self._family, eta.copy(), errors, size, self._estimates.df, index), rows
 
     def _without_aliases(self) -> Estimates:
         """Return the estimates with the aliased coefficients as the known zeros that they are."""

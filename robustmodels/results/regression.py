@@ -10,7 +10,7 @@ from scipy.special import softmax
 from robustmodels.arrays import Array, counted, pick
 from robustmodels.families import Family
 from robustmodels.inference.bootstrap import resample
-from robustmodels.inference.nesting import deviance_explained, restrictions
+from robustmodels.inference.nesting import deviance_explained, restrictions, spans_constant
 from robustmodels.problems.negative_binomial import NegativeBinomialRegression
 from robustmodels.problems.regression import Regression
 from robustmodels.results.base import results_for
@@ -64,16 +64,18 @@ class RegressionResults(RegressionChecks, PredictingResults):
     @property
     def df_model(self) -> int:
         """The number of estimable coefficients, not counting a constant."""
-        exog = self._regression.design.exog
-        return self._regression.dimension - bool(
-            np.any((np.ptp(exog, axis=0) == 0) & (exog[0] != 0))
-        )
+        return self._regression.dimension - spans_constant(self._regression.design.exog)
 
     @cached_property
     def rsquared(self) -> float:
         """The share of the weighted deviance that is explained; for a linear model, a robust R²."""
         family, weights = self._family.declared(), self.fit_.weights
         return deviance_explained(self._regression, family, self._mean, weights)
+
+    @property
+    def rsquared_adj(self) -> float:
+        """`rsquared`, less what as many useless columns would explain."""
+        return 1 - (1 - self.rsquared) * (self.df_resid + self.df_model) / self.df_resid
 
     @property
     def use_t(self) -> bool:
