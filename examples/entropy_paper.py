@@ -25,6 +25,7 @@ COLOURS = {
     "Huber 0.73": "C8",
     "Sever": "C1",
     "Sever by class": "C5",
+    "correction": "C6",
     "literal": "C4",
     "default": "C0",
     "clean rows": "k",
@@ -33,7 +34,7 @@ TRUE_COVARIANCE = np.array([[1, 0.8], [0.8, 1]])
 SWEPT_SHARES = [0.01, 0.1, 0.2, 0.3, 0.4]
 
 
-def fit_all(model, clean_model, bound, classifier=False):
+def fit_all(model, clean_model, bound, classifier=False, least_squares=False):
     """Fit by every method. Each is told only the bound; "clean rows" alone knows the outliers."""
     robust = rm.RobustModel(model, eps=bound)
     fits = {
@@ -42,6 +43,8 @@ def fit_all(model, clean_model, bound, classifier=False):
         "Huber 0.73": baselines.huber(model, threshold=0.7317),
         "Sever": baselines.sever(model, bound, by_class=False),
     }
+    if least_squares:
+        fits["correction"] = baselines.outlier_correction(model, eps=bound)
     if classifier:
         fits["Sever by class"] = baselines.sever(model, bound, by_class=True)
     fits["literal"] = robust.fit(calibrate=False, start="classical")
@@ -55,7 +58,7 @@ def multivariate_t(rng, n, scale):
 def linear(rng, share=0.2, df=1.5):
     exog, bad = sm.add_constant(rng.uniform(-5, 5, (40, 9))), rng.random(40) < share
     endog = exog.sum(axis=1) + np.where(bad, rng.standard_t(df, 40), rng.normal(0, 0.25, 40))
-    fits = fit_all(sm.OLS(endog, exog), sm.OLS(endog[~bad], exog[~bad]), 0.4)
+    fits = fit_all(sm.OLS(endog, exog), sm.OLS(endog[~bad], exog[~bad]), 0.4, least_squares=True)
     return {name: np.sqrt(np.mean((fit.params - 1) ** 2)) for name, fit in fits.items()}
 
 
@@ -79,7 +82,8 @@ def logistic(rng):
 def pca(rng):
     points, bad = rng.normal(size=(40, 2)) @ [[1, 2], [0, 0.25]], rng.random(40) < 0.2
     points[bad] = multivariate_t(rng, bad.sum(), np.eye(2))
-    fits = fit_all(rm.PCA(points, 1, center=False), rm.PCA(points[~bad], 1, center=False), 0.4)
+    models = rm.PCA(points, 1, center=False), rm.PCA(points[~bad], 1, center=False)
+    fits = fit_all(*models, 0.4, least_squares=True)
     return {name: 1 - abs(fit.components[0] @ [1, 2]) / np.sqrt(5) for name, fit in fits.items()}
 
 
@@ -125,7 +129,7 @@ def draw_errors(errors):
         for place, (name, values) in enumerate(runs.items()):
             low, lower, upper, high = values.quantile([0.05, 0.25, 0.75, 0.95])
             axes.hlines([place] * 2, [low, lower], [high, upper], COLOURS[name], linewidths=[1, 7])
-            axes.plot(values.median(), place, "w|", values.mean(), place, "k.")
+            axes.plot(values.median(), place, "w|", values.mean(), place, "r.")
         axes.set_yticks(range(runs.shape[1]), runs.columns)
         axes.set(title=title, xscale="log", ylim=(runs.shape[1] - 0.5, -0.5))
     figure.supxlabel("Lines: 5% to 95%. Bars: quartiles and median. Dots: means.", size="medium")
@@ -153,7 +157,7 @@ def draw_boundaries(points, labels, fits):
         constant, first, second = fits[name].params
         axes.plot(across, -(constant + first * across) / second, color=COLOURS[name], label=name)
     axes.set(xlim=(-0.5, 1.5), ylim=(-0.5, 1.6), xlabel="x₁", ylabel="x₂")
-    axes.set_title("Logistic regression: the boundaries in the first run")
+    axes.set_title("Logistic regression: the boundaries in a typical run")
     figure.legend(loc="outside right center", frameon=False)
     return figure
 
@@ -200,10 +204,12 @@ def main(folder, repeats):
         table = table.reindex(COLOURS).dropna(how="all")
         print(f"\n{title}\n{table.to_string(float_format='{:.4g}'.format, na_rep='-')}")
 
+    # The run in which the classical fit has its median error.
+    typical = np.argsort(errors["logistic, degrees"]["classical"].to_numpy())[repeats // 2]
     figures = {
         "errors": draw_errors(errors),
         "sweep": draw_sweep(sweep.T),
-        "boundaries": draw_boundaries(*logistic_fits(np.random.default_rng(0))),
+        "boundaries": draw_boundaries(*logistic_fits(np.random.default_rng(typical))),
         "cancer": draw_confusions(confusions),
     }
     folder.mkdir(parents=True, exist_ok=True)

@@ -23,7 +23,12 @@ from robustmodels import baselines
 # The paper gives none of these.
 ROWS, COLUMNS = 200, 10
 SHARES = [0.05, 0.1, 0.2, 0.3]
-SIZES = [1, 3, 10, 30, 100]
+# Each range is placed so that the classical fit suffers about as much as it does in the paper.
+SIZES = {
+    "location": [1, 3, 10, 30, 100],
+    "regression": [0.3, 1, 3, 10, 30],
+    "pca": [0.1, 0.3, 1, 3, 10],
+}
 BOUND = 0.4
 # Outlier correction's threshold λ/2, in units of a clean row's true root mean square residual.
 THRESHOLDS = [0.5, 1.5]
@@ -66,16 +71,12 @@ def pca(rng, sizes):
     )
 
 
-def literal(model, beta):
-    robust = rm.RobustModel(model, weighting=rm.Quadratic(beta))
-    return robust.fit(calibrate=False, start="classical")
-
-
 def extra_errors(experiment, share, size, rng):
     """Return each method's log₁₀ error, less that of the classical fit to the clean rows."""
     bad = np.arange(ROWS) < share * ROWS
     model_of, error, residual = experiment(rng, size * bad)
     model = model_of(slice(None))
+    paper = rm.RobustModel(model, weighting=rm.Quadratic("mean"))
     fits = {
         "classical": baselines.classical(model),
         **{
@@ -84,7 +85,7 @@ def extra_errors(experiment, share, size, rng):
         },
         "Huber": baselines.huber(model),
         "Sever": baselines.sever(model, BOUND),
-        "literal": literal(model, "mean"),
+        "literal": paper.fit(calibrate=False, start="classical"),
         "default": rm.RobustModel(model, eps=BOUND).fit(),
     }
     least = error(baselines.classical(model_of(~bad)))
@@ -92,7 +93,8 @@ def extra_errors(experiment, share, size, rng):
 
 
 def over_the_grid(experiment, repeats):
-    rng, cells = np.random.default_rng(0), list(itertools.product(SHARES, SIZES, range(repeats)))
+    rng = np.random.default_rng(0)
+    cells = list(itertools.product(SHARES, SIZES[experiment.__name__], range(repeats)))
     runs = [extra_errors(experiment, share, size, rng) for share, size, _ in cells]
     return pd.DataFrame(runs, pd.MultiIndex.from_tuples(cells, names=["share", "size", "repeat"]))
 
@@ -107,7 +109,7 @@ def draw_grid(title, runs):
     for axes, (name, errors) in zip(panels, means.items(), strict=True):
         shades = {"cmap": "Greys", "vmin": 0, "vmax": means.max(axis=None)}
         image = axes.imshow(errors.unstack(), origin="lower", aspect="auto", **shades)
-        axes.set_xticks(range(len(SIZES)), SIZES, size="small")
+        axes.set_xticks(range(len(SIZES[title])), SIZES[title], size="small")
         axes.set_yticks(range(len(SHARES)), SHARES)
         axes.set_title(f"{name}\n{errors.mean():.3f}", size="medium")
     panels[0].set_ylabel("share of outliers")

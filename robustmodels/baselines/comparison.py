@@ -1,5 +1,6 @@
 """The classical fit, and every method's estimates side by side."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -60,7 +61,7 @@ def compare(model: Any, eps: float = DEFAULT_EPS) -> pd.DataFrame:
     """
     check_eps(eps, most=0.5)
     problem, columns = problem_for(model), {}
-    baselines = {
+    baselines: dict[str, Callable[[Any], BaselineResults]] = {
         "classical": classical,
         "huber": huber,
         "sever": partial(sever, eps=eps),

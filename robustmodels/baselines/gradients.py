@@ -9,7 +9,6 @@ from functools import singledispatch
 import numpy as np
 
 from robustmodels.arrays import Array
-from robustmodels.backends.cloud import whiten
 from robustmodels.baselines.results import NotDefinedError
 from robustmodels.problems.covariance import Covariance
 from robustmodels.problems.location import Location
@@ -59,9 +58,10 @@ def _location(problem: Location, params: Array) -> tuple[Array, Array]:
 
 @gradient_factors.register
 def _covariance(problem: Covariance, params: Array) -> tuple[Array, Array]:
-    root = whiten(params[1:], problem.judged.grain)[0]
-    pulls = (problem.data - params[0]) @ root @ root.T
-    return np.c_[np.full(problem.nobs, 2), pulls], pulls
+    # In the normal's natural parameters about the fitted mean, where the loss is convex. In the
+    # covariance itself, an outlier that has inflated the fit would shrink its own gradient.
+    offsets = problem.data - params[0]
+    return np.c_[np.full(problem.nobs, -2), offsets], offsets
 
 
 @gradient_factors.register
