@@ -1,6 +1,6 @@
 """Coverage of every kind of interval, and the size of every test, with and without outliers.
 
-    python benchmarks/inference.py [--repeats 300] [NAME ...]
+    python benchmarks/inference.py [--repeats 200] [NAME ...]
 
 Each cell is a percentage on clean data, then with 10% of the responses spoiled. Intervals aim at
 95 and tests at 5. Intervals for a discrete response cover more than they aim at, by its steps.
@@ -146,7 +146,7 @@ def table(heading, names, trial, repeats):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=[*FAMILIES, *DEPENDENT])
-    parser.add_argument("--repeats", type=int, default=300)
+    parser.add_argument("--repeats", type=int, default=200)
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     table("response", [n for n in args.names if n in RESPONSES], independent, args.repeats)

@@ -47,13 +47,16 @@ def test_covariances_of_the_ordinary_fit_are_statsmodels(cov_type, keywords):
     assert_allclose(ours.conf_int(), theirs.conf_int(), rtol=1e-8)
 
 
-def test_clustered_errors_are_those_of_the_clean_rows():
+def test_clustered_errors_are_the_jackknifes_on_the_clean_rows():
     data = frame(outliers=12)
     clean = data[12:]
-    theirs = sm.OLS.from_formula("y ~ x", clean).fit(
-        cov_type="cluster", cov_kwds={"groups": clean.firm}
-    )
-    assert_allclose(fit(data, "y ~ x", cov_type="cluster", groups="firm").bse, theirs.bse, rtol=0.1)
+
+    def without(firm):
+        return sm.OLS.from_formula("y ~ x", clean[clean.firm != firm]).fit().params
+
+    moves = np.array([without(firm) - without(None) for firm in range(24)])
+    jackknife = np.sqrt(np.sum(moves**2, axis=0) * 23 / 24)
+    assert_allclose(fit(data, "y ~ x", cov_type="cluster", groups="firm").bse, jackknife, rtol=0.02)
 
 
 def test_groups_follow_the_rows_that_were_kept():

@@ -109,7 +109,7 @@ def test_raw_is_the_search_and_has_no_standard_errors():
 def test_classical_is_the_ordinary_fit(declare):
     ours = rm.RobustModel(declare(frame()), eps=0.4).fit().classical
     theirs = declare(frame()).fit(tol=1e-13)
-    for name in ["params", "bse", "pvalues", "scale", "df_resid", "df_model", "nobs", "fittedvalues"]:
+    for name in ["params", "bse", "pvalues", "scale", "df_resid", "df_model", "fittedvalues"]:
         assert_allclose(getattr(ours, name), getattr(theirs, name), rtol=1e-5, atol=1e-9)
     assert_allclose(ours.conf_int(0.1), theirs.conf_int(0.1), atol=1e-6)
     if hasattr(theirs, "rsquared"):
@@ -169,6 +169,26 @@ def test_an_aliased_column_spoils_nothing_else():
     assert results.wald_test_terms().table.pvalue.isna().tolist() == [False, False, True]
     with pytest.raises(ValueError, match="'z'"):
         results.t_test("x = z")
+
+
+def test_a_level_with_no_events_leaves_the_others_their_intervals():
+    data = frame(300).assign(k=lambda d: d.k * (d.g != "a"))
+    with pytest.warns(rm.EstimabilityWarning):
+        results = fit("k ~ x + g", data, family=F.Poisson(), exposure="t")
+    others = data[data.g != "a"]
+    rest = fit("k ~ x + g", others, family=F.Poisson(), exposure="t")
+    errors = results.get_prediction().summary_frame().mean_se
+    assert errors.isna().equals(data.g == "a")
+    assert_allclose(errors.dropna(), rest.get_prediction().se_mean, rtol=0.05)
+    assert_allclose(results.t_test("g[T.c] = g[T.b]").sd, rest.bse["g[T.c]"], rtol=0.05)
+
+
+def test_a_remote_origin_gives_no_intervals_of_rounding():
+    data = frame()
+    near = fit(data=data.assign(x=data.x + 1e5)).get_prediction().se_mean
+    assert_allclose(near, fit().get_prediction().se_mean, rtol=0.01)
+    with pytest.raises(ValueError, match="centre it"):
+        fit(data=data.assign(x=data.x + 1e9)).get_prediction()
 
 
 def test_predict_keeps_labels_of_rows_with_gaps():

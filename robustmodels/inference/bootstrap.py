@@ -7,6 +7,7 @@ from scipy.special import ndtri
 
 from robustmodels.arrays import Array, counted, total
 from robustmodels.problems.problem import BaseProblem
+from robustmodels.search import P
 
 # A resample can draw more outliers than any fit withstands, and one such refit would set the
 # variance. So draws are clipped, at a distance that normal ones hardly ever reach.
@@ -36,7 +37,7 @@ def bootstrap(
     return np.array([refit(draw()) for _ in rounds])
 
 
-def resample(problem: BaseProblem, times: Array) -> BaseProblem:
+def resample(problem: P, times: Array) -> P:
     """Return the problem in which each row occurs this many times."""
     if problem.counts is None:
         return problem.take(np.repeat(np.arange(problem.nobs), times))

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.signal import oaconvolve
 from scipy.sparse import csr_array
-from statsmodels.stats.sandwich_covariance import S_hac_simple, weights_bartlett, weights_uniform
+from statsmodels.stats.sandwich_covariance import weights_bartlett, weights_uniform
 
 from robustmodels.arrays import Array, counted, total
 from robustmodels.reading import Labels, align
@@ -29,6 +30,13 @@ KERNELS = {"bartlett": weights_bartlett, "uniform": weights_uniform}
 DEFAULT_REPS, LEAST_REPS = 200, 20
 # Below this many, clustered errors are known to run small even with Student's t.
 FEW_CLUSTERS = 20
+# The default window is this times √n: wide, since a narrow one makes tests reject too often.
+LAGS_PER_ROOT = 1.3
+# Terms of the series for leaving a cluster out. Stopping here bounds one of leverage near one.
+JACKKNIFE_TERMS = 3
+
+# Given one move of the parameters per row, returns how far each row would pull the fit along.
+Feedback = Callable[[Array], Array]
 
 
 @dataclass(frozen=True)
@@ -55,17 +63,21 @@ class CovarianceRequest:
         """The number of clusters in each way of clustering."""
         return [int(codes.max()) + 1 for codes in self.groups]
 
+    @property
+    def window(self) -> Array:
+        """The kernel's weight at each lag, from -maxlags to maxlags."""
+        weights = self.kernel(self.maxlags)
+        return np.concatenate([weights[:0:-1], weights])
+
     def describe(self) -> str:
-        """Say in a sentence what the standard errors allow for."""
+        """Say what the standard errors allow for."""
         clusters = " and ".join(map(str, self.nclusters))
         if self.kind == "bootstrap":
             units = f"{clusters} clusters" if self.groups else "rows"
             return f"Standard errors come from {self.reps} refits to resamples of the {units}."
         if self.kind == "cluster":
-            return (
-                f"Standard errors allow for correlation within {clusters} clusters; tests and "
-                f"intervals use {min(self.nclusters) - 1} degrees of freedom."
-            ) + " With so few clusters they are only rough." * (min(self.nclusters) < FEW_CLUSTERS)
+            caveat = " With so few they are only rough." * (min(self.nclusters) < FEW_CLUSTERS)
+            return f"Standard errors allow for correlation within {clusters} clusters.{caveat}"
         if self.kind == "HAC":
             return f"Standard errors allow for autocorrelation up to lag {self.maxlags}."
         return f"Standard errors allow for unequal variances ({self.kind})."
@@ -96,7 +108,7 @@ def read_request(cov_type: Any, cov_kwds: Any, labels: Labels, table: Any) -> Co
     if kind == "HAC":
         nobs = len(labels.rows)
         if options.get("maxlags") is None:
-            options["maxlags"] = int(4 * (nobs / 100) ** (2 / 9))  # Newey and West's rule.
+            options["maxlags"] = min(int(LAGS_PER_ROOT * np.sqrt(nobs)), nobs // 2)
         _require_whole(options["maxlags"], "maxlags", 0, nobs - 1)
         kernel = options.get("kernel", "bartlett")
         if not callable(kernel) and kernel not in list(KERNELS):
@@ -107,37 +119,49 @@ def read_request(cov_type: Any, cov_kwds: Any, labels: Labels, table: Any) -> Co
 
 
 def from_influence(
-    request: CovarianceRequest, influence: Array, counts: Array | None, leverage: Array, df: float
+    request: CovarianceRequest,
+    influence: Array,
+    counts: Array | None,
+    leverage: Array,
+    df: float,
+    feedback: Feedback | None = None,
 ) -> Array:
     """Add up the rows' influences, of shape (n, parameters), as `request` asks.
 
     `leverage` is each row's share in its own fit, and `df` the rows' count less the coefficients'.
+    With `feedback`, clusters get the jackknife's correction in place of the usual factor.
     """
     nobs = total(len(influence), counts)
     if request.kind == "cluster":
-        covariance = _clustered(influence, counts, request.groups, request.use_correction)
-        return covariance * ((nobs - 1) / df if request.use_correction else 1)
+        copies, rows = counted(np.ones(len(influence)), counts), np.arange(len(influence))
+
+        def one_way(codes: Array) -> Array:
+            members = csr_array((copies, (codes, rows)))
+            moves = sums = members @ influence
+            size = len(sums)
+            if not request.use_correction:
+                return sums.T @ sums
+            if feedback is None:
+                return sums.T @ sums * (size / (size - 1) * (nobs - 1) / df)
+            for _ in range(JACKKNIFE_TERMS):
+                moves = sums + members @ feedback(moves[codes])
+            return moves.T @ moves * ((size - 1) / size)
+
+        return _clustered(one_way, request.groups)
     if request.kind == "HAC":
         if counts is not None:
             if (counts != counts.round()).any():
                 raise ValueError('cov_type="HAC" needs freq_weights that are whole numbers')
             influence = np.repeat(influence, counts.astype(int), axis=0)
-        covariance = _positive_part(S_hac_simple(influence, request.maxlags, request.kernel))
+        smoothed = oaconvolve(influence, request.window[:, None], mode="same", axes=0)
+        covariance = _positive_part(influence.T @ smoothed)
         return covariance * (nobs / df if request.use_correction else 1)
     spare = np.maximum(1 - leverage, 1e-7) ** LEVERAGE_POWER.get(str(request.kind), 2)
     covariance = (influence.T * counted(1 / spare, counts)) @ influence
     return covariance * (nobs / df if request.kind == "HC1" else 1)
 
 
-def _clustered(
-    influence: Array, counts: Array | None, groups: tuple[Array, ...], correct: bool
-) -> Array:
-    copies, rows = counted(np.ones(len(influence)), counts), np.arange(len(influence))
-
-    def one_way(codes: Array) -> Array:
-        sums = csr_array((copies, (codes, rows))) @ influence
-        return sums.T @ sums * (len(sums) / (len(sums) - 1) if correct else 1)
-
+def _clustered(one_way: Callable[[Array], Array], groups: tuple[Array, ...]) -> Array:
     if len(groups) == 1:
         return one_way(groups[0])
     first, second = groups

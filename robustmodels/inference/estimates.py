@@ -15,6 +15,8 @@ from robustmodels.reading.columns import abridged
 
 # Restrictions whose correlations leave less variance than this repeat one another.
 REDUNDANT = 1e-12
+# Terms that cancel to this share of their size cancel altogether.
+CANCELLED = 1e-6
 
 
 @dataclass(frozen=True)
@@ -27,12 +29,17 @@ class Estimates:
         NaN in the row and column of an estimate that has no valid standard error.
     df : float
         The degrees of freedom; infinite for the normal distribution.
+    known, blind : ndarray, optional
+        Estimates with no standard error may combine into one that has. These are the covariance
+        without its NaNs, and the directions, one per column, in which it says nothing.
     """
 
     names: list[str]
     values: Array
     covariance: Array
     df: float
+    known: Array | None = None
+    blind: Array | None = None
 
     @property
     def bse(self) -> Array:
@@ -59,9 +66,22 @@ class Estimates:
 
     def transformed(self, names: list[str], values: Array, jacobian: Array) -> "Estimates":
         """Describe functions of the estimates, by the delta method."""
-        lost = np.isnan(self.bse)
-        covariance = jacobian @ np.nan_to_num(self.covariance) @ jacobian.T
-        return Estimates(names, values, blanked(covariance, jacobian[:, lost].any(axis=1)), self.df)
+        covariance = jacobian @ self.finite_covariance @ jacobian.T
+        return Estimates(names, values, blanked(covariance, self.undetermined(jacobian)), self.df)
+
+    @property
+    def finite_covariance(self) -> Array:
+        """The covariance, for use on the combinations that are not `undetermined`."""
+        return np.nan_to_num(self.covariance if self.known is None else self.known)
+
+    def undetermined(self, combinations: Array) -> Array:
+        """Mark the linear combinations, one per row, that have no standard error."""
+        blind = (
+            np.eye(len(self.values))[:, np.isnan(self.bse)] if self.blind is None else self.blind
+        )
+        blind = blind[: combinations.shape[1]]
+        seen = np.abs(combinations @ blind) > CANCELLED * (np.abs(combinations) @ np.abs(blind))
+        return np.asarray(seen.any(axis=1))
 
     def t_test(self, hypotheses: Any) -> ContrastResults:
         """Test each linear restriction on its own."""

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from robustmodels.arrays import Array, counted
+from robustmodels.arrays import Array
 from robustmodels.calibration.mixture import Mixture
 from robustmodels.calibration.residuals import Standardised, State
 from robustmodels.calibration.start import untied_scale
+from robustmodels.inference.information import weighted_model
 from robustmodels.inference.regression_fit import RegressionFit
 from robustmodels.weighting.rule import HUGE_LOSS
 
@@ -17,11 +18,9 @@ LEAST_WEIGHT = 1e-300
 
 def residual_weights(fit: RegressionFit, fitted: Any, new: Any, far: Array) -> Array:
     """Judge the rows of the regression `new` as the fit judged those it had left out."""
-    family, mass = fit.family, counted(fit.weights, fitted.counts)
+    family, model = fit.family, weighted_model(fit, fitted)
     params = fit.params[: len(fit.params) - family.reports_dispersion]
-    old_eta, eta = fitted.predictor(params), new.predictor(params)
-    curvature = family.declared().score_and_curvature(fitted.endog, old_eta, fitted.size)[1]
-    model = fitted.linearise(mass * curvature, params, mass.sum())
+    eta = new.predictor(params)
     deviance, absent = family.deviance(new.endog, family.mean(eta), new.size), np.zeros(new.nobs)
     state = State(
         params=params,
@@ -36,7 +35,7 @@ def residual_weights(fit: RegressionFit, fitted: Any, new: Any, far: Array) -> A
         bias=0.0,
         move=0.0,
     )
-    ruler = 0.0 if fit.tied is None else untied_scale(fitted, old_eta, fit.tied)
+    ruler = 0.0 if fit.tied is None else untied_scale(fitted, fitted.predictor(params), fit.tied)
     scores = Standardised(new, Mixture(0.0, far, None, fit.curve), 0.0, ruler).loss(state)
     return np.where(np.isnan(deviance), np.nan, fit.curve(scores, far))
 

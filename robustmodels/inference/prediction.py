@@ -10,10 +10,12 @@ from scipy.special import ndtr
 
 from robustmodels.arrays import Array, blocks
 from robustmodels.families import Family
-from robustmodels.inference.estimates import critical_value
+from robustmodels.inference.estimates import Estimates, critical_value
 
 # About the number of values that `Family.outcomes` tabulates for a row.
 OUTCOMES_PER_ROW = 128
+# A variance this small, against the terms that cancel to make it, has under two good digits.
+LOST_DIGITS = 1e-14
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,6 +89,24 @@ class Prediction:
             for side, share in enumerate([tail, 1 - tail]):
                 ends[rows, side] = _quantile(family, means[rows, side], self.size[rows], share)
         return ends
+
+
+def linear_errors(estimates: Estimates, exog: Array) -> Array:
+    """Return the standard error of each row's linear predictor; NaN where it has none."""
+    covariance = estimates.finite_covariance[: exog.shape[1], : exog.shape[1]]
+    variance = np.empty(len(exog))
+    for rows in blocks(*exog.shape):
+        variance[rows] = np.vecdot(exog[rows] @ covariance, exog[rows])
+        variance[rows][estimates.undetermined(exog[rows])] = np.nan
+    first = next(blocks(*exog.shape), slice(0))
+    terms = np.abs(exog[first]) * np.sqrt(covariance.diagonal().clip(0))
+    lost = variance[first] < LOST_DIGITS * terms.sum(axis=1) ** 2
+    if 2 * lost.sum() > len(lost):
+        raise ValueError(
+            "a column lies so far from zero, for its spread, that rounding swamps the standard "
+            "errors of predictions; centre it"
+        )
+    return np.sqrt(variance.clip(0))
 
 
 def _quantile(family: Family, mean: Array, size: Array, share: float) -> Array:

@@ -266,7 +266,7 @@ class RobustResults(Checks):
         rest = count - len(listed)
         footer = f"... and {rest} more; all {count} are in `outliers`." if rest else ""
         listed = listed.drop(columns=list(self._unprinted), errors="ignore")
-        whole = (listed.select_dtypes(float) % 1 == 0).all()
+        whole = (listed.filter(["observed"]).select_dtypes(float) % 1 == 0).all()
         formats = dict.fromkeys(whole.index[whole], ".0f") | {"weight": ".3f"}
         return Table(listed, f"{title} observations, worst first", formats, footer)
 
@@ -277,7 +277,7 @@ def results_for(problem: BaseProblem, fit: Fit, settings: Settings) -> Any:
     return RobustResults(problem, fit, settings)
 
 
-def _snapshot(problem: BaseProblem) -> BaseProblem:
+def _snapshot(problem: BaseProblem) -> Any:
     """Copy a problem's vectors, which may be the user's own; a matrix is too large to copy."""
     twin = copy(problem)
     for name, value in vars(problem).items():

@@ -11,7 +11,7 @@ from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 
 from robustmodels.arrays import Array
 from robustmodels.inference.bootstrap import bootstrap, resample, spread
-from robustmodels.inference.covariance import from_influence
+from robustmodels.inference.covariance import Feedback, from_influence
 from robustmodels.inference.estimates import Estimates, blanked
 from robustmodels.problems.problem import BaseProblem
 from robustmodels.results.base import LISTED_OUTLIERS, RobustResults
@@ -237,6 +237,10 @@ class CoefficientResults(RobustResults):
         """Say, in a word or two, why the parameters at these positions have no standard error."""
         return dict.fromkeys(np.flatnonzero(_inestimable(self.fit_)).tolist(), "not estimable")
 
+    def _blind(self) -> Array:
+        """Return the directions, one per column, in which the covariance is not valid."""
+        return np.eye(len(self._names))[:, list(self._marks())]
+
     def _own_covariance(self) -> Array | None:
         """Return the default covariance; None if the fit has no valid one."""
         covariance = getattr(self.fit_, "covariance", None)
@@ -245,6 +249,10 @@ class CoefficientResults(RobustResults):
     def _influence(self) -> tuple[Array, Array]:
         """Return one copy of each row's influence on each parameter, and its own leverage."""
         raise ValueError(f'{self._name} has no cov_type={self.cov_type!r}; use "bootstrap"')
+
+    def _feedback(self) -> Feedback | None:
+        """Return what lets clustered errors allow for the clusters' leverage."""
+        return None
 
     def _between_models(self) -> Array | float:
         """Return the covariance that averaging over models adds, which `_influence` leaves out."""
@@ -257,15 +265,30 @@ class CoefficientResults(RobustResults):
         return resample(self.problem, times)
 
     def _prepare(self) -> None:
-        request, size = self.settings.covariance, len(self._names)
+        size = len(self._names)
         covariance = self._requested_covariance()
         covariance = np.full((size, size), np.nan) if covariance is None else covariance
         if getattr(self.fit_, "is_exact", False):
-            covariance = 0 * covariance
-        covariance = blanked(covariance, np.isin(np.arange(size), list(self._marks())))
-        self._df = min(request.nclusters) - 1 if request.groups else self.df_resid
-        df = self._df if self.use_t else np.inf
-        self._estimates = Estimates(self._names, np.ravel(self.fit_.params), covariance, df)
+            covariance = np.where(np.isnan(covariance), np.nan, 0)
+        blind = np.hstack([self._blind(), np.eye(size)[:, np.isnan(covariance.diagonal())]])
+        self._df = self._reference_df()
+        self._estimates = Estimates(
+            self._names,
+            np.ravel(self.fit_.params),
+            blanked(covariance, np.asarray(blind.any(axis=1))),
+            self._df if self.use_t else np.inf,
+            covariance,
+            blind,
+        )
+
+    def _reference_df(self) -> float:
+        """Count the independent pieces of information in the standard errors."""
+        request = self.settings.covariance
+        if request.groups:
+            return min(request.nclusters) - 1
+        if request.kind == "HAC" and not self._is_classical:
+            return float(np.clip(self.nobs / request.window.sum(), 1, self.df_resid))
+        return self.df_resid
 
     def _requested_covariance(self) -> Array | None:
         request, own = self.settings.covariance, self._own_covariance()
@@ -281,7 +304,8 @@ class CoefficientResults(RobustResults):
             return own
         influence, leverage = self._influence()
         df = self.nobs - self.problem.dimension
-        within = from_influence(request, influence, self.problem.counts, leverage, df)
+        feedback = self._feedback() if request.groups else None
+        within = from_influence(request, influence, self.problem.counts, leverage, df, feedback)
         return within + self._between_models()
 
     def _bootstrap_covariance(self) -> Array:
@@ -328,7 +352,8 @@ class CoefficientResults(RobustResults):
     def _notes(self) -> list[str]:
         notes, request = super()._notes(), self.settings.covariance
         if request.kind not in (None, "sandwich", "nonrobust"):
-            notes.append(request.describe())
+            degrees = f" Tests and intervals use {self._df:.0f} degrees of freedom."
+            notes.append(request.describe() + degrees * (self._df != self.df_resid))
         elif not self.fit_.calibrated and self._own_covariance() is None:
             notes.append(
                 "No standard errors are shown, since those of the last weighted fit are far too "

@@ -99,10 +99,11 @@ def marginal_effects(
 
     if at != "overall":
         if at == "median":
-            middle = [
-                [quantile(s * x, 0.5, shares / shares.min()) for x in exog.T] for s in (1, -1)
-            ]
-            exog = np.subtract(*middle)[None] / 2
+            copies = pick(regression.counts, rows)
+            low, high = (
+                np.array([s * quantile(s * x, 0.5, copies) for x in exog.T]) for s in (1, -1)
+            )
+            exog = (low + high)[None] / 2
         else:
             exog = (shares @ exog * (~varies if at == "zero" else 1))[None]
         offset, shares = float(np.sum(shares * offset)), np.ones(1)

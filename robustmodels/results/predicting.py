@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from robustmodels.arrays import Array, blocks
+from robustmodels.arrays import Array
 from robustmodels.backends.design import Design
 from robustmodels.families import Family
 from robustmodels.inference.estimates import Estimates
 from robustmodels.inference.new_weights import label_weights, residual_weights
-from robustmodels.inference.prediction import Prediction
+from robustmodels.inference.prediction import Prediction, linear_errors
 from robustmodels.reading import align, as_floats
 from robustmodels.reading.columns import as_frame, column_names, is_table
 from robustmodels.reading.rows import all_rows
@@ -85,13 +85,7 @@ class PredictingResults(CoefficientResults):
             size = _per_row(weights, "weights", exog, index, rows.nobs)
 
         matrix = rows.design_at(self.fit_.params).exog
-        covariance = self._without_aliases().covariance[: matrix.shape[1], : matrix.shape[1]]
-        lost, covariance = np.isnan(covariance.diagonal()), np.nan_to_num(covariance)
-        variance = np.empty(rows.nobs)
-        for block in blocks(*matrix.shape):
-            variance[block] = np.vecdot(matrix[block] @ covariance, matrix[block])
-        variance[matrix[:, lost].any(axis=1)] = np.nan
-        errors = np.sqrt(variance.clip(0))
+        errors = linear_errors(self._without_aliases(), matrix)
         return Prediction(self._family, eta.copy(), errors, size, self._estimates.df, index)
 
     def weights_for(
@@ -208,11 +202,12 @@ class PredictingResults(CoefficientResults):
 
     def _without_aliases(self) -> Estimates:
         """Return the estimates with the aliased coefficients as the known zeros that they are."""
-        covariance = self._estimates.covariance.copy()
-        if self._regression.is_free and self._marks():
-            aliased = np.flatnonzero(self._regression.design_at(self.fit_.params).aliased)
-            covariance[aliased] = covariance[:, aliased] = 0
-        return replace(self._estimates, covariance=covariance)
+        blind: Any = self._estimates.blind
+        if self._regression.is_free and blind.size:
+            aliased = self._regression.design_at(self.fit_.params).aliased
+            blind = blind.copy()
+            blind[np.flatnonzero(aliased)] = 0
+        return replace(self._estimates, blind=blind)
 
 
 def _per_row(values: Any, name: str, exog: Any, index: pd.Index | None, nrows: int) -> Array:

@@ -10,6 +10,8 @@ from scipy.special import softmax
 from robustmodels.arrays import Array, counted, pick
 from robustmodels.families import Family
 from robustmodels.inference.bootstrap import resample
+from robustmodels.inference.covariance import Feedback
+from robustmodels.inference.information import blind_directions, feedback
 from robustmodels.inference.nesting import deviance_explained, restrictions, spans_constant
 from robustmodels.problems.negative_binomial import NegativeBinomialRegression
 from robustmodels.problems.regression import Regression
@@ -190,6 +192,18 @@ class RegressionResults(RegressionChecks, PredictingResults):
         fit = self.fit_
         exog = self._regression.design_at(fit.params).exog
         return fit.influence.rows(exog), fit.weights * fit.leverage
+
+    def _feedback(self) -> Feedback | None:
+        return None if self._is_classical else feedback(self.fit_, self._regression)
+
+    def _blind(self) -> Array:
+        single = super()._blind()
+        if not (single.size and self.fit_.calibrated and self._regression.is_free):
+            return single
+        with np.errstate(all="ignore"):
+            joint = blind_directions(self.fit_, self._regression)
+        joint = np.pad(joint, [(0, len(single) - len(joint)), (0, 0)]) * single.sum(axis=1)[:, None]
+        return np.hstack([joint, single[:, ~(joint.T @ single).any(axis=0)]])
 
     def _between_models(self) -> Array | float:
         if not self.fit_.accounts:

@@ -1,0 +1,39 @@
+"""Where a finished regression has its information, and where it has none."""
+
+from typing import Any
+
+import numpy as np
+
+from robustmodels.arrays import Array, counted
+from robustmodels.backends.newton import NewtonStep
+from robustmodels.inference.covariance import Feedback
+from robustmodels.inference.estimability import SATURATED_DEVIANCE
+from robustmodels.inference.regression_fit import RegressionFit
+
+
+def weighted_model(fit: RegressionFit, problem: Any) -> NewtonStep:
+    """Factor the information in the weighted rows."""
+    params = fit.params[: len(fit.params) - fit.family.reports_dispersion]
+    mass, eta = counted(fit.weights, problem.counts), problem.predictor(params)
+    with np.errstate(all="ignore"):
+        curvature = fit.family.declared().score_and_curvature(problem.endog, eta, problem.size)[1]
+    return problem.linearise(np.where(mass > 0, mass * curvature, 0), params, mass.sum())
+
+
+def feedback(fit: RegressionFit, problem: Any) -> Feedback:
+    """Return the map from moves of the parameters to one copy of each row's share of them."""
+    model = weighted_model(fit, problem)
+    exog, copies = model.design.exog, counted(np.ones(problem.nobs), problem.counts)
+    pulls = (exog @ model.root * (model.curvature / copies)[:, None]) @ model.root.T
+    pulls = np.pad(pulls, [(0, 0), (0, len(fit.params) - exog.shape[1])])
+    return lambda moves: pulls * np.vecdot(exog, moves[:, : exog.shape[1]])[:, None]
+
+
+def blind_directions(fit: RegressionFit, problem: Any) -> Array:
+    """Find the changes of coefficients that the kept rows do not resist, one per column.
+
+    A reference level with no events loses every level's coefficient, but not their differences.
+    """
+    losses = fit.family.loss(problem.endog, problem.predictor(fit.params), problem.size)
+    saturated = fit.family.at_boundary(problem.endog) & (losses < SATURATED_DEVIANCE)
+    return problem.design_at(fit.params).null_space(fit.kept & ~saturated)
