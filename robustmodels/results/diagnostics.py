@@ -1,0 +1,172 @@
+"""The diagnostic panels. Each draws one view of a fit on the axes that it is given."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from robustmodels.arrays import Array, counted, pick
+from robustmodels.families import Family
+from robustmodels.results import plots
+from robustmodels.results.disagreement import sample_of
+from robustmodels.search import search_size, subsample
+
+# Beyond this many standard deviations an axis turns logarithmic, or the bulk would be a line.
+LINEAR_REACH, CROWDED_REACH = 4, 12
+RESIDUAL_GUIDE = 3
+# These many rows' outcomes trace the distribution of a discrete family's residuals.
+REFERENCE_ROWS = 500
+RESIDUAL = "standardised residual"
+
+
+def weights(results: Any, ax: Any) -> None:
+    """Draw each row's weight against its position."""
+    values = np.asarray(results.weights)
+    plots.describe(ax, "Weights", "row number", "weight")
+    ax.set_ylim(-0.12, 1.12)
+    ax.locator_params(axis="x", integer=True, nbins=5)
+    positions = results.problem.labels.positions
+    _scatter(results, ax, np.arange(len(values)) if positions is None else positions, values)
+
+
+def convergence(results: Any, ax: Any) -> None:
+    """Draw how far the weights and parameters moved in each iteration, stage by stage."""
+    history = results.history
+    plots.describe(ax, f"Convergence: {results.status}", "iteration", "change")
+    changes = history[["parameter_change", "weight_change"]].astype(float)
+    changes = changes.where(changes > 0)
+    if changes.isna().all(axis=None):
+        ax.text(0.5, 0.5, "nothing to iterate", ha="center", transform=ax.transAxes)
+        ax.set(xticks=[], yticks=[])
+        return
+    ax.set_yscale("log")
+    ax.locator_params(axis="x", integer=True)
+    stages = history["stage"]
+    for number, steps in changes.groupby((stages != stages.shift()).cumsum()):
+        for (column, values), style, colour in zip(
+            steps.items(), ["o-", "s--"], [plots.KEPT, plots.GUIDE], strict=True
+        ):
+            name = column.replace("_change", "s") if number == 1 else None
+            ax.plot(values, style, color=colour, markersize=3, label=name)
+        start = steps.index[0] - 0.5
+        plots.guides(ax, x=[start])
+        where = {"transform": ax.get_xaxis_transform(), "rotation": 90, "va": "bottom"}
+        ax.text(start, 0.02, f"\n{stages[steps.index[0]]}", color=plots.GUIDE, fontsize=8, **where)
+    ax.legend(fontsize=8, loc="best")
+
+
+def residuals(results: Any, ax: Any) -> None:
+    """Draw the standardised residuals against the fitted means."""
+    mean, values = results._mean, standardised(results)
+    plots.describe(ax, "Residuals against fitted", f"fitted {results._response_name}", RESIDUAL)
+    # Under a log link the means crowd near zero.
+    if results._family.link.name == "Log" and mean.max() > 20 * mean.min() > 0:
+        ax.set_xscale("log")
+    _residual_axis(results, ax, values)
+    _scatter(results, ax, mean, values)
+
+
+def quantiles(results: Any, ax: Any) -> None:
+    """Draw the residuals against those of the model, with the rejected rows at the two ends."""
+    values = standardised(results)
+    order = np.argsort(values)
+    fit = results.fit_
+    mass = fit.weights if fit.calibrated else np.ones(len(values))
+    mass = counted(mass, results.problem.counts)[order]
+    shares, edge = np.empty(len(values)), 0.25 / mass.sum()
+    shares[order] = ((mass.cumsum() - mass / 2) / mass.sum()).clip(edge, 1 - edge)
+    expected = _model_quantiles(results, shares)
+    plots.describe(ax, "Q-Q plot", "quantile under the model", RESIDUAL)
+    _stretch(ax, "y", values)
+    line = np.linspace(expected.min(), expected.max())
+    ax.plot(line, line, "--", color=plots.GUIDE, linewidth=0.8)
+    _scatter(results, ax, expected, values)
+
+
+def leverage(results: Any, ax: Any) -> None:
+    """Draw the residuals against robust distance; with no continuous column, against leverage."""
+    distances, values = robust_distances(results), standardised(results)
+    if distances.any():
+        plots.describe(ax, "Residuals against distance", "robust distance / cut-off", RESIDUAL)
+        plots.guides(ax, x=[1])
+    else:
+        distances = results._leverage
+        plots.describe(ax, "Residuals against leverage", "leverage", RESIDUAL)
+        plots.guides(ax, x=[0])
+    _stretch(ax, "x", distances)
+    _residual_axis(results, ax, values)
+    _scatter(results, ax, distances, values)
+
+
+def standardised(results: Any) -> Array:
+    """Return the deviance residuals, in units of the clean rows' spread."""
+    problem, family, mean = results._regression, _fitted_family(results), results._mean
+    return _residual(family, problem.endog, mean, problem.size)
+
+
+def robust_distances(results: Any) -> Array:
+    """Return each row's distance in the continuous covariates; above 1 is far."""
+    results._require_unchanged()
+    problem, bulk = results._regression, results.fit_.bulk
+    if bulk is not None:
+        return np.sqrt(bulk.remoteness(problem))
+    rng = np.random.default_rng(results.settings.seed)
+    return np.sqrt(subsample(problem, search_size(problem), rng).remoteness(rng)(problem))
+
+
+def _fitted_family(results: Any) -> Family:
+    """Return the family with its dispersion, which an uncalibrated fit has not estimated."""
+    problem, family = results._regression, results._family
+    if results.fit_.calibrated or not family.has_scale:
+        return family
+    scale = family.initial_dispersion(problem.endog, results._mean, problem.size)[0]
+    return family.with_dispersion((max(scale, problem.rounding_scale(results.fit_.params)),))
+
+
+def _residual(family: Family, endog: Array, mean: Array, size: Any) -> Array:
+    deviance = np.maximum(family.deviance(endog, mean, size), 0)
+    return np.copysign(np.sqrt(deviance / family.scale), endog - mean)
+
+
+def _model_quantiles(results: Any, shares: Array) -> Array:
+    """Return normal quantiles; for counts and labels, whose residuals are not normal, their own."""
+    problem, family = results._regression, results._family
+    if family.has_scale:
+        return ndtri(shares)
+    rows = sample_of(results.fit_.kept, REFERENCE_ROWS, np.random.default_rng(0))
+    mean = results._mean[rows, None]
+    size = np.broadcast_to(pick(problem.size, rows), len(rows))[:, None]
+    if family.is_binary:
+        outcomes, chances = np.tile([0.0, 1.0], (len(rows), 1)), np.hstack([1 - mean, mean])
+    else:
+        outcomes, chances = family.outcomes(mean, size)
+    copies = counted(np.ones(len(rows)), pick(problem.counts, rows))
+    chances = (chances * (copies / chances.sum(axis=1))[:, None]).ravel()
+    values = _residual(family, outcomes, mean, size).ravel()
+    order = np.argsort(values)
+    return values[order[np.searchsorted(chances[order].cumsum(), shares * copies.sum())]]
+
+
+def _residual_axis(results: Any, ax: Any, values: Array) -> None:
+    _stretch(ax, "y", values)
+    plots.guides(ax, y=[0] if results._family.is_binary else [-RESIDUAL_GUIDE, 0, RESIDUAL_GUIDE])
+
+
+def _stretch(ax: Any, axis: str, values: Array) -> None:
+    """Make an axis logarithmic beyond the bulk, if gross values would otherwise squeeze it."""
+    from matplotlib.ticker import FixedLocator
+
+    top = np.abs(values).max(initial=0, where=np.isfinite(values))
+    if top > CROWDED_REACH:
+        decades = np.log10(top / LINEAR_REACH)
+        getattr(ax, f"set_{axis}scale")("symlog", linthresh=LINEAR_REACH, linscale=decades / 2)
+        far = 10.0 ** np.arange(1, np.log10(top) + 1, np.ceil(decades / 3))
+        ticks = np.concatenate([-far, [-RESIDUAL_GUIDE, 0, RESIDUAL_GUIDE], far])
+        getattr(ax, f"{axis}axis").set_major_locator(FixedLocator(ticks))
+        getattr(ax, f"{axis}axis").set_major_formatter("{x:g}")
+
+
+def _scatter(results: Any, ax: Any, x: Array, y: Array) -> None:
+    kept, severity = results.fit_.kept, np.zeros(len(x))
+    severity[~kept] = results._severity(np.flatnonzero(~kept))
+    plots.scatter_rows(ax, x, y, kept, results.problem.labels.rows, severity)

@@ -1,0 +1,133 @@
+"""Describe a fit in words that can go into a paper."""
+
+from importlib.metadata import version
+from typing import Any
+
+from robustmodels.weighting import Entropy, Quadratic, Trimmed
+
+# What each rule does, and the work to cite for it.
+SEARCHES = {
+    Entropy: (
+        "entropy-constrained weights on the observations (Osama et al., 2020)",
+        "Osama, M., Zachariah, D. and Stoica, P. (2020). Robust risk minimization for statistical "
+        "learning. arXiv:1910.01544.",
+    ),
+    Quadratic: (
+        "quadratically regularised weights on the observations (Vainsencher et al., 2017)",
+        "Vainsencher, D., Mannor, S. and Xu, H. (2017). Ignoring is a bliss: learning with large "
+        "noise through reweighting-minimization. Conference on Learning Theory.",
+    ),
+    Trimmed: ("weights that trim the observations of largest loss", ""),
+}
+OTHER_SEARCH = ("weights on the observations given by a custom rule", "")
+SUBJECTS = {
+    "Location": "the mean",
+    "Covariance": "the mean and covariance",
+    "PCA": "the principal components",
+    "Multinomial": "a multinomial logistic regression",
+}
+ERRORS = {
+    "sandwich": "Standard errors come from a sandwich estimator that allows for the weighting.",
+    "nonrobust": "Standard errors are the usual model-based ones.",
+    "model-averaged": "Standard errors come from each pattern's information matrix, and include "
+    "the spread between the patterns.",
+}
+
+
+def paragraph(results: Any) -> str:
+    """Write the paragraph, and under it the references."""
+    package = f"the Python package robustmodels (version {version('robustmodels')})"
+    labels = results.problem.labels
+    dropped = labels.supplied - len(labels.rows)
+    rows = f"{results.nobs:,.10g} observations"
+    if dropped:
+        rows += f" (after leaving out {_rows(dropped)} that the model could not use)"
+    if results._is_classical:
+        opening = f"We estimated {results._subject()} from {rows} by the classical method"
+        sentences, reference = [f"{opening}, with no down-weighting, using {package}."], ""
+    else:
+        search, reference = SEARCHES.get(type(results.settings.rule), OTHER_SEARCH)
+        sentences = [f"We estimated {results._subject()} robustly from {rows}, using {package}."]
+        sentences += _search(results, search) + _findings(results)
+    sentences += _errors(results)
+    if not results.converged:
+        sentences.append(f"The iteration did not converge ({results.status}).")
+    return "\n\n".join(filter(None, [" ".join(sentences), reference]))
+
+
+def regression_subject(results: Any) -> str:
+    """Name a regression's kind, response and terms."""
+    data, family = results._regression.data, results._family
+    if family.is_linear:
+        kind = "a linear regression"
+    else:
+        name = "negative binomial" if data.estimates_alpha else family.name
+        kind = f"a regression ({name} family, {family.link.name.lower()} link)"
+    subject = f"{kind} of {data.response_name}"
+    if data.formula:
+        subject += f" on {' '.join(data.formula.partition('~')[2].split())}"
+    extras = {
+        "an offset": data.offset,
+        "an exposure": data.log_exposure,
+        "prior weights": data.var_weights,
+        "frequency weights": data.counts,
+    }
+    used = [name for name, values in extras.items() if values is not None]
+    return f"{subject} with {' and '.join(used)}" if used else subject
+
+
+def _search(results: Any, weights: str) -> list[str]:
+    settings, rule = results.settings, results.settings.rule
+    if not isinstance(settings.start, str):
+        start = "given parameters"
+    elif settings.start == "classical":
+        start = "the classical fit"
+    else:
+        start = f"the best of {results.n_starts} starts (random seed {settings.seed})"
+    budget = f"for a contaminated share of at most eps = {results.eps:g}"
+    if (beta := getattr(rule, "beta", None)) is not None:
+        budget = f"with beta = {beta:g}" if beta != "mean" else "with beta set to the mean loss"
+    if rule.constraints is not None:
+        budget += " and under further constraints on the weights"
+    sentences = [f"A search alternated a weighted fit with {weights}, {budget}, from {start}."]
+    bulk = results.fit_.bulk
+    if results.fit_.calibrated and bulk is not None and bulk.eps > results.eps:
+        sentences.append(f"That budget proved too small, and was widened to {bulk.eps:g}.")
+    return sentences
+
+
+def _findings(results: Any) -> list[str]:
+    fit, count = results.fit_, results._count_outliers()
+    if not fit.calibrated:
+        return [
+            "The search's result is reported without calibration, so it describes the observations "
+            "that fit best, and down-weights some even if none is contaminated. "
+            f"{_rows(count).capitalize()} had less than a tenth of the average weight."
+        ]
+    method = (
+        "The estimate was then calibrated: each observation was weighted by its estimated "
+        "probability of being uncontaminated, and the fit was iterated with these weights."
+    )
+    if getattr(fit, "accounts", None):
+        method = (
+            "The estimate was then calibrated by modelling the chance that a label was recorded "
+            "wrongly, averaging over several patterns of such errors; an observation's weight is "
+            "the probability that its label is right."
+        )
+    return [
+        method,
+        f"The estimated contamination was {fit.contamination:.1%}, and {_rows(count)} had a "
+        "weight below one half.",
+    ]
+
+
+def _errors(results: Any) -> list[str]:
+    request = results.settings.covariance
+    if request.kind not in (None, *ERRORS):
+        return [request.describe()]
+    sentence = ERRORS.get(getattr(results, "cov_type", "none"))
+    return [sentence] if sentence else []
+
+
+def _rows(count: int) -> str:
+    return {0: "no row", 1: "one row"}.get(count, f"{count:,} rows")

@@ -1,0 +1,201 @@
+"""How a fit changes as its budget grows."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from robustmodels.budgets import estimate_each
+from robustmodels.driver import Control
+from robustmodels.inference.estimates import critical_value
+from robustmodels.reading import as_floats
+from robustmodels.reading.columns import abridged
+from robustmodels.results import plots
+from robustmodels.results.summary import Summary, Table
+from robustmodels.settings import SEARCH_TOLERANCE
+from robustmodels.weighting.rule import check_eps
+
+DEFAULT_BUDGETS = np.arange(10) / 20
+INFERENCE = ["std_error", "p_value", "conf_low", "conf_high"]
+# With the panel of down-weighted rows, these fill a page.
+MOST_TERMS = 11
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class EpsPath:
+    """One model fitted under a range of budgets. Print it, or call `plot`.
+
+    Attributes
+    ----------
+    table : DataFrame
+        One row per eps and term: estimate, std_error, p_value, conf_low and conf_high. All but
+        the first are NaN where the fit has no standard errors.
+    fits : DataFrame
+        One row per eps: the number of ``outliers``, the estimated ``contamination``, whether it
+        ``converged``, and whether it is ``over_budget``, rejecting more rows than eps allows.
+    outliers : dict
+        For each eps, the labels of the down-weighted rows, in the data's order.
+    alpha : float
+        The intervals have level 1 - `alpha`.
+    """
+
+    table: pd.DataFrame
+    fits: pd.DataFrame
+    outliers: dict[float, pd.Index]
+    alpha: float
+
+    @cached_property
+    def params(self) -> pd.DataFrame:
+        """The estimates, with one row per eps and one column per term."""
+        return self._wide("estimate")
+
+    @cached_property
+    def bse(self) -> pd.DataFrame:
+        """The standard errors, laid out as `params` is."""
+        return self._wide("std_error")
+
+    @cached_property
+    def sensitive(self) -> list[str]:
+        """The terms whose interval is above, across or below zero depending on a positive eps."""
+        sides = np.sign(self._wide("conf_low")) + np.sign(self._wide("conf_high"))
+        return sides.columns[sides[sides.index > 0].nunique().to_numpy() > 1].tolist()
+
+    def summary(self) -> Summary:
+        """Tabulate the estimates by eps, and say which conclusions depend on it."""
+        counts = self.fits[["outliers"]].rename(columns={"outliers": "down-weighted"})
+        frame = pd.concat([counts, self.params.iloc[:, :MOST_TERMS]], axis=1)
+        frame.index = [f"eps = {eps:g}" for eps in frame.index]
+        rest = self.params.shape[1] - MOST_TERMS
+        footer = f"... and {rest} more terms; all are in `params`." if rest > 0 else ""
+        return Summary("Estimates as eps grows", {}, [Table(frame, footer=footer)], self._notes())
+
+    def plot(self, terms: Any = None, ax: Any = None) -> Any:
+        """Draw each estimate with its interval against eps, and the number of down-weighted rows.
+
+        Parameters
+        ----------
+        terms : str or list of str, optional
+            The default is the first eleven.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw a single term, with no other panel.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
+        known = self.params.columns.tolist()
+        terms = known[:MOST_TERMS] if terms is None else np.atleast_1d(terms).tolist()
+        if unknown := [term for term in terms if term not in known]:
+            raise ValueError(f"there is no term {unknown[0]!r}; the terms are {abridged(known)}")
+        if ax is not None:
+            if len(terms) != 1:
+                raise ValueError(f"ax holds one term, so name one of {abridged(known)} in terms")
+            self._draw(known.index(terms[0]), ax)
+            return ax.figure
+        figure, (*panels, last) = plots.panels(len(terms) + 1, 2 if len(terms) == 3 else 3)
+        for term, panel in zip(terms, panels, strict=True):
+            self._draw(known.index(term), panel)
+        last.plot(self.fits.index, self.fits["outliers"], "^-", color=plots.REJECTED)
+        last.set_ylim(0, 1.1 * max(self.fits["outliers"].max(), 1))
+        last.locator_params(axis="y", integer=True)
+        plots.describe(last, "Down-weighted rows", "eps", "rows")
+        return figure
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+    def _wide(self, column: str) -> pd.DataFrame:
+        values = self.table[column].to_numpy().reshape(len(self.fits), -1)
+        terms = self.table.index.get_level_values("term")[: values.shape[1]]
+        return pd.DataFrame(values, self.fits.index, terms)
+
+    def _draw(self, place: int, ax: Any) -> None:
+        rows = self.table.iloc[place :: self.params.shape[1]]
+        eps, low, high = self.fits.index, rows["conf_low"], rows["conf_high"]
+        ax.fill_between(eps, low, high, color=plots.KEPT, alpha=0.2, lw=0)
+        ax.plot(eps, rows["estimate"], "o-", color=plots.KEPT, markersize=4)
+        # A distant zero would flatten the path.
+        reach = (high - low).max()
+        plots.guides(ax, y=[0] if low.min() - reach < 0 < high.max() + reach else [])
+        interval = f" and {100 * (1 - self.alpha):g}% interval" if reach >= 0 else ""
+        plots.describe(ax, self.params.columns[place], "eps", f"estimate{interval}")
+
+    def _notes(self) -> list[str]:
+        notes, level = [], f"{100 * (1 - self.alpha):g}%"
+        if self.sensitive:
+            notes.append(
+                f"Whether the {level} interval excludes zero depends on eps, beyond eps = 0, for "
+                f"{abridged(self.sensitive)}."
+            )
+        elif (self.bse[self.bse.index > 0].count() > 1).any():
+            notes.append(f"Beyond eps = 0, no {level} interval changes its verdict on zero.")
+        for marked, remark in [
+            (self.fits["over_budget"], "More rows are rejected than the budget allows"),
+            (~self.fits["converged"], "The fit did not converge"),
+        ]:
+            if marked.any():
+                budgets = ", ".join(f"{eps:g}" for eps in marked.index[marked])
+                notes.append(f"{remark} at eps = {budgets}.")
+        return notes
+
+
+def eps_path(results: Any, eps: Any, alpha: float) -> EpsPath:
+    """Refit `results` under each budget, with its other settings as they are."""
+    critical_value(alpha, np.inf)  # A bad alpha is refused before the work is done.
+    results._require_unchanged()
+    problem, settings = results.problem, results.settings
+    budgets = _read_budgets(eps, problem)
+    control = Control(settings.maxiter, settings.tol or SEARCH_TOLERANCE)
+    options = {name: getattr(settings, name) for name in ("calibrate", "start", "seed")}
+    fits = estimate_each(problem, settings.rule, budgets, control, **options)
+
+    quiet, tables, outliers, records = replace(settings, progress=False), {}, {}, []
+    for budget, fit, before in zip(budgets, fits, [None, *fits], strict=False):
+        if fit is not before:
+            refit = type(results)(problem, fit, quiet.with_eps(budget))
+            table, rejected = _estimates(refit, alpha), problem.labels.rows[~fit.kept]
+        tables[budget], outliers[budget] = table, rejected
+        contamination = fit.contamination if budget else 0.0
+        over_budget = fit.rejected_share > budget + 1e-9
+        records.append((len(rejected), contamination, refit.converged, over_budget))
+    columns = ["outliers", "contamination", "converged", "over_budget"]
+    overview = pd.DataFrame(records, pd.Index(budgets, name="eps"), columns)
+    return EpsPath(pd.concat(tables, names=["eps", "term"]), overview, outliers, alpha)
+
+
+def _estimates(results: Any, alpha: float) -> pd.DataFrame:
+    """Return a fit's coefficients; failing those, the numbers in its summary's first table."""
+    if hasattr(results, "_estimates"):
+        return results._estimates.tidy(alpha).drop(columns="statistic")
+    frame = results._tables()[0].frame.select_dtypes("number")
+    terms = [
+        f"{column}: {row}" if frame.shape[1] > 1 else str(row)
+        for column in frame.columns
+        for row in frame.index
+    ]
+    values = {"estimate": frame.to_numpy(float).ravel("F")} | dict.fromkeys(INFERENCE, np.nan)
+    return pd.DataFrame(values, pd.Index(terms, dtype=object))
+
+
+def _read_budgets(eps: Any, problem: Any) -> list[float]:
+    if eps is None:
+        return [budget for budget in DEFAULT_BUDGETS.tolist() if _affords(problem, budget)]
+    budgets = np.unique(as_floats(eps, "eps")).tolist()
+    if not budgets:
+        raise ValueError("eps must hold at least one budget")
+    for budget in budgets:
+        check_eps(budget, most=0.5)
+    return budgets
+
+
+def _affords(problem: Any, eps: float) -> bool:
+    try:
+        problem.check(eps)
+    except ValueError:
+        return False
+    return True
