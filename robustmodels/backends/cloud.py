@@ -41,6 +41,10 @@ class Cloud:
     def __init__(self, rows: Array, anchor: Array) -> None:
         self.rows, self.anchor = rows, anchor
 
+    def take(self, rows: Array | slice) -> "Cloud":
+        """Select rows."""
+        return Cloud(self.rows[rows], self.anchor)
+
     def mean(self, mass: Array) -> Array:
         """Return the weighted mean."""
         first = sum(mass[at] @ (self.rows[at] - self.anchor) for at in blocks(*self.rows.shape))
@@ -49,7 +53,7 @@ class Cloud:
     def sums(self, mass: Array, last: Sums | None = None) -> Sums:
         """Sum the moments, reading only the rows whose mass has changed since `last`."""
         if last is not None and 2 * len(moved := np.flatnonzero(mass != last.mass)) < len(mass):
-            step = Cloud(self.rows[moved], self.anchor).sums((mass - last.mass)[moved])
+            step = self.take(moved).sums((mass - last.mass)[moved])
             second = last.second + step.second
             # Taking a gross row back out would leave its rounding behind.
             if np.all(2 * second.diagonal() >= last.second.diagonal()):
@@ -90,8 +94,8 @@ class Cloud:
 
     def improved_axes(self, mass: Array, centre: Array, axes: Array) -> Array:
         """Take one step of subspace iteration, which never raises the residual sum of squares."""
-        scaled = self._scaled(mass, centre, slice(None))
-        return np.linalg.qr(scaled.T @ (scaled @ axes.T))[0].T
+        pulls = mass * (self.rows @ axes.T - axes @ centre).T
+        return np.linalg.qr((pulls @ self.rows - np.outer(pulls.sum(axis=1), centre)).T)[0].T
 
     def project(self, centre: Array, axes: Array) -> tuple[Array, Array]:
         """Return the (k, n) scores on orthonormal axes, and the squared distances from them."""
@@ -102,10 +106,10 @@ class Cloud:
             products[:, at] = (self.rows[at] @ lines.T).T
         products -= (lines @ centre)[:, None]
         scores = products[:-1]
-        squares = self._squares - 2 * products[-1] - shift @ shift
+        squares = self.squares - 2 * products[-1] - shift @ shift
         squares -= np.einsum("ij,ij->j", scores, scores)
 
-        reach = np.sqrt(self._squares + shift @ shift)
+        reach = np.sqrt(self.squares + shift @ shift)
         unsure = np.flatnonzero(squares < CANCELLED * reach * (reach + np.linalg.norm(centre)))
         for at in blocks(len(unsure), len(centre)):
             offsets = self.rows[unsure[at]] - centre
@@ -124,7 +128,8 @@ class Cloud:
         return np.concatenate([np.empty(0), *(Design(part).squared_norms(root) for part in parts)])
 
     @cached_property
-    def _squares(self) -> Array:
+    def squares(self) -> Array:
+        """Each row's squared distance from the anchor."""
         squares = np.empty(len(self.rows))
         for at in blocks(*self.rows.shape):
             offsets = self.rows[at] - self.anchor

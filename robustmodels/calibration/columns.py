@@ -10,6 +10,8 @@ from robustmodels.remoteness import MAD_OF_NORMAL, continuous_columns
 
 # This many rows place a median well enough to centre and scale by.
 SURVEY_ROWS = 1000
+# Past this many median gaps, a value may be an outlier, and adds no more to the spread.
+LONGEST_TAIL = 4.0
 
 
 class Columns(NamedTuple):
@@ -38,12 +40,16 @@ class Columns(NamedTuple):
         return (rows - self.centre) / self.unit
 
 
+def some_rows(nrows: int, counts: Array | None) -> Array:
+    """Make a fixed draw of rows, since evenly spaced ones could fall in step with a period."""
+    copies = round(total(nrows, counts))
+    rows = np.random.default_rng(0).choice(copies, min(copies, SURVEY_ROWS), replace=False)
+    return rows if counts is None else np.searchsorted(np.cumsum(counts), rows + 0.5)
+
+
 def survey(data: Array, counts: Array | None) -> Columns:
     """Describe the columns from some of the rows; a tied one is read in full for rare levels."""
-    nobs = round(total(len(data), counts))
-    # A fixed draw, since evenly spaced rows could fall in step with a periodic column.
-    rows = np.random.default_rng(0).choice(nobs, min(nobs, SURVEY_ROWS), replace=False)
-    some = data[rows if counts is None else np.searchsorted(np.cumsum(counts), rows + 0.5)]
+    some = data[some_rows(len(data), counts)]
     middle = (len(some) - 1) // 2
     centre = np.sort(some.T)[:, middle]
     unit = np.sort(np.abs(some - centre).T)[:, len(some) // 2] / MAD_OF_NORMAL
@@ -57,6 +63,9 @@ def survey(data: Array, counts: Array | None) -> Columns:
         # Gross codes would have to be most of the untied rows and most of their values too.
         by_row = quantile(gaps[untied], 0.5, pick(counts, untied))
         step = min(by_row, quantile(np.unique(gaps[untied]), 0.5))
+        # The root mean square allows for a long tail, such as that of amounts that are often zero.
+        squares = np.minimum(gaps[untied] / step, LONGEST_TAIL) ** 2
+        step *= np.sqrt(np.average(squares, weights=pick(counts, untied)))
         commonest = np.unique(some[:, column], return_counts=True)[1].max() / len(some)
         unit[column], ruler[column] = max(unit[column], step), commonest * step
     return Columns(centre, np.where(unit > 0, unit, 1.0), ruler)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 from scipy.special import chdtri, ndtr
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 # Calibration starts from the near rows within three standard deviations of the search's fit.
 START_SCORE = 3.0
+# A pilot's scores are good to a few tenths, so outside this range they settle a row's weight.
+UNDECIDED_SCORES = 1.5, 8.0
 # Wide enough that the slope of the weights does not hang on a single row.
 SLOPE_STEP = 0.1
 # The normal scores over which a clean row's weight is averaged, and their chances.
@@ -73,15 +75,27 @@ class State(NamedTuple):
 class Standardised:
     """A cloud whose per-row value is a normal score, and whose solve undoes the weights' bias."""
 
-    def __init__(self, problem: Multivariate, mixture: Mixture, directions: Array) -> None:
+    def __init__(
+        self, problem: Multivariate, mixture: Mixture, directions: Array, has_pilot: bool
+    ) -> None:
         self.directions, self.along = directions, problem.cloud.along(directions)
         self.problem, self.mixture, self.counts = problem, mixture, problem.counts
         self.df: list[float] = []
+        self.has_pilot, self.scores = has_pilot, np.empty(problem.nobs)
+        # The rows that each pass scores anew.
+        self.cloud, self.rows = problem.cloud, cast(Any, slice(None))
 
     def loss(self, state: State) -> Array:
-        tests = state.shape.tests(self.problem.cloud, state.weights)
+        weights = state.weights[self.rows]
+        tests = state.shape.tests(self.cloud, weights)
         self.df = [test.df for test in tests]
-        return normal_scores(tests + state.lookout.tests(self.along, state.weights))
+        tests += state.lookout.tests(self.along[:, self.rows], weights)
+        self.scores[self.rows] = normal_scores(tests)
+        if self.has_pilot and self.cloud is self.problem.cloud:
+            size, (low, high) = np.abs(self.scores), UNDECIDED_SCORES
+            self.rows = np.flatnonzero((size > low) & (size < high))
+            self.cloud = self.cloud.take(self.rows)
+        return self.scores.copy()
 
     def solve(self, weights: Array, start: State) -> State:
         lost = 1 - np.average(weights, weights=self.counts)
@@ -97,13 +111,15 @@ class Standardised:
         return State(shape, lookout, weights)
 
     def change(self, old: State, new: State) -> float:
-        return old.shape.step_to(new.shape)
+        """Gauge the step in standard errors, from the weights, of which the shape is a function."""
+        moved = np.average((new.weights - old.weights) ** 2, weights=self.counts)
+        return START_SCORE * float(np.sqrt(moved))
 
 
 def calibrate(problem: Multivariate, bulk: Bulk, control: Control, pilot: Any) -> Fit:
     """Run the driver on the standardised problem."""
     mixture = Mixture(bulk.eps, np.zeros(problem.nobs, bool), problem.counts, pilot and pilot.curve)
-    wrapper = Standardised(problem, mixture, bulk.remoteness.directions)  # type: ignore[attr-defined]
+    wrapper = Standardised(problem, mixture, cast(Any, bulk.remoteness).directions, bool(pilot))
     if pilot:
         state = State(replace(pilot.shape, sums=None), pilot.lookout, np.zeros(problem.nobs))
     else:
@@ -135,7 +151,10 @@ def normal_scores(tests: list[Test]) -> Array:
     Each tail of the result is then normal, and each kind of outlier gets a bump of its own.
     """
     first, *rest = (test.normal_scores() for test in tests)
-    second = np.max(rest, axis=0) if rest else 0.0
+    if not rest:
+        return first
+    # The worst of m tests has m times the tail of one.
+    second = np.sqrt((np.max(rest, axis=0) ** 2 - 2 * np.log(len(rest))).clip(0))
     return np.where(first >= second, first, -second)
 
 

@@ -1,18 +1,20 @@
 """Models of a clean cloud of rows. Each tests every row as if it had been left out of the fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from scipy.special import chdtri
 
-from robustmodels.arrays import Array, PerRow
+from robustmodels.arrays import Array, PerRow, pick
 from robustmodels.backends.cloud import FLAT, ROUNDING, Cloud, Sums, whiten
 from robustmodels.calibration.columns import Columns
 
 # Keeps the ratio finite for a row that has a direction to itself.
 LEAST_FREEDOM = 1e-14
+# The approximation to a normal score is 0/0 at a ratio of one.
+LEAST_RATIO = 1.001
 # With fewer degrees of freedom than this, the other rows cannot test a row.
 LEAST_DF = 0.5
 # The third moment of a spectrum cannot be estimated from fewer.
@@ -21,6 +23,9 @@ LEAST_SPECTRUM_DF = 3.0
 LOW_QUANTILES = np.array([0.1, 0.5])
 # Their gap has a relative standard error of about 1.3/√n; only a clear excess counts.
 GAP_ALLOWANCE = 2.0
+# With fewer degrees of freedom, that gap no longer grows against the mean.
+WIDEST_DF = 3.0
+WIDENINGS = np.linspace(0, 1, 12)
 
 
 class Test(NamedTuple):
@@ -33,14 +38,16 @@ class Test(NamedTuple):
     def normal_scores(self) -> Array:
         """Convert the upper tail to a normal score, by Barndorff-Nielsen's approximation.
 
-        Ratios under one all get the score of one, which is too small to cost any weight.
+        A ratio under one, whose score is too small to cost any weight, gets zero.
         """
-        ratio, df = np.fmin(self.ratio, 1e200).clip(1.001), self.df
-        spare = np.maximum(self.spare, LEAST_DF)
+        scores, df = np.zeros(len(self.ratio)), self.df
+        rows = np.flatnonzero(~(self.ratio <= LEAST_RATIO) & (self.spare >= LEAST_DF))
+        ratio, spare = np.fmin(self.ratio[rows], 1e200), pick(self.spare, rows)
         excess = df * (ratio - 1) / (df + spare)
         root = np.sqrt((df + spare) * np.log1p(excess) - df * np.log(ratio))
         wald = excess / (1 + excess) * np.sqrt(spare * (df + spare) / (2 * df))
-        return (root + np.log(wald / root) / root).clip(0) * (self.spare >= LEAST_DF)
+        scores[rows] = (root + np.log(wald / root) / root).clip(0)
+        return scores
 
 
 class Shape(Protocol):
@@ -55,9 +62,6 @@ class Shape(Protocol):
 
     def distances(self, cloud: Cloud) -> Array:
         """Return the distances to report, one kind per row."""
-
-    def step_to(self, other: Self) -> float:
-        """Measure the step to another fit, in standard errors."""
 
 
 @dataclass(frozen=True)
@@ -92,11 +96,6 @@ class Scatter:
         root = whiten(self.covariance, self.columns.grain).root
         return np.sqrt(cloud.squared_distances(self.location, root))[None]
 
-    def step_to(self, other: Self) -> float:
-        shift = (other.location - self.location) @ self.root
-        stretch = self.root.T @ (other.covariance - self.covariance) @ self.root
-        return float(np.sqrt(self.mass * (np.mean(shift**2) + np.mean(stretch**2))))
-
 
 @dataclass(frozen=True)
 class Subspace:
@@ -108,8 +107,8 @@ class Subspace:
         Every principal variance: first those of `components`, then those of the noise.
     effective_n : float
         The number of equally weighted rows that would be as precise.
-    excess_spread : float
-        How much wider the orthogonal distances spread than those of normal noise would.
+    widening : float
+        How far, from 0 to 1, the model of the noise is moved towards the widest one.
     """
 
     location: Array
@@ -120,7 +119,7 @@ class Subspace:
     center: bool
     columns: Columns
     sums: Sums | None = None
-    excess_spread: float = 1.0
+    widening: float = 0.0
 
     @property
     def params(self) -> Array:
@@ -157,7 +156,9 @@ class Subspace:
         second = np.clip(second, t1**2 / max(len(self.location) - count, 1), t1**2)
         third = np.clip(third, second**2 / max(t1, 1e-300), second**1.5)
         second, third = second + (ties / unit) ** 2, third + (ties / unit) ** 3
-        return unit * t1, unit * second**2 / third * self.excess_spread, second**3 / third**2
+        return unit * t1, *_widen(
+            unit * t1, unit * second**2 / third, second**3 / third**2, self.widening
+        )
 
     def tests(self, cloud: Cloud, weights: PerRow) -> list[Test]:
         """Test the orthogonal distance, and then the distance within the subspace."""
@@ -180,12 +181,20 @@ class Subspace:
         leverage, free = _leverage(inside, self.mass, weights, self.center)
         return inside, outside / (free * (free + leverage))
 
-    def spread_seen(self, outside: Array) -> float:
-        """Compare the spread of the small orthogonal distances with the model's, if it is wider."""
-        _, width, df = self.noise
-        expected = np.ptp(chdtri(df, 1 - LOW_QUANTILES)) * width / df
-        seen = np.ptp(np.quantile(outside, LOW_QUANTILES)) / expected
-        return max(seen / (1 + GAP_ALLOWANCE / np.sqrt(len(outside))), 1.0)
+    def widened(self, cloud: Cloud, weights: Array) -> Self:
+        """Widen the model of the noise, if the orthogonal distances spread too widely.
+
+        Rows of unequal noise do that. Only the small distances are read, which hold no outliers.
+        """
+        widths, dfs = _widen(*self.noise, WIDENINGS)
+        gaps = np.ptp(chdtri(dfs, 1 - LOW_QUANTILES[:, None]), axis=0) * widths / dfs
+        outside = self.squared_distances(cloud, weights)[1]
+        order = np.argsort(outside)
+        # Interpolated, so that the answer moves smoothly with the weights.
+        ranks = np.cumsum(weights[order]) - weights[order] / 2
+        low, high = np.interp(LOW_QUANTILES * weights.sum(), ranks, outside[order])
+        seen = (high - low) / (1 + GAP_ALLOWANCE / np.sqrt(weights.sum()))
+        return replace(self, widening=float(np.interp(seen, gaps, WIDENINGS)))
 
     def distances(self, cloud: Cloud) -> Array:
         scores, outside = cloud.project(self.location, self.components)
@@ -198,14 +207,13 @@ class Subspace:
         outside = mean + width * (chdtri(df, tail) / df - 1)
         return np.sqrt([outside, chdtri(len(self.components), tail)])
 
-    def step_to(self, other: Self) -> float:
-        shift = other.location - self.location
-        moved = shift @ shift / (self.variances.sum() + self.floor)
-        stretch = np.log((other.score_variances) / self.score_variances)
-        return float(np.sqrt(self.mass * (moved + stretch @ stretch / max(2 * len(stretch), 1))))
-
     def _spare(self, rows: float) -> float:
         return max(rows - self.center - len(self.components), LEAST_DF)
+
+
+def _widen(mean: float, width: float, df: float, by: Any) -> tuple[Any, Any]:
+    """Move a shifted χ² towards one with no shift and few degrees of freedom."""
+    return width * max(mean / width, 1) ** by, df * min(WIDEST_DF / df, 1) ** by
 
 
 def _leverage(squares: Array, mass: float, weights: PerRow, center: bool) -> tuple[Array, Array]:

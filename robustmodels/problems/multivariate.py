@@ -26,6 +26,8 @@ from robustmodels.weighting import Entropy
 
 # Sums of the squares of larger values overflow.
 LARGEST_VALUE = 1e140
+# Rows twice as far as the cut-off for exposure would squeeze the others in a hunt for clusters.
+GROSS_EXPOSURE = 4.0
 
 
 @dataclass(frozen=True)
@@ -56,10 +58,17 @@ class Multivariate(Calibratable):
         matrix, labels = read_matrix(data)
         if counts is not None:
             matrix, labels, self.counts = _counted_rows(matrix, labels, counts)
-        _require_squares(matrix, labels)
-        self._labels, self.columns = labels, survey(matrix, self.counts)
-        self.judged = self.columns._replace(ruler=np.zeros(matrix.shape[1]))
-        self._hold(matrix)
+        with np.errstate(all="ignore"):
+            self._labels, self.columns = labels, survey(matrix, self.counts)
+            self.judged = self.columns._replace(ruler=np.zeros(matrix.shape[1]))
+            self._hold(matrix)
+            size = np.sqrt(self.cloud.squares.max()) + np.abs(self.columns.centre).max()
+        if not size < LARGEST_VALUE:
+            raise ValueError(
+                f"column {labels.columns[np.abs(matrix).max(axis=0).argmax()]!r} holds values near "
+                f"or above {LARGEST_VALUE:g}, too large to square. Rescale it; if they are codes "
+                "for missing values, replace them with NaN."
+            )
 
     @property
     def labels(self) -> Labels:
@@ -94,7 +103,7 @@ class Multivariate(Calibratable):
         if 0 < 2 * len(axes) < self.nobs:
             points = offsets @ axes.T
             scores = np.maximum(scores, exposure(points, rng))
-            found, clustered = find_clusters(points, scores <= 1, rng)
+            found, clustered = find_clusters(points, scores <= GROSS_EXPOSURE, rng)
             scores, directions = np.maximum(scores, clustered), np.zeros((len(found), len(tied)))
             directions[:, ~tied] = found @ axes
         # The budget may have room for only part of a heap of equal rows, so their ties are broken.
@@ -167,14 +176,3 @@ def _counted_rows(matrix: Array, labels: Labels, counts: Any) -> tuple[Array, La
         raise ValueError("counts are all zero, so no rows are left")
     used = counts > 0
     return matrix[used], narrow(labels, used), counts[used]
-
-
-def _require_squares(matrix: Array, labels: Labels) -> None:
-    with np.errstate(over="ignore"):
-        if np.linalg.norm(matrix) < LARGEST_VALUE:
-            return
-    column = labels.columns[np.abs(matrix).max(axis=0).argmax()]
-    raise ValueError(
-        f"column {column!r} holds values near or above {LARGEST_VALUE:g}, too large to square. "
-        "Rescale it; if they are codes for missing values, replace them with NaN."
-    )

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -10,13 +9,14 @@ import numpy as np
 
 from robustmodels.arrays import Array
 from robustmodels.backends.cloud import Cloud
+from robustmodels.calibration.columns import some_rows
 from robustmodels.calibration.shapes import Subspace
 from robustmodels.problems.multivariate import Multivariate
 
 # A cluster that could capture a component shows in the leading ones, or in the next few.
 EXTRA_AXES = 3
-# Rows enough to see how widely the orthogonal distances spread.
-SPREAD_ROWS = 2000
+# Steps of subspace iteration from the heaviest rows; the search then takes one per reweighting.
+ROUGH_COLD_STEPS = 3
 
 
 class Projection(Multivariate):
@@ -30,13 +30,14 @@ class Projection(Multivariate):
         return self.cloud.project(params[0], params[1:])[1]
 
     def solve(self, weights: Array, start: Array | None = None) -> Array:
-        mass = self._mass(weights)
-        if self.n_components and not (self.is_rough and start is not None):
-            return np.vstack(self.cloud.axes(mass, self.n_components, self.center)[:2])
-        centre = self.cloud.mean(mass) if self.center else np.zeros(self.data.shape[1])
-        if start is None or not self.n_components:
-            return centre[None]
-        return np.vstack([centre, self.cloud.improved_axes(mass, centre, start[1:])])
+        mass, count = self._mass(weights), self.n_components
+        if not self.is_rough:
+            return np.vstack(self.cloud.axes(mass, count, self.center)[:2])
+        centre = self.center * (mass @ self.data) / mass.sum()
+        axes = self.data[np.argsort(-mass)[:count]] - centre if start is None else start[1:]
+        for _ in range(ROUGH_COLD_STEPS if start is None else 1):
+            axes = self.cloud.improved_axes(mass, centre, axes)
+        return np.vstack([centre, axes])
 
     def change(self, old: Array, new: Array) -> float:
         turn = new[1:] - (new[1:] @ old[1:].T) @ old[1:]
@@ -66,16 +67,8 @@ class Projection(Multivariate):
             location, axes, variances, rows, rows**2 / (mass @ weights), self.center,
             self.judged, sums,
         )  # fmt: skip
-        some = self._some_rows()
-        part = Cloud(self.data[some], self.cloud.anchor)
-        spread = shape.spread_seen(shape.squared_distances(part, weights[some])[1])
-        return replace(shape, excess_spread=spread)
-
-    def _some_rows(self) -> Array | slice:
-        if self.counts is None:
-            return slice(None, None, max(self.nobs // SPREAD_ROWS, 1))
-        ends = np.cumsum(self.counts)
-        return np.searchsorted(ends, np.arange(0.5, ends[-1], max(ends[-1] // SPREAD_ROWS, 1)))
+        some = some_rows(self.nobs, self.counts)
+        return shape.widened(self.cloud.take(some), weights[some])
 
     def _biased(self) -> Sequence[float]:
         return super()._biased() if self.center else ()
