@@ -201,6 +201,7 @@ def test_predict_keeps_labels_of_rows_with_gaps():
     assert results.get_prediction(data).summary_frame().loc["row9"].isna().all()
     assert results.weights_for(data).isna().sum() == 1
     assert results.predict(data[:0]).empty
+    assert_allclose(results.predict(np.eye(4), transform=False), results.params)
 
 
 def test_exposure_is_never_dropped():

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.signal import oaconvolve
 from scipy.sparse import csr_array
 from statsmodels.stats.sandwich_covariance import weights_bartlett, weights_uniform
 
@@ -149,6 +148,8 @@ def from_influence(
 
         return _clustered(one_way, request.groups)
     if request.kind == "HAC":
+        from scipy.signal import oaconvolve  # Slow to import, and needed nowhere else.
+
         if counts is not None:
             if (counts != counts.round()).any():
                 raise ValueError('cov_type="HAC" needs freq_weights that are whole numbers')
@@ -184,8 +185,8 @@ def _read_groups(groups: Any, labels: Labels, table: Any, most: int) -> tuple[Ar
         if isinstance(values, str):
             if table is None:
                 raise ValueError(
-                    f"groups names the column {values!r}, but the model was not built from a "
-                    "formula and a table; pass the column itself"
+                    f"groups names the column {values!r}, but this model keeps no table to find "
+                    "it in; pass the column itself"
                 )
             values = as_frame(table, [values])[values]
         elif isinstance(values, list):

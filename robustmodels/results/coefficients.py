@@ -354,6 +354,10 @@ class CoefficientResults(RobustResults):
         if request.kind not in (None, "sandwich", "nonrobust"):
             degrees = f" Tests and intervals use {self._df:.0f} degrees of freedom."
             notes.append(request.describe() + degrees * (self._df != self.df_resid))
+            if request.kind == "bootstrap" and np.isnan(self._estimates.bse).sum() > len(
+                self._marks()
+            ):
+                notes.append("A coefficient that most resamples cannot determine has no error.")
         elif not self.fit_.calibrated and self._own_covariance() is None:
             notes.append(
                 "No standard errors are shown, since those of the last weighted fit are far too "

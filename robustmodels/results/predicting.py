@@ -13,7 +13,7 @@ from robustmodels.families import Family
 from robustmodels.inference.estimates import Estimates
 from robustmodels.inference.new_weights import label_weights, residual_weights
 from robustmodels.inference.prediction import Prediction, linear_errors
-from robustmodels.reading import align, as_floats
+from robustmodels.reading import Encoder, MatrixEncoder, align, as_floats
 from robustmodels.reading.columns import as_frame, column_names, is_table
 from robustmodels.reading.rows import all_rows
 from robustmodels.results.coefficients import CoefficientResults
@@ -32,7 +32,13 @@ class PredictingResults(CoefficientResults):
     """
 
     def predict(
-        self, exog: Any = None, *, offset: Any = None, exposure: Any = None, which: str = "mean"
+        self,
+        exog: Any = None,
+        transform: bool = True,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+        which: str = "mean",
     ) -> Any:
         """Predict the mean response.
 
@@ -41,6 +47,8 @@ class PredictingResults(CoefficientResults):
         exog : DataFrame, dict or array_like, optional
             New rows: the formula's variables, or the model's columns. The default is the fitted
             rows. A row with a missing value gets NaN.
+        transform : bool
+            False says that `exog` already holds the columns that the formula would make.
         offset, exposure : float, array_like or str, optional
             One value, one per row, or the name of a column of `exog`. New rows need whichever the
             model has, unless they hold the column that `from_formula` was told to use.
@@ -53,18 +61,24 @@ class PredictingResults(CoefficientResults):
         """
         if which not in ("mean", "linear"):
             raise ValueError(f'which must be "mean" or "linear"; got {which!r}')
-        _, eta, index = self._locate(exog, offset, exposure)
+        _, eta, index = self._locate(exog, offset, exposure, transform)
         values = self._family.mean(eta) if which == "mean" else eta
         return values.copy() if index is None else pd.Series(values, index, copy=True)
 
     def get_prediction(
-        self, exog: Any = None, *, offset: Any = None, exposure: Any = None, weights: Any = None
+        self,
+        exog: Any = None,
+        transform: bool = True,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+        weights: Any = None,
     ) -> Prediction:
         """Predict, with intervals for the mean and for a clean new row.
 
         Parameters
         ----------
-        exog, offset, exposure
+        exog, transform, offset, exposure
             As for `predict`.
         weights : float, array_like or str, optional
             The variance weight or number of trials of each row, which sets the width of its
@@ -76,7 +90,7 @@ class PredictingResults(CoefficientResults):
             Call its ``summary_frame``.
         """
         self._require_errors()
-        rows, eta, index = self._locate(exog, offset, exposure)
+        rows, eta, index = self._locate(exog, offset, exposure, transform)
         if exog is None:
             self._require_unchanged()
         if weights is None:
@@ -152,8 +166,11 @@ class PredictingResults(CoefficientResults):
 
     def _new_rows(self, exog: Any) -> tuple[Any, pd.Index | None]:
         """Return a copy of the regression that has these covariates, and the rows' labels."""
+        return self._encoded(self._regression.data.encoder, exog)
+
+    def _encoded(self, encoder: Encoder, exog: Any) -> tuple[Any, pd.Index | None]:
         rows = copy(self._regression)
-        matrix, index = rows.data.encoder.exog(exog)
+        matrix, index = encoder.exog(exog)
         rows.design, rows.nobs = Design(matrix), len(matrix)
         return rows, index
 
@@ -170,7 +187,9 @@ class PredictingResults(CoefficientResults):
                 "them. Fit again, or give the model a copy."
             )
 
-    def _locate(self, exog: Any, offset: Any, exposure: Any) -> tuple[Any, Array, pd.Index | None]:
+    def _locate(
+        self, exog: Any, offset: Any, exposure: Any, transform: bool = True
+    ) -> tuple[Any, Array, pd.Index | None]:
         """Return the regression on the rows to predict, their predictors and their labels."""
         fitted = self._regression
         if exog is None:
@@ -178,7 +197,10 @@ class PredictingResults(CoefficientResults):
                 raise ValueError("offset and exposure describe new rows; pass exog with them")
             return fitted, self._eta, fitted.labels.rows if fitted.labels.pandas else None
 
-        rows, index = self._new_rows(exog)
+        if transform or fitted.data.formula is None:
+            rows, index = self._new_rows(exog)
+        else:
+            rows, index = self._encoded(MatrixEncoder.of(fitted.labels), exog)
         if exposure is not None and self._family.link.name != "Log":
             raise ValueError("exposure needs a family with the log link; otherwise pass offset")
         shifts = []
