@@ -119,6 +119,8 @@ def test_the_bootstrap_is_seeded_and_serves_uncalibrated_fits():
     first, again, other = (model.fit(seed=seed, **options) for seed in (1, 1, 2))
     assert_array_equal(first.bse, again.bse)
     assert (first.bse != other.bse).all() and first.t_test("x = 0").pvalue < 0.01
+    table = first.get_prediction().summary_frame()
+    assert (table.mean_se > 0).all() and table.obs_ci_lower.isna().all()
 
 
 def test_the_bootstrap_covers_a_negative_binomials_alpha():

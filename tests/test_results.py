@@ -279,6 +279,7 @@ def test_results_outlive_changes_to_the_data():
     X[:, 1] = 0
     assert_allclose(results.resid, expected.resid, atol=1e-9)
     assert_allclose(results.outliers.observed, expected.outliers.observed)
+    assert results.summary().facts["Scale"] == expected.summary().facts["Scale"]
     with pytest.raises(ValueError, match="overwritten"):
         results.get_margeff()
 

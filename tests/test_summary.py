@@ -76,6 +76,24 @@ def test_the_header_names_the_event_and_the_dropped_rows():
         assert text in words(results.summary())
 
 
+@pytest.mark.parametrize(
+    ("cov_type", "keywords", "note"),
+    [
+        (
+            "cluster",
+            {"groups": np.arange(100) % 8},
+            "only rough. Tests and intervals use 7 degrees",
+        ),
+        ("HAC", {"maxlags": 4}, "up to lag 4. Tests and intervals use 20 degrees"),
+        ("bootstrap", {"reps": 20}, "20 refits to resamples of the rows"),
+        ("HC3", {}, "unequal variances (HC3)"),
+    ],
+)
+def test_the_summary_describes_its_standard_errors(cov_type, keywords, note):
+    text = words(rm.RobustModel(model()).fit(cov_type=cov_type, cov_kwds=keywords).summary())
+    assert f"Covariance Type: {cov_type}" in text and note in text
+
+
 def test_an_uncalibrated_summary_prints_no_standard_error():
     text = words(rm.RobustModel(model()).fit(calibrate=False).summary())
     assert "always spends eps" in text

@@ -98,6 +98,9 @@ class PredictingResults(CoefficientResults):
         else:
             size = _per_row(weights, "weights", exog, index, rows.nobs)
 
+        if not self.fit_.calibrated:  # The search says nothing valid about the noise.
+            size = np.full(rows.nobs, np.nan)
+
         matrix = rows.design_at(self.fit_.params).exog
         errors = linear_errors(self._without_aliases(), matrix)
         return Prediction(self._family, eta.copy(), errors, size, self._estimates.df, index)
