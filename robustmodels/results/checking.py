@@ -46,7 +46,7 @@ class Checks:
         """Describe the fit, its settings and its findings for a paper, with the work to cite."""
         return methods.paragraph(self)
 
-    def plot_diagnostics(self, **options: Any) -> Any:
+    def plot_diagnostics(self: Any, **options: Any) -> Any:
         """Draw all the diagnostic panels, and return the figure.
 
         Parameters
@@ -58,7 +58,9 @@ class Checks:
         figure, panels = plots.panels(len(names), 2 if len(names) == 4 else 3, **options)
         for name, ax in zip(names, panels, strict=True):
             getattr(self, name)(ax=ax)
-        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
+        if not self.fit_.kept.all():
+            entries = panels[-2].get_legend_handles_labels()
+            figure.legend(*entries, loc="outside lower center", ncols=2)
         return figure
 
     def plot_weights(self, ax: Any = None) -> Any:

@@ -32,7 +32,8 @@ def weights(results: Any, ax: Any) -> None:
 def convergence(results: Any, ax: Any) -> None:
     """Draw how far the weights and parameters moved in each iteration, stage by stage."""
     history = results.history
-    plots.describe(ax, f"Convergence: {results.status}", "iteration", "change")
+    title = "Convergence" if results.converged else f"Not converged: {results.status}"
+    plots.describe(ax, title, "iteration", "change")
     changes = history[["parameter_change", "weight_change"]].astype(float)
     changes = changes.where(changes > 0)
     if changes.isna().all(axis=None):

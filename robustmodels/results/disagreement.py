@@ -5,33 +5,30 @@ from typing import Any
 import numpy as np
 
 from robustmodels.arrays import Array, counted
-from robustmodels.inference.estimates import critical_value
 from robustmodels.reading.columns import abridged
 
-ALPHA = 0.05
 # From a fit to this many rows of each kind, two steps on all the rows leave no error to speak of.
 SAMPLED_ROWS = 2500
 
 
 def disagreement_notes(results: Any) -> list[str]:
-    """Name the terms whose classical estimate lies outside the robust interval."""
-    estimates, problem = results._estimates, results._regression
-    if not (estimates.bse > 0).any():
+    """Name the terms that the classical fit moves by over a standard error, as DFBETAS would."""
+    estimates, ncols = results._estimates, results._regression.design.ncols
+    if np.isnan(estimates.bse).all():
         return []
-    gaps = np.abs(classical_params(results) - estimates.values)
-    outside = gaps > critical_value(ALPHA, estimates.df) * estimates.bse
-    terms = [term for term, columns in results._terms().items() if outside[columns].any()]
-    terms += [estimates.names[j] for j in np.flatnonzero(outside) if j >= problem.design.ncols]
+    moved = np.abs(classical_params(results) - estimates.values) > estimates.bse
+    terms = [term for term, columns in results._terms().items() if moved[columns].any()]
+    terms += [estimates.names[j] for j in np.flatnonzero(moved) if j >= ncols]
     if not terms:
         return []
     return [
-        f"The classical fit disagrees on {abridged(list(dict.fromkeys(terms)))}: its estimate lies "
-        f"outside the {1 - ALPHA:.0%} interval here. Compare `classical`."
+        "The classical fit disagrees by more than a standard error on "
+        f"{abridged(dict.fromkeys(terms))}. Compare `classical`."
     ]
 
 
 def classical_params(results: Any) -> Array:
-    """Solve the unweighted problem from the robust fit; on large data, to within its noise."""
+    """Solve the unweighted problem from the robust fit; on large data, by a short cut."""
     problem, fit = results._regression, results.fit_
     ones, ncols = np.ones(problem.nobs), problem.design.ncols
     if problem.is_linear:

@@ -50,6 +50,8 @@ def paragraph(results: Any) -> str:
         sentences = [f"We estimated {results._subject()} robustly from {rows}, using {package}."]
         sentences += _search(results, search) + _findings(results)
     sentences += _errors(results)
+    if results.fit_.rejected_share > results.eps + 1e-9:
+        sentences.append("The rows that were rejected are more than eps allows.")
     if not results.converged:
         sentences.append(f"The iteration did not converge ({results.status}).")
     return "\n\n".join(filter(None, [" ".join(sentences), reference]))

@@ -8,13 +8,11 @@ import numpy as np
 import pandas as pd
 
 from robustmodels.budgets import estimate_each
-from robustmodels.driver import Control
 from robustmodels.inference.estimates import critical_value
 from robustmodels.reading import as_floats
 from robustmodels.reading.columns import abridged
 from robustmodels.results import plots
 from robustmodels.results.summary import Summary, Table
-from robustmodels.settings import SEARCH_TOLERANCE
 from robustmodels.weighting.rule import check_eps
 
 DEFAULT_BUDGETS = np.arange(10) / 20
@@ -149,23 +147,23 @@ def eps_path(results: Any, eps: Any, alpha: float) -> EpsPath:
     critical_value(alpha, np.inf)  # A bad alpha is refused before the work is done.
     results._require_unchanged()
     problem, settings = results.problem, results.settings
-    budgets = _read_budgets(eps, problem)
-    control = Control(settings.maxiter, settings.tol or SEARCH_TOLERANCE)
-    options = {name: getattr(settings, name) for name in ("calibrate", "start", "seed")}
-    fits = estimate_each(problem, settings.rule, budgets, control, **options)
+    budgets = _read_budgets(eps, problem)[::-1]
+    quiet = replace(settings, progress=False)
+    fits = settings.bar(estimate_each(problem, quiet, budgets), desc="Path", total=len(budgets))
 
-    quiet, tables, outliers, records = replace(settings, progress=False), {}, {}, []
-    for budget, fit, before in zip(budgets, fits, [None, *fits], strict=False):
-        if fit is not before:
+    tables, outliers, records, last = {}, {}, [], None
+    for fit, budget in zip(fits, budgets, strict=True):
+        if fit is not last:
             refit = type(results)(problem, fit, quiet.with_eps(budget))
-            table, rejected = _estimates(refit, alpha), problem.labels.rows[~fit.kept]
+            table, rejected, last = _estimates(refit, alpha), problem.labels.rows[~fit.kept], fit
         tables[budget], outliers[budget] = table, rejected
         contamination = fit.contamination if budget else 0.0
         over_budget = fit.rejected_share > budget + 1e-9
         records.append((len(rejected), contamination, refit.converged, over_budget))
     columns = ["outliers", "contamination", "converged", "over_budget"]
-    overview = pd.DataFrame(records, pd.Index(budgets, name="eps"), columns)
-    return EpsPath(pd.concat(tables, names=["eps", "term"]), overview, outliers, alpha)
+    overview = pd.DataFrame(records, pd.Index(budgets, name="eps"), columns).sort_index()
+    table = pd.concat(tables, keys=overview.index, names=["eps", "term"])
+    return EpsPath(table, overview, dict(reversed(outliers.items())), alpha)
 
 
 def _estimates(results: Any, alpha: float) -> pd.DataFrame:

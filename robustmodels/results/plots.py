@@ -19,6 +19,8 @@ PANEL_INCHES = (4.2, 3.4)
 MOST_POINTS = 3000
 # Thinning keeps a point in every occupied cell of this grid, so that no stray point is lost.
 GRID = 100
+# From this many points on, they are drawn small and faint.
+CROWD = 300
 LABELLED = 6
 LABEL_POINTS = 8
 # Where a label may stand, as seen from its point, in order of preference.
@@ -80,11 +82,11 @@ def scatter_rows(
     worst = rejected[np.argsort(-severity[rejected], kind="stable")[:most]]
     shown = np.flatnonzero(finite)
     shown = np.union1d(shown[thin(seen[shown, 0], seen[shown, 1])], worst)
-    size, alpha = (18, 0.8) if len(shown) < 500 else (5, 0.4)
     for rows, colour, marker, name in [
         (shown[kept[shown]], KEPT, "o", "kept"),
         (shown[~kept[shown]], REJECTED, "^", "down-weighted"),
     ]:
+        size, alpha = (20, 0.8) if len(rows) < CROWD else (5, 0.4)
         if len(rows):
             ax.scatter(x[rows], y[rows], size, colour, marker=marker, alpha=alpha, lw=0, label=name)
     label_points(ax, x[worst], y[worst], labels[worst])

@@ -1,0 +1,143 @@
+"""What the plots draw, read back from their axes."""
+
+import subprocess
+import sys
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from test_checking import FAMILIES, fit, frame
+
+import robustmodels as rm
+from robustmodels.results import plots
+
+plt = pytest.importorskip("matplotlib.pyplot")
+plt.switch_backend("Agg")
+PANELS = ["plot_residuals", "plot_qq", "plot_leverage", "plot_weights", "plot_convergence"]
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+def points(figure, name="kept"):
+    (drawn,) = [item for item in figure.axes[0].collections if item.get_label() == name]
+    return np.asarray(drawn.get_offsets()).T
+
+
+@pytest.mark.parametrize("response", FAMILIES)
+@pytest.mark.parametrize("options", [{}, {"eps": 0}, {"calibrate": False}])
+@pytest.mark.filterwarnings("ignore::robustmodels.EstimabilityWarning")
+def test_every_row_is_in_every_panel(response, options):
+    figure = fit(frame(200), response, **options).plot_diagnostics()
+    figure.draw_without_rendering()
+    shown = [sum(len(item.get_offsets()) for item in ax.collections) for ax in figure.axes]
+    assert shown == [200, 200, 200, 200, 0]
+
+
+@pytest.mark.parametrize("panel", PANELS)
+def test_panel_draws_on_the_given_axes_alone(panel):
+    figure, (ours, other) = plt.subplots(2)
+    assert getattr(fit(frame()), panel)(ax=ours) is figure
+    assert ours.has_data() and not other.has_data() and len(plt.get_fignums()) == 1
+
+
+def test_classical_residuals_are_those_of_statsmodels():
+    data = frame(share=0)
+    ordinary = sm.OLS.from_formula("y ~ x + z + site", data).fit()
+    x, y = points(fit(data, eps=0).plot_residuals())
+    np.testing.assert_allclose([x, y], [ordinary.fittedvalues, ordinary.resid_pearson], atol=1e-9)
+
+
+@pytest.mark.parametrize("response", FAMILIES)
+def test_clean_rows_lie_on_the_qq_line_despite_the_outliers(response):
+    expected, seen = points(fit(frame(2500), response).plot_qq())
+    assert np.mean(np.abs(seen - expected)) < 0.08
+
+
+def test_distance_separates_bad_leverage_and_falls_back_to_leverage():
+    data = frame(share=0)
+    data.loc[data.index[:20], "x"] += 10
+    figure = fit(data).plot_leverage()
+    assert (points(figure, "down-weighted")[0] > 1.5).sum() == 20
+    assert np.mean(points(figure)[0] < 1) > 0.98
+    assert fit(frame(), terms="site").plot_leverage().axes[0].get_xlabel() == "leverage"
+
+
+def test_labels_are_plain_text_and_never_overlap():
+    data = frame().rename(index=lambda label: f"$_{label}^$")
+    results = fit(data)
+    figure = results.plot_diagnostics()
+    figure.draw_without_rendering()  # As mathematics, these labels would not parse.
+    for ax in figure.axes[:4]:
+        labels = [text.get_text().replace("\\$", "$") for text in ax.texts]
+        assert labels and set(labels) <= set(results.outliers.index[: plots.LABELLED])
+        boxes = [text.get_window_extent() for text in ax.texts]
+        assert not any(one.overlaps(two) for one, two in combinations(boxes, 2))
+
+
+@pytest.mark.parametrize("value", [1e4, 1e12, 1e200])
+def test_gross_value_leaves_the_bulk_readable(value):
+    data = frame(share=0)
+    data.loc["row 3", "y"] = value
+    figure = fit(data).plot_residuals()
+    figure.draw_without_rendering()
+    ax = figure.axes[0]
+    low, high = (ax.transScale + ax.transLimits).transform([[0, -3], [0, 3]])[:, 1]
+    assert high - low > 0.25
+
+
+def test_thinning_keeps_strays_and_few_points():
+    x, y = np.random.default_rng(0).normal(size=(2, 200_000))
+    x[12345] = 9
+    chosen = plots.thin(x, y)
+    assert 12345 in chosen and len(chosen) < 10_000
+
+
+def test_problem_of_ones_own_gets_weights_and_convergence():
+    values = np.append(np.random.default_rng(0).normal(size=50), 30)
+
+    class Mean:
+        nobs = len(values)
+
+        def loss(self, params):
+            return (values - params) ** 2
+
+        def solve(self, weights, start):
+            return np.average(values, weights=weights)
+
+    results = rm.RobustModel(Mean()).fit()
+    figure = results.plot_diagnostics()
+    assert 50 in points(figure, "down-weighted")[0] and figure.axes[1].get_title() == "Convergence"
+    assert results.eps_path().plot().axes[0].lines[0].get_ydata()[0] == pytest.approx(values.mean())
+
+
+def test_path_plot_draws_the_table():
+    path = fit(frame()).eps_path()
+    figure = path.plot(["x", "z"])
+    assert [ax.get_title() for ax in figure.axes] == ["x", "z", "Down-weighted rows"]
+    np.testing.assert_array_equal(figure.axes[1].lines[0].get_ydata(), path.params["z"])
+    _, ax = plt.subplots()
+    assert path.plot("x", ax=ax).axes == [ax]
+    with pytest.raises(ValueError, match="no term 'w'"):
+        path.plot("w")
+    with pytest.raises(ValueError, match="one term"):
+        path.plot(ax=ax)
+
+
+def test_dates_and_tuples_are_written_shortly():
+    assert plots.plain(("a", pd.Timestamp("2020-01-02"))) == "a, 2020-01-02"
+
+
+def test_without_matplotlib_only_plotting_fails():
+    script = (
+        "import sys; sys.modules['matplotlib'] = None; import robustmodels as rm;"
+        "fit = rm.RobustModel(rm.Location([1., 2, 3, 4, 5, 6])).fit(); fit.eps_path();"
+        "fit.plot_weights()"
+    )
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "robustmodels[plot]" in run.stderr.splitlines()[-1]
