@@ -82,8 +82,7 @@ def _negative_binomial(problem: NegativeBinomialRegression, params: Array) -> di
 
 @labelled.register
 def _multinomial(problem: Multinomial, params: Array) -> dict[str, Any]:
-    coefficients = problem.coefficients(params)
-    return {"params": pd.DataFrame(coefficients, problem.labels.columns, problem.names[1:])}
+    return {"params": pd.DataFrame(problem.coefficients(params), problem.labels.columns)}
 
 
 @labelled.register

@@ -1,8 +1,6 @@
 """The entropy-constrained rule of Osama, Zachariah and Stoica (2020)."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from scipy.special import xlogy
@@ -44,11 +42,6 @@ class Entropy(Rule):
     >>> Entropy(0.25).weights([1.0, 1.0, 1.0, 50.0]).round(2)
     array([1.33, 1.33, 1.33, 0.  ])
     """
-
-    def __init__(
-        self, eps: float, solver: str | None = None, constraints: Callable[[Any], Any] | None = None
-    ) -> None:
-        super().__init__(eps, solver, constraints)
 
     def _setting(
         self, losses: Array, excess: Array, counts: Array | None, last: Weighting | None

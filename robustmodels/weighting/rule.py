@@ -54,7 +54,7 @@ class Rule(ABC):
     floor = 0.0
 
     def __init__(
-        self, eps: float, solver: str | None, constraints: Callable[[Any], Any] | None
+        self, eps: float, solver: str | None = None, constraints: Callable[[Any], Any] | None = None
     ) -> None:
         check_eps(eps, most=0.99)
         if constraints is not None and not callable(constraints):

@@ -1,8 +1,5 @@
 """Least trimmed loss."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
 from robustmodels.arrays import Array, counted, quantile, total
@@ -30,11 +27,6 @@ class Trimmed(Rule):
     >>> Trimmed(0.2).weights([3.0, 1.0, 50.0, 2.0, 4.0])
     array([1.25, 1.25, 0.  , 1.25, 1.25])
     """
-
-    def __init__(
-        self, eps: float, solver: str | None = None, constraints: Callable[[Any], Any] | None = None
-    ) -> None:
-        super().__init__(eps, solver, constraints)
 
     def _setting(
         self, losses: Array, excess: Array, counts: Array | None, last: Weighting | None
