@@ -1,7 +1,7 @@
 """Weighted moments, axes and distances of a cloud of rows, with no n × p temporary."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -141,7 +141,7 @@ class Cloud:
 
     def _exact_axes(self, mass: Array, centre: Array, count: int) -> tuple[Array, Array]:
         """Decompose the rows themselves, where their squares would lose the small variances."""
-        triangle = np.empty((0, len(centre)))
+        triangle: Any = np.empty((0, len(centre)))
         for at in blocks(*self.rows.shape):
             triangle = np.vstack([triangle, self._scaled(mass, centre, at)])
             if len(triangle) > len(centre):

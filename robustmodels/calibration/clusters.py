@@ -8,12 +8,12 @@ covariance towards the others, and those would follow.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betainc, betaln
+from scipy.special import betainc, betaln, ndtri
 
 from robustmodels.arrays import Array, PerRow, counted
 from robustmodels.backends.design import Design
 from robustmodels.calibration.shapes import Test, hotelling
-from robustmodels.remoteness import DIRECTIONS, MOST_REMOTE
+from robustmodels.remoteness import DIRECTIONS, FAR_TAIL, MOST_REMOTE
 
 # A bound on the chance that normal data is found to hold a cluster.
 FALSE_CLUSTER = 0.01
@@ -24,6 +24,8 @@ CLIMBING_STEPS = 12
 # inflates that deviation, so one of a tenth to two fifths of the rows lies between 1 and 3.
 PULL_RANGE = 0.5, 2.0
 POLISHING_STEPS = 3
+# A cluster that would be far at a third of its squared distance is plain, and needs no lookout.
+PLAIN_SEPARATION = 3.0
 
 
 class Lookout(NamedTuple):
@@ -51,9 +53,10 @@ class Lookout(NamedTuple):
 
 
 def find_clusters(points: Array, near: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Return the (m, q) directions of clusters among the near rows, and a score for each row.
+    """Find clusters among the near rows.
 
-    A score above 1 marks a row of a cluster.
+    Returns the (m, q) directions of those that distance alone would not hold off, and a score for
+    each row, above 1 in any cluster.
     """
     directions, scores = np.empty((0, points.shape[1])), np.zeros(len(points))
     for _ in range(MOST_CLUSTERS):
@@ -65,7 +68,11 @@ def find_clusters(points: Array, near: Array, rng: np.random.Generator) -> tuple
         along = np.sort(rest @ direction)
         centre, border = along[:-size].mean(), along[-size - 1 :][:2].mean()
         scores = np.maximum(scores, (points @ direction - centre) / (border - centre))
-        directions = np.vstack([directions, direction])
+        separation = (along[-size:].mean() - centre) ** 2 / along[:-size].var()
+        df, others = points.shape[1], len(rest) - size
+        test = hotelling(np.array([separation / PLAIN_SEPARATION]), df, others, 0.0, True)
+        if test.normal_scores()[0] < -ndtri(FAR_TAIL):
+            directions = np.vstack([directions, direction])
     return directions, scores
 
 

@@ -13,7 +13,7 @@ from robustmodels.arrays import Array, counted, quantile
 from robustmodels.backends.cloud import Cloud
 from robustmodels.calibration.clusters import Lookout
 from robustmodels.calibration.mixture import SEED_RESIDUAL, Curve, Mixture, shares
-from robustmodels.calibration.shapes import Shape, Test
+from robustmodels.calibration.shapes import LEAST_SCORE, Shape, Test
 from robustmodels.driver import Control, alternate
 from robustmodels.fit import Bulk, Fit
 
@@ -22,8 +22,9 @@ if TYPE_CHECKING:
 
 # Calibration starts from the near rows within three standard deviations of the search's fit.
 START_SCORE = 3.0
-# A pilot's scores are good to a few tenths, so outside this range they settle a row's weight.
-UNDECIDED_SCORES = 1.5, 8.0
+# Under the first score a row keeps its weight, and over the second it has none. A pilot's scores
+# are good to a few tenths, so only the rows between them need scoring again.
+SAFE_SCORE, LOST_SCORE = 1.5, 8.0
 # Wide enough that the slope of the weights does not hang on a single row.
 SLOPE_STEP = 0.1
 # The normal scores over which a clean row's weight is averaged, and their chances.
@@ -92,8 +93,8 @@ class Standardised:
         tests += state.lookout.tests(self.along[:, self.rows], weights)
         self.scores[self.rows] = normal_scores(tests)
         if self.has_pilot and self.cloud is self.problem.cloud:
-            size, (low, high) = np.abs(self.scores), UNDECIDED_SCORES
-            self.rows = np.flatnonzero((size > low) & (size < high))
+            size = np.abs(self.scores)
+            self.rows = np.flatnonzero((size > SAFE_SCORE) & (size < LOST_SCORE))
             self.cloud = self.cloud.take(self.rows)
         return self.scores.copy()
 
@@ -135,7 +136,7 @@ def calibrate(problem: Multivariate, bulk: Bulk, control: Control, pilot: Any) -
         shape=state.shape,
         lookout=state.lookout,
         curve=mixture.curve,
-        **shares(state.weights, problem.counts),
+        **cast(Any, shares(state.weights, problem.counts)),
     )
 
 
@@ -161,7 +162,8 @@ def normal_scores(tests: list[Test]) -> Array:
 def _search_scores(problem: Multivariate, bulk: Bulk) -> Array:
     """Score the rows against those that the search fits best, rescaled by the median row."""
     losses, near = problem.loss(bulk.run.params), ~bulk.far(problem)
-    enough = min((problem.dimension + 2) / near.sum(), 1)
+    # The bulk is a majority, and fewer rows could be flat by chance.
+    enough = min((problem.nobs + problem.dimension + 1) / 2 / near.sum(), 1)
     weights = 1.0 * (near & (losses <= quantile(losses[near], max(1 - bulk.eps, enough))))
     tests = problem.describe(weights).tests(problem.cloud, weights)
     factors = (quantile(test.ratio[near], 0.5) * test.df / chdtri(test.df, 0.5) for test in tests)
@@ -176,7 +178,7 @@ def _shrinkage(curve: Curve, sign: int, df: float, lost: float) -> float:
     No more is put back than the rows' `lost` share of weight can have taken, so a fit that keeps
     every row is the classical one.
     """
-    kept = CHANCES * curve(sign * NODES.clip(0))
+    kept = CHANCES * curve(sign * NODES.clip(LEAST_SCORE))
     squares = _chi_square_nodes(round(df, 1))
     factor = (kept @ squares) / kept.sum() / (CHANCES @ squares)
     return 1 - (1 - factor) * min(lost / max(1 - kept.sum(), 1e-12), 1)

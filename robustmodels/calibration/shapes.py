@@ -8,13 +8,15 @@ import numpy as np
 from scipy.special import chdtri
 
 from robustmodels.arrays import Array, PerRow, pick
-from robustmodels.backends.cloud import FLAT, ROUNDING, Cloud, Sums, whiten
+from robustmodels.backends.cloud import FLAT, ROUNDING, Cloud, Sums, Whitening, whiten
 from robustmodels.calibration.columns import Columns
 
 # Keeps the ratio finite for a row that has a direction to itself.
 LEAST_FREEDOM = 1e-14
 # The approximation to a normal score is 0/0 at a ratio of one.
 LEAST_RATIO = 1.001
+# The mixture works with the logarithm of a score, so none may come near zero.
+LEAST_SCORE = 0.5
 # With fewer degrees of freedom than this, the other rows cannot test a row.
 LEAST_DF = 0.5
 # The third moment of a spectrum cannot be estimated from fewer.
@@ -38,20 +40,24 @@ class Test(NamedTuple):
     def normal_scores(self) -> Array:
         """Convert the upper tail to a normal score, by Barndorff-Nielsen's approximation.
 
-        A ratio under one, whose score is too small to cost any weight, gets zero.
+        Scores too small to cost any weight are not told apart.
         """
-        scores, df = np.zeros(len(self.ratio)), self.df
+        scores, df = np.full(len(self.ratio), LEAST_SCORE), self.df
         rows = np.flatnonzero(~(self.ratio <= LEAST_RATIO) & (self.spare >= LEAST_DF))
         ratio, spare = np.fmin(self.ratio[rows], 1e200), pick(self.spare, rows)
         excess = df * (ratio - 1) / (df + spare)
         root = np.sqrt((df + spare) * np.log1p(excess) - df * np.log(ratio))
         wald = excess / (1 + excess) * np.sqrt(spare * (df + spare) / (2 * df))
-        scores[rows] = (root + np.log(wald / root) / root).clip(0)
+        scores[rows] = (root + np.log(wald / root) / root).clip(LEAST_SCORE)
         return scores
 
 
 class Shape(Protocol):
     """What a calibration needs of a fitted cloud."""
+
+    @property
+    def sums(self) -> Sums | None:
+        """The moments behind the fit, which the next one need only update."""
 
     @property
     def params(self) -> Array:
@@ -62,6 +68,9 @@ class Shape(Protocol):
 
     def distances(self, cloud: Cloud) -> Array:
         """Return the distances to report, one kind per row."""
+
+    def cutoffs(self, tail: float) -> Array:
+        """Return, for each kind, the distance that this share of clean rows exceeds."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +88,11 @@ class Scatter:
         return np.vstack([self.location, self.covariance])
 
     @cached_property
+    def whitening(self) -> Whitening:
+        """The whitening and the rank of the covariance itself."""
+        return whiten(self.covariance, self.columns.grain)
+
+    @cached_property
     def root(self) -> Array:
         """The whitening that rows are judged by."""
         return whiten(self.covariance + np.diag(self.columns.ruler**2), self.columns.grain).root
@@ -93,8 +107,10 @@ class Scatter:
         return [hotelling(squares, self.df, self.mass, weights, True)]
 
     def distances(self, cloud: Cloud) -> Array:
-        root = whiten(self.covariance, self.columns.grain).root
-        return np.sqrt(cloud.squared_distances(self.location, root))[None]
+        return np.sqrt(cloud.squared_distances(self.location, self.whitening.root))[None]
+
+    def cutoffs(self, tail: float) -> Array:
+        return np.sqrt([chdtri(max(self.whitening.rank, 1), tail)])
 
 
 @dataclass(frozen=True)
@@ -199,13 +215,12 @@ class Subspace:
     def distances(self, cloud: Cloud) -> Array:
         scores, outside = cloud.project(self.location, self.components)
         variances = self.variances[: len(scores)] + self.floor
-        return np.sqrt([outside, (1 / variances) @ scores**2])
+        return np.sqrt([outside.clip(0), (1 / variances) @ scores**2])
 
     def cutoffs(self, tail: float) -> Array:
-        """Return the orthogonal and score distances that this share of clean rows exceeds."""
         mean, width, df = self.noise
         outside = mean + width * (chdtri(df, tail) / df - 1)
-        return np.sqrt([outside, chdtri(len(self.components), tail)])
+        return np.sqrt([outside, chdtri(max(len(self.components), 1), tail)])
 
     def _spare(self, rows: float) -> float:
         return max(rows - self.center - len(self.components), LEAST_DF)

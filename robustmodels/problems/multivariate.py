@@ -101,10 +101,14 @@ class Multivariate(Calibratable):
         offsets = self.data[:, ~tied] - self.columns.centre[~tied]
         axes = self._axes_to_survey(offsets)
         if 0 < 2 * len(axes) < self.nobs:
-            points = offsets @ axes.T
+            # In a flat direction there is only rounding, whose patterns this noise drowns.
+            grain = np.abs(axes) @ self.columns.grain[~tied]
+            points = offsets @ axes.T + rng.normal(0, grain, (self.nobs, len(axes)))
             scores = np.maximum(scores, exposure(points, rng))
             found, clustered = find_clusters(points, scores <= GROSS_EXPOSURE, rng)
-            scores, directions = np.maximum(scores, clustered), np.zeros((len(found), len(tied)))
+            # A cluster has passed a test, so it comes before rows that chance may have exposed.
+            scores = np.maximum(scores, GROSS_EXPOSURE * clustered * (clustered > 1))
+            directions = np.zeros((len(found), len(tied)))
             directions[:, ~tied] = found @ axes
         # The budget may have room for only part of a heap of equal rows, so their ties are broken.
         return Surveyed(scores * np.linspace(1, 1 + 1e-9, self.nobs), directions)

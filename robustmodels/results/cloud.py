@@ -10,6 +10,8 @@ import pandas as pd
 from robustmodels.arrays import Array
 from robustmodels.backends.cloud import Cloud
 from robustmodels.reading import MatrixEncoder
+from robustmodels.remoteness import FAR_TAIL
+from robustmodels.results import distance_plots
 from robustmodels.results.base import RobustResults
 from robustmodels.results.summary import Table
 
@@ -20,6 +22,8 @@ PRINTED_COLUMNS = 20
 class CloudResults(RobustResults):
     """A fit to rows with no response, which measures and weighs them and new ones."""
 
+    _panels = ("plot_distances",)
+
     @cached_property
     def location(self) -> Any:
         """The estimated centre, of shape (p,)."""
@@ -29,6 +33,15 @@ class CloudResults(RobustResults):
     def distances(self) -> Any:
         """Each row's distance from the fit, not squared. The class says which distance."""
         return self._by_row(self._measured[0].copy(), "distance")
+
+    @property
+    def cutoff(self) -> float:
+        """The distance that one clean row in a thousand exceeds."""
+        return float(self.fit_.shape.cutoffs(FAR_TAIL)[0])
+
+    def plot_distances(self, ax: Any = None) -> Any:
+        """Plot robust against classical distances, on `ax` if given; return the figure."""
+        return self._draw(distance_plots.against_classical, ax)
 
     def distances_of(self, data: Any) -> Any:
         """Measure new rows as `distances` does the fitted ones.
@@ -59,8 +72,12 @@ class CloudResults(RobustResults):
         return self._for_new_rows(data, self.fit_.weigh, "weight")
 
     def _prepare(self) -> None:
+        # The data may be a view of the user's, who is free to overwrite it after the fit.
+        self._measured, self._rejected = self._measure_data(), self.problem.data[~self.fit_.kept]
+        self._prepare_errors()
+
+    def _prepare_errors(self) -> None:
         super()._prepare()
-        self._measured = self._measure_data()
 
     def _measure_data(self) -> Array:
         with np.errstate(all="ignore"):
@@ -95,8 +112,12 @@ class CloudResults(RobustResults):
     def _severity(self, rows: Array) -> Array:
         return self._measured[0, rows]
 
+    def _values(self, rows: Array) -> Array:
+        """Return some of the down-weighted rows, as they were when fitted."""
+        return self._rejected[np.cumsum(~self.fit_.kept)[rows] - 1]
+
     def _describe(self, rows: Array) -> dict[str, Any]:
-        values = self.problem.data[rows]
+        values = self._values(rows)
         worst = np.abs(self.problem.columns.standardise(values)).argmax(axis=1)
         return {
             "distance": self._measured[0, rows],

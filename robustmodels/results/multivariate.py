@@ -1,117 +1,27 @@
-"""Results of `Location`, `Covariance` and `PCA`."""
+"""Results of `Covariance` and `PCA`, and the registration of these and of `Location`."""
 
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import diags_array
-from scipy.special import chdtri
+from scipy.special import ndtri
 
-from robustmodels.arrays import Array, blocks, counted
-from robustmodels.backends.cloud import Cloud, whiten
-from robustmodels.backends.design import Design
-from robustmodels.inference.estimates import Estimates
+from robustmodels.arrays import Array
+from robustmodels.backends.cloud import Cloud
 from robustmodels.problems.covariance import Covariance
 from robustmodels.problems.location import Location
 from robustmodels.problems.pca import PCA
 from robustmodels.reading import MatrixEncoder
 from robustmodels.remoteness import FAR_TAIL
+from robustmodels.results import distance_plots
 from robustmodels.results.base import results_for
 from robustmodels.results.cloud import CloudResults, shortened
-from robustmodels.results.coefficients import CoefficientResults
-from robustmodels.results.summary import Summary, Table
+from robustmodels.results.location import LocationResults
+from robustmodels.results.summary import Table
 
 # A wider matrix does not fit across a summary.
 PRINTED_ACROSS = 6
-
-
-class LocationResults(CloudResults, CoefficientResults):
-    """A robust mean, with standard errors, intervals and tests.
-
-    `distances` are Mahalanobis distances, or Euclidean ones in standardised columns where the
-    columns are too many for a covariance. Only `cov_params`, the tests of hypotheses and a
-    ``cov_type`` form a p × p matrix.
-    """
-
-    _title = "Robust Location Results"
-
-    @property
-    def df_resid(self) -> float:
-        """The sum of the weights, less one."""
-        return self.fit_.shape.mass - 1
-
-    @property
-    def cov_type(self) -> str:
-        """The kind of covariance behind the standard errors."""
-        return self.settings.covariance.kind or ("sandwich" if self._has_errors else "none")
-
-    def cov_params(self) -> Any:
-        """Return the covariance matrix of the estimated location."""
-        return self._as_table(self._joint_covariance().copy(), self._names, self._names)
-
-    @property
-    def _has_errors(self) -> bool:
-        return self.fit_.calibrated or self._is_classical
-
-    @property
-    def _is_marginal(self) -> bool:
-        return self.settings.covariance.kind in (None, "sandwich", "nonrobust")
-
-    def _prepare(self) -> None:
-        self._measured = self._measure_data()
-        if not (self._is_marginal and (self._has_errors or self.settings.covariance.kind is None)):
-            return CoefficientResults._prepare(self)
-        data, location = self.problem.data, self.fit_.params
-        variances = np.full(len(location), np.nan)
-        if self._has_errors:
-            squares = self._squared_pulls()
-            variances = sum(squares[at] @ (data[at] - location) ** 2 for at in blocks(*data.shape))
-        self._df = self.df_resid
-        self._estimates = Estimates(self._names, location, diags_array(variances), self._df)
-
-    @cached_property
-    def _pulls(self) -> Array:
-        """What one copy of each row adds to the estimate, per unit of its offset."""
-        cloud = self.problem.as_judged(self.problem.cloud)
-        with np.errstate(all="ignore"):
-            return self.fit_.weights / self.fit_.stiffness(cloud, self.problem.counts)
-
-    def _squared_pulls(self) -> Array:
-        return counted(self._pulls**2, self.problem.counts) * (1 + 1 / max(self.df_resid, 1))
-
-    def _influence(self) -> tuple[Array, Array]:
-        return (self.problem.data - self.fit_.params) * self._pulls[:, None], self._pulls
-
-    def _own_covariance(self) -> Array | None:
-        if not self._has_errors:
-            return None
-        return Design(self.problem.data - self.fit_.params).gram(self._squared_pulls())
-
-    def _joint_covariance(self) -> Array:
-        if not self._is_marginal:
-            return self._estimates.covariance
-        self._require_unchanged()
-        own = self._own_covariance()
-        return np.full((len(self._names),) * 2, np.nan) if own is None else own
-
-    def _for_tests(self, use_t: bool | None) -> Estimates:
-        return replace(super()._for_tests(use_t), covariance=self._joint_covariance())
-
-    def _notes(self) -> list[str]:
-        # The inherited note on missing errors would form the whole covariance to decide.
-        plain = self._has_errors and self._is_marginal
-        return super(CoefficientResults, self)._notes() if plain else super()._notes()
-
-    def _summarise(self, tables: list[Table], title: str | None, most: int) -> Summary:
-        return super()._summarise([shortened(tables[0], "tidy()")], title, most)
-
-    def summary(self, *args: Any, **options: Any) -> Summary:
-        """Summarise the fit. The options are ``xname``, ``title``, ``alpha``, ``max_outliers``."""
-        summary = super().summary(*args, **options)
-        del summary.facts["Dep. Variable"]
-        return summary
 
 
 class CovarianceResults(CloudResults):
@@ -140,12 +50,7 @@ class CovarianceResults(CloudResults):
     @cached_property
     def rank(self) -> int:
         """The dimension of the plane that the kept rows span."""
-        return whiten(self.fit_.params[1:], self.problem.columns.grain).rank
-
-    @property
-    def cutoff(self) -> float:
-        """The distance that one normal row in a thousand exceeds."""
-        return float(np.sqrt(chdtri(max(self.rank, 1), FAR_TAIL)))
+        return self.fit_.shape.whitening.rank
 
     @property
     def _deviations(self) -> Array:
@@ -220,14 +125,13 @@ class PCAResults(CloudResults):
         return self._by_row(self._measured[1].copy(), "score distance")
 
     @property
-    def orthogonal_cutoff(self) -> float:
-        """The orthogonal distance that one clean row in a thousand exceeds."""
-        return self.fit_.shape.cutoffs(FAR_TAIL)[0]
-
-    @property
     def score_cutoff(self) -> float:
         """The score distance that one clean row in a thousand exceeds."""
-        return self.fit_.shape.cutoffs(FAR_TAIL)[1]
+        return float(self.fit_.shape.cutoffs(FAR_TAIL)[1])
+
+    def plot_distances(self, ax: Any = None) -> Any:
+        """Plot orthogonal against score distances, on `ax` if given; return the figure."""
+        return self._draw(distance_plots.against_scores, ax)
 
     def score_distances_of(self, data: Any) -> Any:
         """Return the score distances of new rows; see `distances_of`."""
@@ -252,17 +156,17 @@ class PCAResults(CloudResults):
     def _scores(self, cloud: Cloud) -> Array:
         return cloud.project(self.fit_.params[0], self.fit_.params[1:])[0].T
 
-    def _excess(self, rows: Array) -> Array:
-        """Return both distances in units of their cut-offs."""
-        return self._measured[:, rows] / self.fit_.shape.cutoffs(FAR_TAIL)[:, None]
-
     def _severity(self, rows: Array) -> Array:
-        return self._excess(rows).max(axis=0)
+        return (self._measured[:, rows].T / self.fit_.shape.cutoffs(FAR_TAIL)).max(axis=1)
 
     def _describe(self, rows: Array) -> dict[str, Any]:
-        excess = self._excess(rows)
+        # The tests, unlike the distances, allow for the subspace's error far from its centre.
+        cloud = Cloud(self._values(rows), self.problem.cloud.anchor)
+        with np.errstate(all="ignore"):
+            tests = self.fit_.shape.tests(cloud, self.fit_.weights[rows])
+            scores = np.array([test.normal_scores() for test in tests])
         # A row can be down-weighted short of both cut-offs, and then the nearer one names it.
-        off, far = excess >= excess.max(axis=0).clip(max=1)
+        off, far = scores >= scores.max(axis=0).clip(max=-ndtri(FAR_TAIL))
         return {
             "score distance": self._measured[1, rows],
             "orthogonal distance": self._measured[0, rows],
