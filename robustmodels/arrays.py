@@ -1,6 +1,6 @@
 """Array types, and the few operations on rows that every layer needs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,12 +14,34 @@ PerRow: TypeAlias = Array | float
 BLOCK_NUMBERS = 2**15
 # Thinner blocks of a wide matrix would starve BLAS.
 MIN_BLOCK_ROWS = 1024
+# Elementwise work keeps a dozen or so vectors alive at once.
+VECTOR_BLOCK = 2**13
 
 
 def blocks(nrows: int, ncols: int = 1) -> Iterator[slice]:
     """Cut the rows into cache-sized slices."""
     step = max(BLOCK_NUMBERS // max(ncols, 1), MIN_BLOCK_ROWS)
     return (slice(start, start + step) for start in range(0, nrows, step))
+
+
+def blockwise(function: Callable[..., Any], *columns: Any) -> Any:
+    """Apply an elementwise `function` of per-row arguments, one cache-sized block at a time.
+
+    It returns an array or a tuple of them. Temporaries as long as the data would cost more in
+    page faults than in arithmetic.
+    """
+    nrows = len(columns[0])
+    if nrows <= 2 * VECTOR_BLOCK:
+        return function(*columns)
+    outputs: list[Array] = []
+    for start in range(0, nrows, VECTOR_BLOCK):
+        rows = slice(start, start + VECTOR_BLOCK)
+        result = function(*(pick(column, rows) for column in columns))
+        parts = result if isinstance(result, tuple) else (result,)
+        outputs = outputs or [np.empty(nrows) for _ in parts]
+        for output, part in zip(outputs, parts, strict=True):
+            output[rows] = part
+    return tuple(outputs) if isinstance(result, tuple) else outputs[0]
 
 
 def pick(values: Any, rows: Array | slice) -> Any:

@@ -80,7 +80,7 @@ def alternate(
             return Run(params, last, Status.CONVERGED, history)
         refit = problem.solve(weighting.weights, params)
 
-        history.append(_record(stage, problem, weighting, last, problem.change(params, refit)))
+        history.append(record(stage, problem, weighting, last, problem.change(params, refit)))
         control.watch(history[-1])
         if math.isnan(history[-1].parameter_change):
             return Run(params, weighting, Status.NONFINITE, history)
@@ -90,9 +90,10 @@ def alternate(
     return Run(params, weighting, Status.MAXITER, history)
 
 
-def _record(
+def record(
     stage: str, problem: Alternating, new: Weighting, old: Weighting | None, change: float
 ) -> Step:
+    """Describe one iteration."""
     weight_change = np.abs(new.weights - old.weights).max() if old else np.nan
     mass = counted(new.weights, problem.counts)
     effective_n = mass.sum() ** 2 / (mass @ new.weights)
@@ -105,4 +106,4 @@ def _settled(history: list[Step], tol: float) -> bool:
         return False
     before, last = history[-2:]
     rate = min(last.parameter_change / max(before.parameter_change, 1e-300), 0.5)
-    return max(last.parameter_change, last.weight_change) * max(rate / (1 - rate), 0.1) < tol
+    return max(last.parameter_change, last.weight_change) * max(rate / (1 - rate), 0.05) < tol

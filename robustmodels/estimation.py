@@ -10,7 +10,7 @@ from robustmodels.complaints import BudgetWarning, ConvergenceWarning
 from robustmodels.driver import Control, Status, alternate
 from robustmodels.fit import Bulk, Fit
 from robustmodels.problems.problem import BaseProblem, Calibratable
-from robustmodels.search import Search, search_size, subsample
+from robustmodels.search import SEARCH_ROWS, Search, search_size, subsample
 from robustmodels.weighting import Rule
 
 # The budget of the second look. Nearer to one half, chance patterns would pass for the bulk.
@@ -20,7 +20,9 @@ PROBE_SPARE_ROWS = 8
 # Each stage has this many times the rows of its pilot, so all the pilots cost about one pass.
 STAGE_GROWTH = 20
 # A pilot is refined later, so it need only settle well within its own standard errors.
-PILOT_TOLERANCE = 0.03
+PILOT_TOLERANCE = 0.1
+# Passes over large data are dear and its standard errors tiny, so tol widens up to this factor.
+MOST_SLACK = 10
 
 
 def estimate(
@@ -75,7 +77,9 @@ def _calibrated(
     """Search and calibrate a subsample, then refine the fit on ever more rows."""
     stages = _stages(problem, rng)
     sample, pilot_control = stages[0], control._replace(tol=max(control.tol, PILOT_TOLERANCE))
-    first_control = control if sample is problem else pilot_control
+    slack = np.clip(total(problem.nobs, problem.counts) / SEARCH_ROWS, 1, MOST_SLACK)
+    last_control = control._replace(tol=control.tol * slack)
+    first_control = last_control if sample is problem else pilot_control
     rule = _bind(rule, sample).adjusted(floor=sample.noise_floor())
 
     search = Search(sample, start, rng)
@@ -87,7 +91,7 @@ def _calibrated(
     history = bulk.run.history
     for stage in stages[1:]:
         history = history + [step._replace(stage="pilot") for step in fit.history]
-        fit = stage.calibrate(bulk, control if stage is problem else pilot_control, fit)
+        fit = stage.calibrate(bulk, last_control if stage is problem else pilot_control, fit)
     return replace(fit, history=history + fit.history, bulk=bulk)
 
 

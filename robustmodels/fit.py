@@ -79,5 +79,8 @@ def far_rows(scores: Array, eps: float, counts: Array | None) -> Array:
     """Mark the scores above 1, but no more than a share `eps` of the rows."""
     far = scores > 1
     if np.average(far, weights=counts) > eps:
-        return scores > quantile(scores, 1 - eps, counts)
+        # Identical rows that straddle the cut go together, if they leave a majority.
+        tied = scores >= (cut := quantile(scores, 1 - eps, counts))
+        heaped = np.count_nonzero(scores == cut) > 1 and np.average(tied, weights=counts) < 0.5
+        return tied if heaped else scores > cut
     return far

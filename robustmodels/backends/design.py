@@ -58,6 +58,9 @@ class Design:
 
     def null_space(self, rows: Array) -> Array:
         """Find the changes of coefficients that the chosen rows cannot see, one per column."""
+        stride, rank = len(self.exog) // len(self._glance), np.sum(~self.aliased)
+        if stride > 2 and Design(self.exog[::stride]).root(1.0 * rows[::stride]).shape[1] == rank:
+            return np.empty((self.ncols, 0))
         weights = 1.0 * rows
         root = self.root(weights)
         lost = np.flatnonzero(~root.any(axis=1) & ~self.aliased)

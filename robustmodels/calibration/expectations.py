@@ -13,23 +13,50 @@ LEAST_MEANS, MOST_MEANS = 16, 120
 MOST_SIZES = 10
 
 
-class Expected(NamedTuple):
-    """Weighted means for each row, were it clean and the fitted model true.
+class Table(NamedTuple):
+    """Weighted means of a clean row under the fitted model, on a grid of means and sizes.
 
     Attributes
     ----------
-    shift
-        E[w·e] / E[w] for the Pearson residual e; it is zero when no row is down-weighted.
-    statistic
+    values : ndarray of shape (2, means, sizes)
+        E[w·e] / E[w] for the Pearson residual e, which is zero if no row is down-weighted; and
         E[w·d] / E[w] for the family's dispersion statistic d.
+    low, width : float
+        The grid position of the first mean, and the distance to the next.
     """
 
-    shift: PerRow
-    statistic: PerRow
+    values: Array
+    low: float
+    width: float
+
+    def read(self, family: Family, mean: Array, size_index: PerRow) -> tuple[PerRow, PerRow]:
+        """Interpolate both tables. On an even grid, indexing is far faster than `np.interp`."""
+        _, means, sizes = self.values.shape
+        row = np.zeros(1)
+        if means > 1:
+            row = np.fmin(
+                np.fmax((family.grid_position(mean) - self.low) / self.width, 0), means - 1
+            )
+        top = row.astype(np.intp)
+        flat = self.values.reshape(2, -1)
+        rises = np.diff(self.values, axis=1, append=self.values[:, -1:]).reshape(2, -1)
+
+        def column(left: Array | int) -> Array:
+            cell = top * sizes + left
+            return flat.take(cell, axis=1) + (row - top) * rises.take(cell, axis=1)
+
+        if sizes == 1:
+            shift, statistic = column(0)
+        else:
+            left = np.minimum(size_index, sizes - 2).astype(np.intp)
+            shift, statistic = column(left) + (size_index - left) * (
+                column(left + 1) - column(left)
+            )
+        return shift, statistic
 
 
 class Expectations:
-    """Tabulates `Expected` on a grid of means and sizes, and interpolates it for each row."""
+    """Builds the `Table` of one data set. `size_index` places each row on its axis of sizes."""
 
     def __init__(self, family: Family, size: PerRow, nobs: float) -> None:
         by_mean, by_size = family.shape_varies
@@ -39,25 +66,22 @@ class Expectations:
             whole = np.all(self._sizes == self._sizes.round())
             grid = np.geomspace(self._sizes[0], self._sizes[-1], MOST_SIZES)
             self._sizes = np.unique(grid.round()) if whole else grid
-        self._size_index: PerRow = 0.0
+        self.size_index: PerRow = 0.0
         if len(self._sizes) > 1:
-            self._size_index = np.interp(np.log(size), np.log(self._sizes), range(len(self._sizes)))
+            self.size_index = np.interp(np.log(size), np.log(self._sizes), range(len(self._sizes)))
 
-    def __call__(self, family: Family, curve: Curve, mean: Array, weights: Array) -> Expected:
-        if self._means == 1:
-            nodes, mean_index = np.zeros(1), np.zeros(1)
-        else:
-            position = family.grid_position(mean)
+    def __call__(self, family: Family, curve: Curve, eta: Array, weights: Array) -> Table:
+        low, width = 0.0, 1.0
+        if self._means > 1:
             # Rejected rows may have absurd means, which would stretch the grid.
-            relevant = position[weights > 0] if weights.any() else position
-            low, width = relevant.min(), max(np.ptp(relevant), 1e-6) / (self._means - 1)
-            nodes = low + width * np.arange(self._means)
-            mean_index = ((position - low) / width).clip(0, self._means - 1)
-        means, sizes = np.meshgrid(family.grid_mean(nodes), self._sizes, indexing="ij")
-        tables = _tabulate(family, curve, means.reshape(-1, 1), sizes.reshape(-1, 1))
-        return Expected(
-            *_interpolate(tables.reshape(2, *means.shape), mean_index, self._size_index)
+            relevant = eta[weights > 0] if weights.any() else eta
+            ends = family.grid_position(family.mean(np.array([relevant.min(), relevant.max()])))
+            low, width = ends.min(), max(np.ptp(ends), 1e-6) / (self._means - 1)
+        means = family.grid_mean(low + width * np.arange(self._means)).repeat(len(self._sizes))
+        values = _tabulate(
+            family, curve, means[:, None], np.tile(self._sizes, self._means)[:, None]
         )
+        return Table(values.reshape(2, self._means, -1), low, width)
 
 
 def _tabulate(family: Family, curve: Curve, mean: Array, size: Array) -> Array:
@@ -66,27 +90,11 @@ def _tabulate(family: Family, curve: Curve, mean: Array, size: Array) -> Array:
     pearson = (values - mean) / np.sqrt(family.scale * family.variance(mean, size))
     statistic = family.dispersion_statistic(values, mean, size, deviance)
     chances = chances + 1e-300
-    kept = chances * curve(np.copysign(np.sqrt(deviance), pearson)) + 1e-300
+    kept = (
+        chances * curve(family.centred(np.copysign(np.sqrt(deviance), pearson), mean, size))
+        + 1e-300
+    )
     chances, kept = (c / c.sum(axis=1, keepdims=True) for c in (chances, kept))
     # The unweighted mean would be zero but for the grid's own error, which this cancels.
     tables = np.array([np.vecdot(kept - chances, pearson), np.vecdot(kept, statistic)])
     return np.where(np.isfinite(tables), tables, [[0.0], [1.0]])
-
-
-def _interpolate(tables: Array, row: Array, column: PerRow) -> list[Array]:
-    """Read each table bilinearly. On an even grid, indexing is far faster than `np.interp`."""
-    if tables[0].size == 1:
-        return list(tables.ravel())
-    columns, top = tables.shape[2], row.astype(np.intp)
-    down = row - top
-    rises = np.diff(tables, axis=1, append=tables[:, -1:])
-
-    def read(table: int, left: Array | int) -> Array:
-        cell = top * columns + left
-        return tables[table].ravel()[cell] + down * rises[table].ravel()[cell]
-
-    if columns == 1:
-        return [read(table, 0) for table in range(len(tables))]
-    left = np.minimum(column, columns - 2).astype(np.intp)
-    across = column - left
-    return [(1 - across) * read(t, left) + across * read(t, left + 1) for t in range(len(tables))]

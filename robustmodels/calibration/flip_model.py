@@ -1,6 +1,7 @@
 """One account of how labels were flipped, fitted by penalised likelihood."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +16,14 @@ LEAST_RATE, MOST_RATE = 1e-7, 0.999
 LEAST_CHANCE = 1e-14
 # Of the log of a Beta(2, 2) density, at its mode.
 FAR_PRIOR_CURVATURE = 8.0
-# Past this cost the prior on the slopes grows only as a logarithm, so that it stops them from
+# On many rows one factor of the information serves until the predictors' moves span this range,
+# which leaves the standard errors within about 1%.
+MANY_ROWS, STALE_DRIFT = 5000, 0.3
+# Under this many rows a second block costs more in overhead than it saves.
+FEW_ROWS = 500
+# Past this cost per coefficient the prior grows only as a logarithm, so that it stops slopes from
 # diverging without hiding a truly sharp boundary.
-PRIOR_TAIL = 2.0
+PRIOR_TAIL = 1.0
 
 
 class Channel(NamedTuple):
@@ -59,6 +65,7 @@ class Point:
 
     params: Array
     rates: Array
+    eta: Array
     value: float
     clean: Array
     scores: Array
@@ -82,6 +89,9 @@ class FlipModel:
         self.counts = labels.mass
         self.costs = np.array([channel.cost for channel in channels])
         self.is_far = np.array([channel.is_far for channel in channels], dtype=float)
+        self._flows = np.array([channel.flow for channel in channels])
+        self._parts = list(self._divide_rows())
+        self._factors: tuple[Array, Any, Array] | None = None
 
     def loss(self, point: Point) -> Array:
         return 1 - point.clean
@@ -95,26 +105,26 @@ class FlipModel:
     def solve(self, weights: Array, start: Point) -> Point:
         labels, rates = self.labels, start.rates
         model, gradient, cross, information, free = self.linearise(start)
+        step = labels.step(model, start.scores, start.params)
         # Eliminate the coefficients to step the rates, then step the coefficients given that.
-        rate_step = np.zeros(len(rates))
+        scores, rate_step = start.scores, np.zeros(len(rates))
         if free.any():
-            drag = cross @ (labels.step(model, start.scores, start.params))
-            rate_step[free] = np.linalg.solve(information, (gradient - drag)[free])
-            rate_step = (rates + rate_step).clip(
-                np.maximum(rates / 10, LEAST_RATE), MOST_RATE
-            ) - rates
-        scores = (
-            start.scores - np.tensordot(rate_step, start.cross, 1) if free.any() else start.scores
-        )
-        step = labels.step(model, scores, start.params)
-        # Each coefficient moves, on average, by this many of its standard errors.
-        move = np.sqrt(abs(labels.gradient(scores) @ step) / len(step))
+            rate_step[free] = np.linalg.solve(information, (gradient - cross @ step)[free])
+            least = np.maximum(rates / 10, LEAST_RATE)
+            rate_step = (rates + rate_step).clip(least, MOST_RATE) - rates
+            scores = scores - (rate_step @ start.cross.reshape(len(rates), -1)).reshape(
+                scores.shape
+            )
+            step = labels.step(model, scores, start.params)
 
         def attempt(length: float) -> tuple[float, Point]:
-            point = self.at(start.params + length * step, rates + length * rate_step, length * move)
+            point = self.at(start.params + length * step, rates + length * rate_step)
             return -point.value, point
 
-        return backtrack(attempt, -start.value) or self.at(start.params, rates)
+        point = backtrack(attempt, -start.value) or start
+        # Each coefficient moves, on average, by this many of its standard errors.
+        move = np.sqrt(abs(np.vdot(scores, point.eta - start.eta)) / len(step))
+        return replace(point, move=move)
 
     def far_charge(self, point: Point) -> float:
         """Return Occam's charge for the far rates: the log of how far the data narrows the prior."""
@@ -127,67 +137,99 @@ class FlipModel:
         Returns the factor, the rates' gradient, their information shared with the coefficients,
         their own information net of the coefficients', and which of them are off their bounds.
         """
-        rates, model = point.rates, self.labels.linearise(point.curvature, point.params)
+        labels, rates = self.labels, point.rates
+        reusable = labels.problem.is_free and len(labels.mass) > MANY_ROWS
+        if not (reusable and self._factors and np.ptp(point.eta - self._factors[0]) < STALE_DRIFT):
+            factor = labels.linearise(point.curvature, point.params)
+            self._factors = point.eta, factor, labels.gradient(point.cross)
+        _, model, cross = self._factors
         gradient = point.rate_scores.sum(axis=1) - self.costs
         gradient += self.is_far * (1 / rates - 1 / (1 - rates))
         free = ~((rates <= LEAST_RATE) & (gradient < 0) | (rates >= MOST_RATE) & (gradient > 0))
-        cross = self.labels.gradient(point.cross)
         shared = cross[free] @ model.root
         own = point.rate_information + np.diag(self.is_far * (rates**-2 + (1 - rates) ** -2))
         own = own[np.ix_(free, free)]
         information = own + np.diag(1e-9 * own.diagonal() + 1e-9) - shared @ shared.T
         return model, gradient, cross, information, free
 
-    def at(self, params: Array, rates: Array, move: float = 0.0) -> Point:
+    def at(self, params: Array, rates: Array) -> Point:
         """Evaluate the likelihood and its derivatives."""
         labels, eta = self.labels, self.labels.predictor(params)
         (width, nobs), nrates = eta.shape, len(rates)
-        chance, clean = np.empty(nobs), np.empty(nobs)
-        scores, information = np.empty((width + nrates, nobs)), np.zeros((nrates, nrates))
-        curvature = np.empty((width + nrates, width, nobs))
-        for rows in blocks(nobs, 2 * labels.nclasses):
-            chances, slopes, unflipped = self._chances(eta[:, rows], rates, rows)
-            seen = labels.classes[rows] * chances.shape[1] + np.arange(chances.shape[1])
-            chance[rows] = chances.ravel()[seen]
-            clean[rows] = unflipped.ravel()[seen] if nrates else 1.0
-            relative = slopes * (labels.mass[rows] / chances)
-            scores[:, rows] = relative.reshape(len(slopes), -1)[:, seen]
-            np.einsum("akn,bkn->abn", relative, slopes[:width], out=curvature[..., rows])
-            if nrates:
-                flat = (nrates, -1)
-                information += relative[width:].reshape(flat) @ slopes[width:].reshape(flat).T
+        value, clean, information = 0.0, np.ones(nobs), np.zeros((nrates, nrates))
+        scores, curvature = (
+            np.zeros((width + nrates, nobs)),
+            np.zeros((width + nrates, width, nobs)),
+        )
+        for rows, mass, acting, applies in self._parts:
+            chances, slopes, unflipped = self._chances(eta[:, rows], rates, acting, applies)
+            seen = labels.classes[rows] * len(mass) + np.arange(len(mass))
+            value += mass @ np.log(chances.take(seen))
+            relative = slopes * (mass / chances)
+            row_scores = relative.reshape(len(slopes), -1).take(seen, axis=1)
+            row_curvature = np.einsum("akn,bkn->abn", relative, slopes[:width])
+            for number, place in enumerate([*range(width), *(width + acting)]):
+                scores[place, rows] = row_scores[number]
+                curvature[place][:, rows] = row_curvature[number]
+            if len(acting):
+                clean[rows], flat = unflipped.take(seen), (len(acting), -1)
+                shared = relative[width:].reshape(flat) @ slopes[width:].reshape(flat).T
+                information[acting[:, None], acting] += shared
 
-        value = labels.mass @ np.log(chance) - self.costs @ rates
-        value += self.is_far @ np.log(4 * rates * (1 - rates))
+        value += self.is_far @ np.log(4 * rates * (1 - rates)) - self.costs @ rates
         value -= labels.mass.sum() * labels.problem.penalty(params) / 2
         if self.shrinkage is not None:
-            shrunk = labels.shrunk(eta)
-            strain = np.sum(self.shrinkage * shrunk**2) / (2 * PRIOR_TAIL)
-            value -= PRIOR_TAIL * np.log1p(strain)
-            scores[:width] -= self.shrinkage / (1 + strain) * shrunk
-            curvature[range(width), range(width)] += self.shrinkage / (1 + strain)
+            pull = self.shrinkage * (shrunk := labels.shrunk(eta))
+            tail = PRIOR_TAIL * len(params)
+            strain = np.vdot(pull, shrunk) / (2 * tail)
+            value -= tail * np.log1p(strain)
+            scores[:width] -= pull / (1 + strain)
+            for place in range(width):
+                curvature[place, place] += self.shrinkage / (1 + strain)
         # Rates that add up to more than one give negative chances.
         value = value if clean.min() >= 0 else -np.inf
         return Point(
-            params, rates, value, clean.clip(0, 1), scores[:width], curvature[:width],
-            scores[width:], curvature[width:], information, move,
+            params, rates, eta, value, clean, scores[:width], curvature[:width],
+            scores[width:], curvature[width:], information,
         )  # fmt: skip
 
-    def _chances(self, eta: Array, rates: Array, rows: slice) -> tuple[Array, Array, Array]:
+    def _chances(
+        self, eta: Array, rates: Array, acting: Array, applies: Array | None
+    ) -> tuple[Array, Array, Array]:
         """Return each label's chance (K, n), its slopes (J + M, K, n), and its unflipped share."""
-        mu, mu_slopes = self.labels.probabilities(eta)
-        chances, slopes, kept, rate_slopes = mu, mu_slopes, 1.0, []
-        for channel, rate in zip(self.channels, rates, strict=True):
-            applies = channel.rows[rows]
-            rate_slopes.append((channel.flow @ mu) * applies)
-            chances = chances + rate * rate_slopes[-1]
-            slopes = slopes + (rate * channel.flow @ mu_slopes) * applies
-            kept = kept + rate * channel.flow.diagonal()[:, None] * applies
+        mu, slopes = self.labels.probabilities(eta)
+        mu = np.maximum(mu, LEAST_CHANCE)
+        if not len(acting):
+            return mu, slopes, mu
+        flows, rates = self._flows[acting], rates[acting]
+        if applies is None:
+            mixing = np.eye(len(mu)) + (flows.T @ rates).T
+            chances, slopes, rate_slopes = mixing @ mu, mixing @ slopes, flows @ mu
+            kept = mixing.diagonal()[:, None]
+        else:
+            local = rates[:, None] * applies
+            rate_slopes = (flows @ mu) * applies[:, None]
+            chances = mu + (rate_slopes.T @ rates).T
+            slopes = slopes + np.einsum("mjkn,mn->jkn", flows[:, None] @ slopes, local)
+            kept = 1 + flows.diagonal(axis1=1, axis2=2).T @ local
         chances = np.maximum(chances, LEAST_CHANCE)
-        if not self.channels:
-            return chances, slopes, chances
-        return (
-            chances,
-            np.concatenate([slopes, rate_slopes]),
-            kept * np.maximum(mu, LEAST_CHANCE) / chances,
-        )
+        return chances, np.concatenate([slopes, rate_slopes]), kept * mu / chances
+
+    def _divide_rows(self) -> Iterator[tuple[Array | slice, Array, Array, Array | None]]:
+        """Yield blocks of rows, each with its mass, the channels that act, and where they do.
+
+        Most rows share one set of channels. The rest follow in blocks of their own, which
+        overwrite them, so that a channel of few rows costs little.
+        """
+        mass, width = self.labels.mass, 2 * self.labels.nclasses
+        applies = np.array([channel.rows for channel in self.channels], bool).reshape(-1, len(mass))
+        common = 2 * np.count_nonzero(applies, axis=1) > len(mass)
+        odd = (applies != common[:, None]).any(axis=0)
+        if odd.any() and len(mass) < FEW_ROWS:
+            odd[:] = True
+        for rows in blocks(0 if odd.all() else len(mass), width):
+            yield rows, mass[rows] * ~odd[rows], np.flatnonzero(common), None
+        others = np.flatnonzero(odd)
+        for part in blocks(len(others), width):
+            rows = others[part]
+            yield rows, mass[rows], np.arange(len(common)), applies[:, rows]

@@ -20,19 +20,19 @@ from robustmodels.fit import Bulk, Fit
 
 # What each account must gain in log-likelihood to be as probable as no flips at all. The more
 # ways there are to tell a story, the more it pays.
-EVEN_CHARGE, ONE_WAY_CHARGE, UNEVEN_CHARGE, SUREST_CHARGE = 1.0, 3.0, 5.0, 7.0
+EVEN_CHARGE, ONE_WAY_CHARGE, UNEVEN_CHARGE, SUREST_CHARGE = 0.0, 3.0, 4.5, 7.0
 # Explaining a whole class away as flips costs this much, which protects rare classes.
 CLASS_COST = 7.0
 # The shares of the rows, surest first, to which targeted flips may be confined.
 SUREST_SHARES = (0.02, 0.04, 0.08, 0.16)
 # With flips to excuse every mistake, slopes could grow for ever. The prior that stops them costs
 # mean(eta²) times this, or times PRIOR_ROWS / n in small samples.
-LEAST_PRIOR, PRIOR_ROWS = 0.02, 20.0
+LEAST_PRIOR, PRIOR_ROWS = 0.1, 20.0
 START_RATE = 0.03
 # An account this far behind the best holds under 1% of the average.
 NEGLIGIBLE = 5.0
 # One that a subsample puts this far behind will not recover on more rows.
-RULED_OUT = 8.0
+RULED_OUT = 11.0
 # Starts whose predictors are this alike rank the rows the same way.
 SAME_DIRECTION = 0.98
 # Only the accounts that matter are iterated beyond this tolerance.
@@ -88,14 +88,15 @@ def calibrate(labels: Labelled, bulk: Bulk, control: Control, pilot: Any) -> Fit
     start = start if pilot or base is None else base.point.params
     near = ~contest.far
 
+    mu = labels.probabilities(base.point.eta)[0] if base else None
     for name, charge, channels in _everywhere(labels, near):
-        if contest.worth_entering(name, base, channels, charge):
+        # If some rate would not rise from zero, the account is just a simpler one.
+        if contest.is_open(name) and (mu is None or all(_rises(labels, c, mu) for c in channels)):
             contest.enter(name, channels, charge, start)
-    for number, origin in enumerate([start] if pilot else _origins(labels, start, bulk)):
-        for name, channel, gain, rate in _surest(labels, near, origin):
-            # The gain is measured with the coefficients held still; freeing them adds to it.
-            if 2 * gain > SUREST_CHARGE - NEGLIGIBLE + 1 and contest.is_open(name):
-                contest.enter(name, [channel], SUREST_CHARGE, origin, [rate])
+    origins = [start] if pilot else _origins(labels, start, bulk)
+    targeted = [NO_FLIPS, FAR_FLIPS, *(name for name in contest.pilot if "surest" in name)]
+    for number, origin in enumerate(origins if any(map(contest.is_open, targeted)) else []):
+        _enter_surest(contest, origin)
         if number:
             _, charge, channels = next(_everywhere(labels, near))
             contest.enter("even flips", channels, charge, origin)
@@ -115,14 +116,22 @@ class Contest:
         flows = [_out_of(source, labels.nclasses) for source in range(labels.nclasses)]
         self._far_channels = [Channel(flow, far, 0.0, True) for flow in flows] if far.any() else []
 
+    @property
+    def leader(self) -> str:
+        """The name of the most probable account."""
+        return max(self.accounts, key=lambda name: self.accounts[name].evidence)
+
+    @property
+    def lead(self) -> float:
+        """The evidence of the most probable account."""
+        return self.accounts[self.leader].evidence
+
     def is_open(self, name: str) -> bool:
         """Whether the pilot leaves an account a chance. One that it skipped is as good as none."""
         if not self.pilot:
             return True
         plain = max(self.pilot.get(key, (-np.inf,))[0] for key in (NO_FLIPS, FAR_FLIPS))
-        return (
-            self.pilot[name][0] + SUREST_CHARGE / 2 if name in self.pilot else plain
-        ) > -RULED_OUT
+        return bool(self.pilot.get(name, (plain,))[0] > -RULED_OUT)
 
     def enter_plain(self, start: Array) -> Account | None:
         """Fit the accounts with no flips among the near rows, and return the better."""
@@ -133,24 +142,9 @@ class Contest:
         if not self.accounts:
             return None
         # The other accounts set the far rows apart only if those rows have shown cause.
-        name = max(self.accounts, key=lambda name: self.accounts[name].evidence)
-        if name == NO_FLIPS:
+        if self.leader == NO_FLIPS:
             self._far_channels, self.far = [], np.zeros_like(self.far)
-        return self.accounts[name]
-
-    def worth_entering(
-        self, name: str, base: Account | None, channels: list[Channel], charge: float
-    ) -> bool:
-        """Whether every rate would rise from zero; if not, the account is a simpler one."""
-        if not self.is_open(name):
-            return False
-        if base is None:
-            return True
-        mu = self.labels.probabilities(self.labels.predictor(base.point.params))[0]
-        return all(
-            _relative_flow(self.labels, channel, mu) @ self.labels.mass > channel.cost
-            for channel in channels
-        )
+        return self.accounts[self.leader]
 
     def enter(
         self, name: str, channels: list[Channel], charge: float, start: Array, rates: Any = None
@@ -170,7 +164,7 @@ class Contest:
 
     def average(self, far: Array) -> Average:
         """Finish the accounts that matter, and average them by exp(evidence)."""
-        lead = max(account.evidence for account in self.accounts.values())
+        lead = self.lead
         finalists = [
             account._replace(run=self._finish(account, lead))
             for account in self.accounts.values()
@@ -214,10 +208,18 @@ class Contest:
         return alternate(account.model, account.model, account.run, control, "calibration")
 
 
+def _enter_surest(contest: Contest, origin: Array) -> None:
+    """Fit the promising accounts of flips among the rows that `origin` is surest of."""
+    for name, channel, gain, rate in _surest(contest.labels, ~contest.far, origin):
+        # The gain is measured with the coefficients held still; freeing them adds to it.
+        if 2 * gain > SUREST_CHARGE - NEGLIGIBLE + 1 and contest.is_open(name):
+            contest.enter(name, [channel], SUREST_CHARGE, origin, [rate])
+
+
 def _enter_confusions(contest: Contest, pilot: Any) -> None:
     """Fit the accounts that name pairs of classes, as the best fit so far ranks them."""
     labels, near = contest.labels, ~contest.far
-    start = pilot or max(contest.accounts.values(), key=lambda account: account.evidence).point
+    start = pilot or contest.accounts[contest.leader].point
     mu = labels.probabilities(labels.predictor(start.params))[0]
     for name, charge, flows, rates in confusions(mu, labels.classes, labels.mass * near):
         if contest.is_open(name):
@@ -289,10 +291,11 @@ def _channel(labels: Labelled, flow: Array, rows: Array) -> Channel:
     return Channel(flow, rows, CLASS_COST * (labels.mass @ rows) * (produced @ (1 / sizes)))
 
 
-def _relative_flow(labels: Labelled, channel: Channel, mu: Array) -> Array:
-    """Differentiate each row's log-likelihood in a channel's rate, at zero."""
-    seen = labels.classes, np.arange(mu.shape[1])
-    return channel.rows * (channel.flow @ mu)[seen] / mu[seen].clip(1e-14)
+def _rises(labels: Labelled, channel: Channel, mu: Array) -> bool:
+    """Whether the likelihood's slope in a channel's rate, at zero, exceeds its cost."""
+    seen = labels.classes * mu.shape[1] + np.arange(mu.shape[1])
+    slopes = (channel.flow @ mu).take(seen) / np.maximum(mu.take(seen), 1e-14)
+    return bool((labels.mass * channel.rows) @ slopes > channel.cost)
 
 
 def _inverse_information(account: Account) -> tuple[Array, Array]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robustmodels.arrays import Array, PerRow, blocks, counted
+from robustmodels.arrays import Array, PerRow, blockwise, counted
 from robustmodels.weighting import Weighting
 
 # Any data set may hold one outlier of about this size and log-spread: a standing suspicion that
@@ -22,8 +22,8 @@ SEED_RESIDUAL = 2.5
 SNAP = 0.01
 # The normal density underflows soon after.
 LARGEST_RESIDUAL = 37.0
-# Rows that share a rare level can flip each other's verdict for ever; averaging settles them.
-UNDAMPED_PASSES = 15
+# In a small sample, admitting a row can be what condemns it; damping ends such a cycle.
+UNDAMPED_PASSES = 10
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,15 @@ class Curve:
             group = _group(scores, far)
             bump = (log_size - self.centres[group]) / self.spreads[group]
             height = (self.odds / self.spreads)[group]
-            odds += height * np.exp(np.maximum(half_square - bump * bump / 2, -700))
+            bumps = height * np.exp(np.maximum(half_square - bump * bump / 2, -700))
+            # Outliers on both sides point to heavy tails. The lesser near bump serves both signs,
+            # or a gross cluster on one side would leave that tail alone untrimmed.
+            lesser = self.odds[:2].argmin()
+            if self.odds[lesser] > 0:
+                bump = (log_size - self.centres[lesser]) / self.spreads[lesser]
+                height = self.odds[lesser] / self.spreads[lesser]
+                bumps = np.maximum(bumps, height * np.exp(half_square - bump * bump / 2))
+            odds += bumps
         return ((size / (size + odds) - SNAP) / (1 - 2 * SNAP)).clip(0, 1)
 
 
@@ -80,6 +88,8 @@ class Mixture:
         self.eps, self.far, self.passes = eps, far, 0
         self._sizes = np.bincount(far, counts, minlength=2).astype(float)
         self._pilot = pilot
+        self._gain: PerRow = 1.0
+        self._step: PerRow = 0.0
         self.curve = pilot or Curve.unsuspecting(self._sizes.sum())
 
     def reweight(self, scores: Array, counts: Array | None, last: Weighting | None) -> Weighting:
@@ -93,17 +103,20 @@ class Mixture:
         self.scores, self.passes = scores, self.passes + 1
         weights = self.evaluate(scores)
         if last is not None and self.passes > UNDAMPED_PASSES:
-            # Exact zeros and ones are kept, or a gross row would keep a share of its pull.
-            averaged = (weights + last.weights) / 2
-            weights = np.where(np.abs(weights - averaged) < 1e-3, weights, averaged)
+            weights = self._damp(weights, last.weights)
         return Weighting(weights)
+
+    def _damp(self, target: Array, weights: Array) -> Array:
+        """Halve a row's step each time that it turns back."""
+        step = target - weights
+        self._gain = np.where(step * self._step < 0, self._gain / 2, self._gain)
+        self._step = step
+        # A small step is taken whole, or a gross row would keep a trace of its pull for ever.
+        return np.where((target == 0) & (weights < 1e-4), 0, weights + self._gain * step)
 
     def evaluate(self, scores: Array) -> Array:
         """Weight all the rows by the current curve."""
-        weights = np.empty(len(scores))
-        for rows in blocks(len(scores), 4):
-            weights[rows] = self.curve(scores[rows], self.far[rows])
-        return weights
+        return blockwise(self.curve, scores, self.far)
 
     def _fit_bumps(self, scores: Array, suspicion: Array) -> Curve:
         rows = np.flatnonzero(suspicion > 0)

@@ -2,43 +2,46 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from robustmodels.arrays import Array, PerRow, blocks, counted, pick, total, weighted_sum
+from robustmodels.arrays import Array, PerRow, blockwise, counted, total, weighted_sum
 from robustmodels.backends.newton import NewtonStep, backtrack
 from robustmodels.calibration import start
 from robustmodels.calibration.dispersion import dispersion_step
-from robustmodels.calibration.expectations import Expectations
+from robustmodels.calibration.expectations import Expectations, Table
 from robustmodels.calibration.mixture import (
     SEED_RESIDUAL,
     Mixture,
     shares,
     student_to_normal,
 )
-from robustmodels.driver import Control, alternate
+from robustmodels.driver import Control, Run, Status, alternate, record
 from robustmodels.families import Family
 from robustmodels.fit import Bulk, Fit
 from robustmodels.inference.regression_fit import RegressionFit
 from robustmodels.inference.sandwich import sandwich
-from robustmodels.weighting.rule import HUGE_LOSS
+from robustmodels.weighting.rule import HUGE_LOSS, Weighting
 
 if TYPE_CHECKING:
     from robustmodels.problems.regression import Regression
 
-# Calibration starts from the near rows within three standard deviations of the search's fit.
-START_DEVIANCE = 9.0
 # Fewer degrees of freedom would leave none once a row is left out.
 LEAST_DF = 1.5
 # A row this close to leverage one has a parameter to itself, so nothing can contradict it.
 SOLE_SUPPORT = 1e-7
+# Under this leverage, the uncertainty of a prediction is small enough to treat as linear.
+REMOTE_LEVERAGE = 0.01
 # A rejected row that the rest predict a thousand times worse than the noise cannot be cleared.
 UNVERIFIABLE_LEVERAGE = 1e6
-# The Hessian is refactored when one row would move it by this share in some direction, or when
-# a row's curvature has moved by the second share. At large n one factor serves every pass.
+# The Hessian is refactored when one row would move it by the first share in some direction, or
+# all the rows by the second. At large n one factor serves every pass.
 STALE_SHARE, STALE_CURVATURE = 0.003, 0.4
+# A step that moves no mean by more than this many of its variances cannot overshoot.
+SAFE_MOVE = 0.1
 
 
 @dataclass(frozen=True)
@@ -89,10 +92,9 @@ class Standardised:
         return new.move
 
     def loss(self, state: State) -> Array:
-        scores, spent = np.empty(self.problem.nobs), max(state.mass @ state.deviance, 1e-300)
-        for rows in blocks(len(scores), 4):
-            scores[rows] = self._normal_scores(state, rows, spent)
-        return scores
+        judge = partial(self._normal_scores, state, max(state.mass @ state.deviance, 1e-300))
+        rows = state.eta, state.weights, state.deviance, state.spans
+        return blockwise(judge, self.problem.endog, self.problem.size, *rows)
 
     def solve(self, weights: Array, start: State) -> State:
         return self.advance(weights, start.params, start.family, start.eta, start)
@@ -102,89 +104,123 @@ class Standardised:
     ) -> State:
         """Take one Newton step in the coefficients, then one in the dispersion."""
         problem, mass = self.problem, counted(weights, self.counts)
-        endog, size, mean = problem.endog, problem.size, family.mean(eta)
-        scores, curvature = family.declared().score_and_curvature(endog, eta, size)
-        expected = self.expect(family, self.mixture.curve, mean, weights)
-        # A Pearson residual is the score over its standard deviation, up to the slope's sign.
-        inflation = family.inflation(mean, size)
-        bias = (
-            expected.shift * family.link.direction * np.sqrt(family.scale * inflation * curvature)
-        )
-        curvature = mass * curvature
+        table = self.expect(family, self.mixture.curve, eta, weights)
+        rows = problem.endog, problem.size, eta, mass, self.expect.size_index
+        scores, curvature, bias, expected = blockwise(partial(_equations, family, table), *rows)
+
         # A penalty or a curve can move the model in ways that the curvature does not show.
         if last is None or not problem.is_free or _is_stale(last, curvature, mass):
             model = problem.linearise(curvature, params, mass.sum())
             spans = model.design.squared_norms(model.root)
         else:
             model, spans = last.model, last.spans
-        step = model.step(mass * (scores - bias), params)
-
-        if problem.is_linear:
-            params = params + step
-            moved = problem.predictor(params)
-        else:
-            params, moved = self._descend(family.declared(), params, eta, step, mass, bias)
+        params, moved = self._descend(family, params, eta, model.step(scores, params), mass, bias)
 
         df = max(mass.sum() - problem.used_df(model, spans), LEAST_DF * model.slack)
-        mean = family.mean(moved)
-        deviance = np.minimum(family.deviance(endog, mean, size), HUGE_LOSS * family.scale)
+        deviance = self._deviance(family, moved)
         refit, stretch = dispersion_step(
-            family, endog, mean, size, deviance, mass, expected.statistic, df, self.least
+            family, problem, moved, deviance, mass, expected, df, self.least
         )
-        scaled, refit = refit, refit.reshaped(mean, deviance, weights, self.counts)
-        if refit is not scaled or (not family.has_scale and refit != family):
-            deviance = np.minimum(refit.deviance(endog, mean, size), HUGE_LOSS * refit.scale)
+        refit = refit.reshaped(moved, deviance, weights, self.counts)
+        if refit.declared() is not refit or family.declared() is not family:
+            deviance = self._deviance(refit, moved)
         # Each coefficient moves, on average, by this many of its standard errors.
-        travel = weighted_sum(curvature / inflation, (moved - eta) ** 2)
+        travel = abs(scores @ np.where(mass > 0, moved - eta, 0))
         travel /= max(model.root.shape[1], 1) * refit.scale
         move = 0.0 if refit.scale <= self.least else float(np.sqrt(travel + stretch))
         return State(params, refit, moved, weights, mass, df, deviance, model, spans, bias, move)
+
+    def _deviance(self, family: Family, eta: Array) -> Array:
+        def deviance(endog: Array, eta: Array, size: PerRow) -> Array:
+            return np.fmin(family.deviance(endog, family.mean(eta), size), HUGE_LOSS * family.scale)
+
+        return blockwise(deviance, self.problem.endog, eta, self.problem.size)
 
     def _descend(
         self, family: Family, params: Array, eta: Array, step: Array, mass: Array, bias: PerRow
     ) -> tuple[Array, Array]:
         """Shorten a step until it lowers a function whose gradient here is the equations."""
-        problem = self.problem
+        problem, family = self.problem, family.declared()
+
+        def reach(eta: Array, moved: Array, size: PerRow, mass: Array) -> Array:
+            mean = family.mean(eta)
+            return (mass > 0) * (family.mean(moved) - mean) ** 2 / family.variance(mean, size)
 
         def merit(trial: Array, moved: Array) -> float:
-            deviance = family.deviance(problem.endog, family.mean(moved), problem.size)
-            tilted = deviance + 2 * bias * (moved - eta)
+            tilted = self._deviance(family, moved) + 2 * bias * (moved - eta)
             return weighted_sum(mass, tilted) + mass.sum() * problem.penalty(trial)
 
         def attempt(length: float) -> tuple[float, tuple[Array, Array]]:
             trial = params + length * step
-            moved = problem.predictor(trial)
+            moved = full if length == 1 else problem.predictor(trial)
             return merit(trial, moved), (trial, moved)
 
+        full = problem.predictor(params + step)
+        if problem.is_linear or (
+            problem.is_free
+            and blockwise(reach, eta, full, problem.size, mass).max() < SAFE_MOVE * family.scale
+        ):
+            return params + step, full
         return backtrack(attempt, merit(params, eta)) or (params, eta)
 
-    def _normal_scores(self, state: State, rows: slice, spent: float) -> Array:
+    def _normal_scores(
+        self,
+        state: State,
+        spent: float,
+        endog: Array,
+        size: PerRow,
+        eta: Array,
+        weights: Array,
+        deviance: Array,
+        spans: Array,
+    ) -> Array:
         """Studentise each deviance residual as if its row had been left out of the fit."""
-        family, weights, eta = state.family, state.weights[rows], state.eta[rows]
-        endog, size, deviance = (
-            self.problem.endog[rows],
-            pick(self.problem.size, rows),
-            state.deviance[rows],
-        )
+        family, slack = state.family, state.model.slack
         mean, slope = family.fitted(eta)
-        leverage = state.spans[rows] * (slope**2 / family.declared().variance(mean, size))
+        leverage = spans * (slope**2 / family.declared().variance(mean, size))
         own = weights * leverage
         free = np.maximum(1 - own, SOLE_SUPPORT)
-        if not family.is_linear:
-            leverage = own + (leverage - own) * _flattening(
-                family, endog, eta, size, deviance, state.spans[rows], leverage
-            )
-        share = state.model.slack * weights
-        df = state.df - share
+        if not family.is_linear and leverage.max() > REMOTE_LEVERAGE:
+            # A remote row may be predicted to be vast, and the curvature there would excuse any
+            # response. So it counts only the average curvature between fit and response.
+            average = deviance / (family.observed_predictor(endog, size) - eta) ** 2
+            leverage = own + (1 - weights) * np.fmin(leverage, average * spans)
+
         # The variance without the row, which is never under the least that the family allows.
-        variance = (1 - share * deviance / (free * spent)) * (state.df / df) * family.scale
-        variance = np.maximum(variance, self.ruler / family.inflation(mean, size))
-        scores = student_to_normal(
-            deviance / (free * (free + leverage) * variance), df / state.model.slack
-        )
+        df = state.df - slack * weights
+        variance = (1 - weights * deviance / (free * (spent / slack))) / df
+        least = self.ruler / family.inflation(mean, size)
+        variance = np.maximum(variance * (state.df * family.scale), least)
+        scores = student_to_normal(deviance / (free * (free + leverage) * variance), df / slack)
         scores[free == SOLE_SUPPORT] = 0
         scores[~(leverage < UNVERIFIABLE_LEVERAGE) | np.isnan(scores)] = np.inf
-        return np.copysign(scores, endog - mean)
+        return family.centred(np.copysign(scores, endog - mean), mean, size)
+
+
+def _equations(
+    family: Family,
+    table: Table,
+    endog: Array,
+    size: PerRow,
+    eta: Array,
+    mass: Array,
+    size_index: PerRow,
+) -> tuple[Array, Array, PerRow, PerRow]:
+    """Return the weighted unbiased scores, their curvature, their bias, and E[w·d] / E[w]."""
+    mean = family.mean(eta)
+    scores, curvature = family.declared().score_and_curvature(endog, eta, size)
+    shift, expected = table.read(family, mean, size_index)
+    # A Pearson residual is the score over its standard deviation, up to the slope's sign.
+    spread = np.sqrt(family.scale * family.inflation(mean, size) * curvature)
+    bias = family.link.direction * shift * spread
+    return mass * (scores - bias), mass * curvature, bias, expected
+
+
+def _is_stale(last: State, curvature: Array, mass: Array) -> bool:
+    drift = np.abs(curvature - last.model.curvature)
+    drift *= last.spans
+    # Only the drift that reweighting does not explain shows that the predictors have moved.
+    return not (drift.max() < STALE_SHARE and drift @ (mass == last.mass) < STALE_CURVATURE)
 
 
 def calibrate(problem: Regression, bulk: Bulk, control: Control, pilot: Any) -> Fit:
@@ -202,24 +238,20 @@ def calibrate(problem: Regression, bulk: Bulk, control: Control, pilot: Any) -> 
     if family.has_scale:
         family = family.with_dispersion((max(family.scale, wrapper.ruler),))
 
-    def first_weights(eta: Array) -> Array:
-        mean = family.mean(eta)
-        deviance = family.deviance(problem.endog, mean, problem.size) / family.scale
-        if pilot:
-            return mixture.evaluate(np.copysign(np.sqrt(deviance), problem.endog - mean))
-        return 1.0 * (deviance < START_DEVIANCE)
-
-    weights = first_weights(eta)
-    if not pilot:
-        weights[far] = 0
-        adopted = start.adopt_orphans(problem, params, weights > 0)
-        if adopted is not params:
-            params, eta, before = adopted, problem.predictor(adopted), eta
-            moved = np.abs(eta - before) > 1e-9 * np.abs(eta - before).max()
-            weights[moved] = first_weights(eta)[moved]
-
-    state = wrapper.advance(weights, params, family, eta, None)
-    state, _, status, history = alternate(wrapper, mixture, state, control, "calibration")
+    if pilot:
+        scores = blockwise(family.residuals, problem.endog, eta, problem.size)
+        first = mixture.reweight(scores, problem.counts, None)
+    else:
+        weights, params, eta = start.first_weights(problem, family, params, eta, far)
+        first = Weighting(weights)
+    state = wrapper.advance(first.weights, params, family, eta, None)
+    # A pilot's curve makes this a full pass, which the driver can continue from.
+    begin = Run(
+        state, first, Status.MAXITER, [record("calibration", wrapper, first, None, state.move)]
+    )
+    state, _, status, history = alternate(
+        wrapper, mixture, begin if pilot else state, control, "calibration"
+    )
     return RegressionFit(
         params=np.append(state.params, state.family.dispersion * family.reports_dispersion),
         weights=state.weights,
@@ -242,37 +274,6 @@ def doubtful_share(problem: Regression, bulk: Bulk) -> float:
     """Return the share of rows that stand out from the search's fit."""
     eta, far = problem.predictor(bulk.run.params), bulk.far(problem)
     family = start.initial_family(problem, eta, ~far)
-    deviance = family.deviance(problem.endog, family.mean(eta), problem.size)
-    return float(np.mean(deviance > SEED_RESIDUAL**2 * family.scale))
-
-
-def _is_stale(last: State, curvature: Array, mass: Array) -> bool:
-    factored = last.model.curvature
-    drift = np.abs(curvature - factored)
-    if not (drift * last.spans).max() < STALE_SHARE:
-        return True
-    # Only the drift that reweighting does not explain shows that the predictors have moved.
-    steady = (mass == last.mass) & (factored * last.spans > 0)
-    return drift[steady] @ last.spans[steady] > STALE_CURVATURE
-
-
-def _flattening(
-    family: Family,
-    endog: Array,
-    eta: Array,
-    size: PerRow,
-    deviance: Array,
-    spans: Array,
-    leverage: Array,
-) -> PerRow:
-    """Compare the deviance's average curvature, from fit to response, with that at the fit.
-
-    A remote row may be predicted to be vast. The curvature there would excuse any response.
-    """
-    remote = np.flatnonzero(leverage > 0.01)
-    if not len(remote):
-        return 1.0
-    gap = family.observed_predictor(endog, size)[remote] - eta[remote]
-    ratio = np.ones(len(eta))
-    ratio[remote] = np.fmin(deviance[remote] / gap**2 * spans[remote] / leverage[remote], 1)
-    return ratio
+    return float(
+        np.mean(np.abs(family.residuals(problem.endog, eta, problem.size)) > SEED_RESIDUAL)
+    )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from robustmodels.arrays import Array, counted, pick, quantile
+from robustmodels.arrays import Array, pick, quantile
 from robustmodels.backends.design import Design
 from robustmodels.families import Family
 from robustmodels.families.family import MEDIAN_DEVIANCE
@@ -14,12 +14,16 @@ from robustmodels.families.family import MEDIAN_DEVIANCE
 if TYPE_CHECKING:
     from robustmodels.problems.regression import Regression
 
+# Calibration starts from the near rows within this many standard deviations of the search.
+START_RESIDUAL = 3.0
 # A quarter of the rows at one value can pull a scale towards zero.
 TIED_SHARE = 0.25
 # When no more rows than this are untied, they are the outliers of an exact fit.
 UNTIED_OUTLIERS = 0.2
 # Steps of reweighted least squares that bring an estimate near the median's.
 MEDIAN_STEPS = 40
+# A little over half, so that a level split evenly is left as it is.
+MAJORITY = 0.53
 
 
 def initial_family(problem: Regression, eta: Array, near: Array) -> Family:
@@ -58,28 +62,49 @@ def untied_scale(problem: Regression, eta: Array, tied: Array) -> float:
     return typical if is_indicator else share * typical / MEDIAN_DEVIANCE
 
 
-def adopt_orphans(problem: Regression, params: Array, kept: Array) -> Array:
-    """Refit, by the median of their own rows, the directions that no kept rows vouch for.
+def first_weights(
+    problem: Regression, family: Family, params: Array, eta: Array, far: Array
+) -> tuple[Array, Array, Array]:
+    """Keep the near rows that the search fits; return these weights, the parameters and eta.
 
-    Losing a rare level costs a search almost nothing, so it may have dropped the level whole, or
-    fitted it to one outlier.
+    Losing a rare level costs a search almost nothing, so it may have dropped the level whole or
+    fitted it to its outliers. Such a level is refitted to the median of its own rows.
     """
+
+    def fits(eta: Array) -> Array:
+        return np.abs(family.residuals(problem.endog, eta, problem.size)) < START_RESIDUAL
+
+    kept = fits(eta) & ~far
     if kept.all() or not problem.is_free:
-        return params
-    design, weights = problem.design_at(params), counted(1.0 * kept, problem.counts)
-    kept = kept & (design.squared_norms(design.root(weights)) < 0.99)
-    directions = design.null_space(kept)
-    if not directions.size:
-        return params
-    orphans = np.flatnonzero(~kept)
-    effects = Design(design.exog[orphans] @ directions)
-    observed = problem.family.observed_predictor(problem.endog, problem.size)
-    gaps = (observed - problem.predictor(params))[orphans]
-    counts = counted(np.ones(problem.nobs), problem.counts)[orphans]
-    shift, weights = np.zeros(effects.ncols), counts
+        return 1.0 * kept, params, eta
+    design = problem.design_at(params)
+    if (dropped := design.null_space(kept)).size:
+        params = params + _median_step(problem, eta, dropped, ~kept)
+        eta, before = problem.predictor(params), eta
+        kept = np.where(np.abs(eta - before) > 1e-9 * np.abs(eta - before).max(), fits(eta), kept)
+    if (outvoted := _outvoted(design, kept, kept | ~far)).size:
+        refit = params + _median_step(problem, eta, outvoted, kept | ~far)
+        moved = problem.predictor(refit)
+        if np.sum(rekept := fits(moved) & (kept | ~far)) > kept.sum():
+            return 1.0 * rekept, refit, moved
+    return 1.0 * kept, params, eta
+
+
+def _outvoted(design: Design, kept: Array, voters: Array) -> Array:
+    """Find the directions in which most of the voters' information has been rejected."""
+    root = design.root(1.0 * voters)
+    lost, directions = np.linalg.eigh(design.gram(1.0 * (voters & ~kept), root))
+    return root @ directions[:, lost > MAJORITY]
+
+
+def _median_step(problem: Regression, eta: Array, directions: Array, rows: Array) -> Array:
+    """Minimise these rows' absolute residuals, on the predictor's scale, along the directions."""
+    effects = Design(problem.design.exog[rows] @ directions)
+    gaps = (problem.family.observed_predictor(problem.endog, problem.size) - eta)[rows]
+    weights = np.ones(len(gaps))
     for _ in range(MEDIAN_STEPS):
         root = effects.root(weights)
         shift = root @ (root.T @ ((weights * gaps) @ effects.exog))
         misses = np.abs(gaps - effects.exog @ shift)
-        weights = counts / np.maximum(misses, 1e-6 * np.median(misses) + 1e-300)
-    return params + directions @ shift
+        weights = 1 / np.maximum(misses, 1e-6 * np.median(misses) + 1e-150)
+    return directions @ shift

@@ -109,6 +109,16 @@ class Family(ABC):
         gain = slope / self.variance(mean, size)
         return gain * (endog - mean), gain * slope
 
+    def residuals(self, endog: Array, eta: Array, size: PerRow) -> Array:
+        """Return deviance residuals, which are close to standard normal on clean rows."""
+        mean = self.mean(eta)
+        roots = np.sqrt(self.deviance(endog, mean, size) / self.scale)
+        return self.centred(np.copysign(roots, endog - mean), mean, size)
+
+    def centred(self, residuals: Array, mean: Array, size: PerRow) -> Array:
+        """Remove the offset that skewness gives a deviance residual."""
+        return residuals
+
     def observed_predictor(self, endog: Array, size: PerRow) -> Array:
         """Put the responses on the predictor's scale, moved off the ends of the support."""
         positive = endog[endog > 0]
@@ -140,13 +150,15 @@ class Family(ABC):
 
     def declared(self) -> Self:
         """Drop the `inflation`. The coefficients solve this family's equations, as the user asked."""
-        return self if self.has_scale else self.with_dispersion((0.0,) * len(self.dispersion))
+        if self.has_scale or not any(self.dispersion):
+            return self
+        return self.with_dispersion((0.0,) * len(self.dispersion))
 
     def started(self, endog: Array, mean: Array, size: PerRow) -> Self:
         """Return the family to start a calibration from."""
         return self.with_dispersion(self.initial_dispersion(endog, mean, size))
 
-    def reshaped(self, mean: Array, deviance: Array, weights: Array, counts: Array | None) -> Self:
+    def reshaped(self, eta: Array, deviance: Array, weights: Array, counts: Array | None) -> Self:
         """Update any dependence of the variance on the mean that `dispersion` does not hold."""
         return self
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from robustmodels.arrays import Array, counted, pick, quantile
+from robustmodels.arrays import Array, counted, quantile
 
-# A side fans out only once its slope is this many standard errors above zero.
+# A slope counts only once it is this many standard errors from zero.
 SIGNIFICANT = 2.5
 # The start asks this much of each sign of residual apart, and this many rows of each.
 SUGGESTIVE, LEAST_ROWS = 1.5, 10
@@ -14,13 +14,11 @@ SUGGESTIVE, LEAST_ROWS = 1.5, 10
 EDGE = 0.02
 # Scoring steps on a log variance can overshoot; this keeps them within a factor of e.
 LONGEST_STEP = 1.0
-# The fan only shapes the weights, and this many rows fix it well enough for that.
-MOST_ROWS = 20_000
 
 
 @dataclass(frozen=True)
 class Fan:
-    """A relative variance exp(low·z₋ + high·z₊ - level), at z = asinh((mean - centre) / spread).
+    """A relative variance exp(tilt·z + bow·|z| - level), at z = asinh((mean - centre) / spread).
 
     For skewed means the inverse sine acts as a logarithm, and the variance as a power of the mean.
     """
@@ -33,16 +31,16 @@ class Fan:
 
     def __call__(self, mean: Array) -> Array:
         z = self._position(mean)
-        return np.exp(z * np.where(z < 0, -self.slopes[0], self.slopes[1]) - self.level)
+        return np.exp(self.slopes[0] * z + self.slopes[1] * np.abs(z) - self.level)
 
     def sides(self, mean: Array) -> Array:
-        """Return z₋ and z₊ as the rows of a matrix."""
+        """Return z and |z| as the rows of a matrix."""
         z = self._position(mean)
-        return np.maximum([-z, z], 0)
+        return np.array([z, np.abs(z)])
 
     def sloped(self, slopes: Array, sides: Array, mass: Array) -> "Fan | None":
         """Set the slopes, at the level that averages one; None if both are zero."""
-        if not slopes.max() > 0:
+        if not np.abs(slopes).max() > 0:
             return None
         level = np.log(mass @ np.exp(slopes @ sides) / mass.sum())
         return replace(self, slopes=tuple(slopes), level=level)
@@ -63,26 +61,25 @@ def initial_fan(mean: Array, residuals: Array) -> Fan | None:
     for rows in (residuals > 0, residuals < 0):
         logs = 2 * np.log(np.abs(residuals[rows]))
         slope, variance = _regress(sides[:, rows], logs, np.ones(len(logs)))
-        slopes.append(np.where(slope > SUGGESTIVE * np.sqrt(variance), slope, 0))
-    return flat.sloped(np.min(slopes, axis=0), sides, np.ones(len(mean)))
+        slopes.append(np.where(slope**2 > SUGGESTIVE**2 * variance, slope, 0))
+    agreed = np.median([*slopes, np.zeros(2)], axis=0)
+    return flat.sloped(agreed.clip([-np.inf, 0]), sides, np.ones(len(mean)))
 
 
 def refit_fan(
     fan: Fan | None, mean: Array, squares: Array, weights: Array, counts: Array | None
 ) -> Fan | None:
     """Take one scoring step on the fan; None if the squared residuals show none."""
-    rows = slice(None, None, len(mean) // MOST_ROWS + 1)
-    mean, counts = mean[rows], pick(counts, rows)
-    flat, mass = _flat_fan(mean, counts), counted(weights[rows], counts)
+    flat, mass = _flat_fan(mean, counts), counted(weights, counts)
     if flat is None:
         return None
     sides, slopes = flat.sides(mean), np.array((fan or flat).slopes)
-    relative = squares[rows] / np.exp(slopes @ sides)
+    relative = squares / np.exp(slopes @ sides)
     step, variance = _regress(sides, relative * (mass.sum() / (mass @ relative)), mass)
     free = slopes + step.clip(-LONGEST_STEP, LONGEST_STEP)
     # A garrote: weak slopes vanish, strong ones hardly shrink, and nothing jumps in between.
-    shrunk = free - SIGNIFICANT**2 * variance / np.maximum(free, 1e-9)
-    return flat.sloped(np.maximum(shrunk, 0), sides, mass)
+    shrunk = free * np.maximum(1 - SIGNIFICANT**2 * variance / free**2, 0)
+    return flat.sloped(shrunk.clip([-np.inf, 0]), sides, mass)
 
 
 def _flat_fan(mean: Array, counts: Array | None) -> Fan | None:

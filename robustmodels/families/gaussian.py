@@ -5,11 +5,13 @@ from typing import Self
 
 import numpy as np
 
-from robustmodels.arrays import Array, PerRow
+from robustmodels.arrays import Array, PerRow, pick
 from robustmodels.families.family import POSITIVE, Family, Support
 from robustmodels.families.fan import Fan, initial_fan, refit_fan
 from robustmodels.families.links import Identity
 
+# A fan only shapes the weights, and this many rows fix it well enough for that.
+FAN_ROWS = 20_000
 NORMAL_GRID = np.linspace(-6, 6, 121)
 NORMAL_CHANCES = np.exp(-(NORMAL_GRID**2) / 2)
 
@@ -53,9 +55,11 @@ class Gaussian(Family):
         fanned = replace(self, fan=initial_fan(mean, (endog - mean) * np.sqrt(size)))
         return fanned.with_dispersion(fanned.initial_dispersion(endog, mean, size))
 
-    def reshaped(self, mean: Array, deviance: Array, weights: Array, counts: Array | None) -> Self:
-        squares = deviance * self.fan(mean) if self.fan else deviance
-        fan = refit_fan(self.fan, mean, squares, weights, counts)
+    def reshaped(self, eta: Array, deviance: Array, weights: Array, counts: Array | None) -> Self:
+        rows = slice(None, None, len(eta) // FAN_ROWS + 1)
+        mean = self.mean(eta[rows])
+        squares = deviance[rows] * self.inflation(mean, 1.0)
+        fan = refit_fan(self.fan, mean, squares, weights[rows], pick(counts, rows))
         return replace(self, fan=fan) if fan or self.fan else self
 
     def outcomes(self, mean: Array, size: Array) -> tuple[Array, Array]:
@@ -68,9 +72,6 @@ class Gaussian(Family):
 
     def at_boundary(self, endog: Array) -> Array:
         return np.zeros(len(endog), bool)
-
-    def grid_position(self, mean: Array) -> Array:
-        return np.zeros_like(mean)
 
     def grid_mean(self, position: Array) -> Array:
         return position

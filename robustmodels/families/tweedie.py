@@ -12,6 +12,7 @@ from robustmodels.families.gaussian import Gaussian
 from robustmodels.families.links import Link
 
 GRID_POINTS = 128
+MOST_OFFSET = 0.4
 # With more jumps than this in a compound Poisson sum, the saddlepoint density is within 1%.
 SADDLEPOINT_JUMPS = 10
 # Fewer zeros than this cannot capture the median or the search.
@@ -52,6 +53,11 @@ class Tweedie(Family):
     def variance(self, mean: Array, size: PerRow) -> PerRow:
         return mean**self.power / size
 
+    def centred(self, residuals: Array, mean: Array, size: PerRow) -> Array:
+        # The offset is a sixth of the skewness, while that is moderate.
+        cv2 = self.scale / size * (mean ** (self.power - 2) if self.power != 2 else 1.0)
+        return residuals + np.minimum(self.power / 6 * np.sqrt(cv2), MOST_OFFSET)
+
     def outcomes(self, mean: Array, size: Array) -> tuple[Array, Array]:
         # The shape depends only on the squared coefficient of variation.
         cv2 = (self.scale * mean ** (self.power - 2) / size).clip(1e-30, 1e6)
@@ -77,6 +83,11 @@ class CompoundPoisson(Tweedie):
 
     def impossible(self, endog: Array) -> tuple[Array, str]:
         return endog < 0, "zero or positive"
+
+    def centred(self, residuals: Array, mean: Array, size: PerRow) -> Array:
+        # The offset is a sixth of the skewness, while that is moderate.
+        cv2 = self.scale / size * (mean ** (self.power - 2) if self.power != 2 else 1.0)
+        return residuals + np.minimum(self.power / 6 * np.sqrt(cv2), MOST_OFFSET)
 
     def outcomes(self, mean: Array, size: Array) -> tuple[Array, Array]:
         values, chances = super().outcomes(mean, size)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from robustmodels.arrays import Array, counted
+from robustmodels.arrays import Array, PerRow, blockwise, counted
 from robustmodels.driver import Status
 from robustmodels.families import Family
 from robustmodels.inference.regression_fit import (
@@ -31,39 +32,61 @@ DIFFERENCE = 1e-4
 
 def sandwich(problem: Regression, state: State, mixture: Mixture) -> dict[str, Any]:
     """Return the inference fields of a calibrated fit."""
-    family, weights, model = state.family, state.weights, state.model
-    scores, curvature = family.declared().score_and_curvature(
-        problem.endog, state.eta, problem.size
+    model, counts = state.model, problem.counts
+    psi, meat, slopes, leverage = blockwise(
+        partial(_row_terms, state, mixture),
+        *(problem.endog, problem.size, mixture.scores, mixture.far),
+        *(state.eta, state.weights, state.bias, state.deviance, state.spans),
     )
-    centred, inflation = scores - state.bias, family.inflation(family.mean(state.eta), problem.size)
-
-    leverage = curvature * state.spans
     if not problem.has_covariance:
         return {**no_inference(), "leverage": leverage, "cov_type": "none"}
 
-    # The bread is -∂ψ/∂η, and a row on the slope of the curve loses weight as its residual grows.
-    slopes = weights * curvature
-    rows = np.flatnonzero((weights > 0) & (weights < 1) & (state.deviance > 0))
-    r, far = mixture.scores[rows], mixture.far[rows]
-    elasticity = (mixture.curve(r * (1 + DIFFERENCE), far) - mixture.curve(r, far)) / DIFFERENCE
-    # Student's t compresses large residuals, and with them their rate of change.
-    compression = -np.expm1(-(r**2) / state.df) * state.df / np.maximum(r**2, 1e-300)
-    slopes[rows] += (
-        elasticity * compression * (scores * centred / inflation)[rows] / state.deviance[rows]
-    )
-    drift = model.design.gram(counted(slopes, problem.counts) - model.curvature, model.root)
+    # In the basis of the root, the factored Hessian is the identity.
+    drift = model.design.gram(counted(slopes, counts) - model.curvature, model.root)
     values, vectors = np.linalg.eigh(np.eye(len(drift)) + drift)
     bread = (vectors / np.maximum(values, LEAST_BREAD)) @ vectors.T @ model.root.T
+    covariance = bread.T @ model.design.gram(counted(meat, counts), model.root) @ bread
+    influence = Influence(psi, no_nuisance(len(psi)), model.root @ bread)
+    fields = _with_dispersion(
+        problem, state.family, state.eta, state.weights, covariance, influence
+    )
+    return {**fields, "leverage": leverage, "cov_type": "sandwich"}
 
-    own = np.minimum(weights * leverage, 1)
-    psi = weights * centred * (own < 1 - SOLE_SUPPORT)
+
+def _row_terms(
+    state: State,
+    mixture: Mixture,
+    endog: Array,
+    size: PerRow,
+    normal_scores: Array,
+    far: Array,
+    eta: Array,
+    weights: Array,
+    bias: PerRow,
+    deviance: Array,
+    spans: Array,
+) -> tuple[Array, Array, Array, Array]:
+    """Return each row's ψ, its variance for the meat, -∂ψ/∂η for the bread, and its leverage."""
+    family, df = state.family, state.df
+    scores, curvature = family.declared().score_and_curvature(endog, eta, size)
+    centred, inflation = scores - bias, family.inflation(family.mean(eta), size)
+
+    # A row on the slope of the curve loses weight as its residual grows.
+    slopes = weights * curvature
+    rows = np.flatnonzero((weights > 0) & (weights < 1) & (deviance > 0))
+    r, far = normal_scores[rows], far[rows]
+    elasticity = (mixture.curve(r * (1 + DIFFERENCE), far) - mixture.curve(r, far)) / DIFFERENCE
+    # Student's t compresses large residuals, and with them their rate of change.
+    elasticity *= -np.expm1(-(r**2) / df) * df / np.maximum(r**2, 1e-300)
+    slopes[rows] += elasticity * (scores * centred / inflation)[rows] / deviance[rows]
+
+    leverage = curvature * spans
+    own = np.where(weights > 0, np.minimum(weights * leverage, 1), 0)
+    psi = np.where((weights > 0) & (own < 1 - SOLE_SUPPORT), weights * centred, 0)
     meat = (psi / np.maximum(1 - own, SOLE_SUPPORT)) ** 2
     # A row of high leverage is one of few witnesses, so a small residual there may be luck.
     meat += own * np.maximum(weights**2 * curvature * (family.scale * inflation) - meat, 0)
-    covariance = bread.T @ model.design.gram(counted(meat, problem.counts), model.root) @ bread
-    influence = Influence(psi, no_nuisance(len(psi)), model.root @ bread)
-    fields = _with_dispersion(problem, family, state.eta, weights, covariance, influence)
-    return {**fields, "leverage": leverage, "cov_type": "sandwich"}
+    return psi, meat, slopes, leverage
 
 
 def classical_fit(problem: Regression, params: Array, family: Family) -> RegressionFit:

@@ -14,8 +14,8 @@ from robustmodels.reading import Labels
 
 # Fitting a subset this much larger than the fewest possible rows keeps it well posed.
 SUBSET_MARGIN = 2
-# Small samples have the most local optima, and the cheapest starts.
-LEAST_SUBSETS, MOST_SUBSETS, SUBSET_WORK = 5, 20, 500
+# More starts mostly find the chance patterns in small samples.
+SUBSET_STARTS = 5
 # A larger subset is unlikely to be free of outliers.
 LARGEST_SUBSET = 30
 # The other rows keep a trace of weight, so that a subset which misses a rare level still solves.
@@ -55,12 +55,15 @@ class BaseProblem(ABC):
         The fewest rows that determine the parameters.
     divisible : bool
         Whether `take` works, so that large data can be searched on a subsample.
+    is_free : bool
+        Whether no penalty or constraint acts, so that the data alone determine the parameters.
     """
 
     nobs: int
     counts: Array | None = None
     dimension: int = 1
     divisible: bool = False
+    is_free: bool = True
 
     @abstractmethod
     def loss(self, params: Any) -> Array:
@@ -119,8 +122,7 @@ class BaseProblem(ABC):
         """Yield parameters to search from: the classical fit, and fits to small random subsets."""
         yield self.solve(np.ones(self.nobs), None)
         size = self.dimension + SUBSET_MARGIN
-        subsets = min(max(SUBSET_WORK // self.nobs, LEAST_SUBSETS), MOST_SUBSETS)
-        for _ in range(subsets if size <= min(LARGEST_SUBSET, self.nobs - 1) else 0):
+        for _ in range(SUBSET_STARTS if size <= min(LARGEST_SUBSET, self.nobs - 1) else 0):
             weights = np.full(self.nobs, TRACE_WEIGHT)
             weights[rng.permutation(self.nobs)[:size]] = 1
             yield self.solve(weights / weights.mean(), None)

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from robustmodels.arrays import Array, PerRow, counted, pick, quantile, weighted_sum
+from robustmodels.arrays import Array, PerRow, blockwise, counted, pick, quantile, weighted_sum
 from robustmodels.backends.design import Design
 from robustmodels.backends.newton import NewtonStep, backtrack
 from robustmodels.calibration import flips, residuals
@@ -46,8 +46,6 @@ class Regression(Calibratable):
 
     divisible = True
     is_rough = False
-    # Whether no penalty or constraint acts, so that the data alone must determine the parameters.
-    is_free = True
     # Whether standard errors would be valid; if not, no p × p matrix is built for them.
     has_covariance = True
 
@@ -94,8 +92,7 @@ class Regression(Calibratable):
     def predictor(self, params: Array) -> Array:
         """Return eta for every row."""
         eta = self.design.exog @ params[: self.design.ncols]
-        eta += self.offset
-        return eta
+        return eta + self.offset if isinstance(self.offset, np.ndarray) else eta
 
     def design_at(self, params: Array) -> Design:
         """Return the derivatives of eta in the parameters."""
@@ -203,7 +200,8 @@ class Regression(Calibratable):
         return estimability.review(self, fit)
 
     def _loss_at(self, eta: Array, params: Array) -> Array:
-        return self.family.loss(self.endog, eta, self.size) + self.penalty(params)
+        losses = blockwise(self.family.loss, self.endog, eta, self.size)
+        return losses if self.is_free else losses + self.penalty(params)
 
     def _newton(self, weights: Array, params: Array) -> tuple[Array, float]:
         """Return the scoring step, and the fall in the loss that it predicts."""
