@@ -1,5 +1,7 @@
 """Solve a convex program with cvxpy: ECOS first, Clarabel where ECOS is missing or fails."""
 
+from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 # A solution is only about as accurate as the square root of its duality gap.
@@ -14,7 +16,7 @@ def minimise(cost: Any, constraints: list[Any], solver: str | None, subject: str
     import cvxpy
 
     first = (solver or "ECOS").upper()
-    installed = cvxpy.installed_solvers()
+    installed = _installed_solvers()
     if first not in [*installed, "ECOS"]:
         raise ValueError(f"solver must be one of {installed}; got {solver!r}")
     problem = cvxpy.Problem(cvxpy.Minimize(cost), constraints)
@@ -39,3 +41,38 @@ def minimise(cost: Any, constraints: list[Any], solver: str | None, subject: str
     if status in (cvxpy.INFEASIBLE, cvxpy.INFEASIBLE_INACCURATE):
         raise ValueError(f"{subject} are infeasible: nothing satisfies them all")
     raise ValueError(f"cvxpy found no solution under {subject} (status: {status})")
+
+
+def as_constraints(given: Any, subject: str) -> list[Any]:
+    """Read one cvxpy constraint, or any nesting of them, as a list of convex ones."""
+    import cvxpy
+
+    if isinstance(given, Iterable) and not isinstance(given, str | cvxpy.Expression):
+        return [one for part in given for one in as_constraints(part, subject)]
+    if not isinstance(given, cvxpy.Constraint):
+        raise TypeError(f"{subject} must be cvxpy constraints; got {type(given).__name__}")
+    if not given.is_dcp():
+        raise ValueError(f"{subject} are not convex by cvxpy's rules: {given}")
+    return [given]
+
+
+def substitute(tree: Any, variable: Any, replacement: Any) -> Any:
+    """Copy an expression or constraint with a variable replaced, and any parameters fixed."""
+    import cvxpy
+
+    swaps = {id(variable): replacement}
+    for parameter in tree.parameters():
+        if parameter.value is None:
+            raise ValueError(f"the cvxpy parameter {parameter.name()} has no value")
+        swaps[id(parameter)] = cvxpy.Constant(parameter.value)
+    if isinstance(tree, cvxpy.constraints.Inequality | cvxpy.constraints.Equality):
+        # A new constraint has a new id; a copied one might clash after unpickling.
+        return type(tree)(*(side.tree_copy(swaps) for side in tree.args))
+    return tree.tree_copy(swaps)
+
+
+@cache
+def _installed_solvers() -> list[str]:
+    import cvxpy
+
+    return cvxpy.installed_solvers()

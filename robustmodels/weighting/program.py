@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from robustmodels.arrays import Array
-from robustmodels.backends.conic import minimise
+from robustmodels.backends.conic import as_constraints, minimise
 
 # An interior-point solver takes about ten seconds a step at this size.
 MAX_ROWS = 100_000
+SUBJECT = "the constraints on the weights"
 
 
 class WeightProgram:
@@ -31,6 +32,8 @@ class WeightProgram:
 
         self.counts = counts
         self.w = cvxpy.Variable(nobs, nonneg=True)
+        # Side constraints see only w, and a group's share must count frequency weights.
+        vars(self.w)["counts"] = np.ones(nobs) if counts is None else counts
         self._cvxpy = cvxpy
         self._shares = np.full(nobs, 1 / nobs) if counts is None else counts / counts.sum()
         self._solver = solver
@@ -50,11 +53,10 @@ class WeightProgram:
 
     def solve(self, cost: Any, constraints: list[Any]) -> Array:
         """Minimise `cost` under the rule's constraints and the user's."""
-        side = self._side(self.w) if self._side else []
-        side = list(side) if isinstance(side, list | tuple) else [side]
+        side = as_constraints(self._side(self.w), SUBJECT) if self._side else []
         nobs = len(self._shares)
         # Sums, not means: the solvers' tolerances are absolute.
         constraints = [(nobs * self._shares) @ self.w == nobs, *constraints, *side]
-        minimise(nobs * cost, constraints, self._solver, "the constraints on the weights")
+        minimise(nobs * cost, constraints, self._solver, SUBJECT)
         weights = np.maximum(self.w.value, 0)
         return weights / (self._shares @ weights)

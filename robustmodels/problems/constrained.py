@@ -1,0 +1,97 @@
+"""A generalised linear model whose coefficients obey convex constraints."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from robustmodels.arrays import Array
+from robustmodels.backends.design import Design
+from robustmodels.backends.newton import NewtonStep
+from robustmodels.backends.projection import ProjectedStep
+from robustmodels.complaints import EstimabilityWarning
+from robustmodels.fit import Fit
+from robustmodels.inference.estimability import SATURATED_DEVIANCE
+from robustmodels.inference.regression_fit import RegressionFit
+from robustmodels.problems.restricted import Restricted
+
+# Enough rows to tell the size of a column.
+GLANCE_ROWS = 1000
+
+
+class Constrained(Restricted):
+    """A regression fitted under constraints on its coefficients.
+
+    Each weighted fit minimises the p × p quadratic model in cvxpy, so the rows cost no more than
+    in a free fit.
+
+    Parameters
+    ----------
+    model : statsmodels model
+        An unfitted ``OLS``, ``WLS``, ``GLM``, ``Logit``, ``Probit`` or ``Poisson``.
+    constraints : callable
+        Takes the cvxpy vector `b` of coefficients, and returns convex constraints written with
+        ``<=``, ``>=`` and ``==``. ``b[1]``, ``b["age"]`` and ``b[["age", "dose"]]`` all work.
+
+    Examples
+    --------
+    >>> import statsmodels.api as sm
+    >>> from robustmodels import RobustModel
+    >>> data = sm.datasets.stackloss.load_pandas()
+    >>> model = sm.OLS(data.endog, sm.add_constant(data.exog))
+    >>> results = RobustModel(Constrained(model, lambda b: [b[1:] >= 0])).fit()
+    >>> results.active_constraints
+    ['ACIDCONC >= 0']
+    """
+
+    def __init__(self, model: Any, constraints: Callable[[Any], Any]) -> None:
+        from robustmodels.backends.region import Region  # It loads cvxpy.
+
+        if not callable(constraints):
+            raise TypeError("constraints must be a function, such as lambda b: [b[1] >= 0]")
+        super().__init__(model)
+        with np.errstate(all="ignore"):
+            observed = self.family.observed_predictor(self.endog, self.size)
+        sizes = np.abs(self.design.exog[:: max(self.nobs // GLANCE_ROWS, 1)]).mean(axis=0)
+        spread = np.median(np.abs(observed - np.median(observed))) or observed.std() or 1.0
+        self.region = Region(constraints, self.labels.columns, spread / np.where(sizes, sizes, 1))
+        self._nearest(np.zeros(self.design.ncols))  # Refuses constraints that nothing satisfies.
+
+    def penalty(self, params: Array) -> float:
+        return 0.0 if self.region.contains(params) else np.inf
+
+    def linearise(self, curvature: Array, params: Array, mass: float) -> NewtonStep:
+        return ProjectedStep(self.design, curvature, self.region)
+
+    def read_start(self, params: Any) -> Array:
+        return self._nearest(super().read_start(params))
+
+    def review(self, fit: Fit) -> Fit:
+        """Name the coefficients that neither the kept rows nor the active constraints hold."""
+        fit, region = super().review(fit), self.region
+        rows, edge = fit.kept, self.family.at_boundary(self.endog)
+        if edge.any() and not self.family.has_walls:
+            rows = rows & ~(edge & (self.loss(fit.params) < SATURATED_DEVIANCE))
+        if self.design.root(1.0 * rows).shape[1] == self.design.ncols:
+            return fit
+        held = [np.diag(1.0 * involved) for _, involved in region.active_curves(fit.params)]
+        held = np.vstack([region.rows[region.binding(fit.params)], *held]) * region.units
+        held /= np.maximum(np.abs(held).max(axis=1, keepdims=True), 1e-300)
+        exog = self.design.exog[rows] * region.units
+        # The identity's rows get no weight; they keep any column from counting as aliased.
+        stacked = np.vstack([exog / np.abs(exog).max(initial=1e-300), held, np.eye(exog.shape[1])])
+        weighted = np.arange(len(stacked)) < len(exog) + len(held)
+        lost = Design(stacked).null_space(weighted).any(axis=1)
+        if not lost.any():
+            return fit
+        complaint = EstimabilityWarning(
+            f"Not estimable: {', '.join(np.array(self.labels.columns)[lost])}. Neither the kept "
+            "rows nor the active constraints determine them: look for aliased columns, a rejected "
+            "level or separation."
+        )
+        fit = replace(fit, inestimable=lost) if isinstance(fit, RegressionFit) else fit
+        return replace(fit, complaints=(*fit.complaints, complaint))
+
+    def _nearest(self, params: Array) -> Array:
+        return self.region.project(params, np.diag(self.region.units), params)

@@ -1,0 +1,37 @@
+"""The results of a robust curve fit."""
+
+from typing import Any
+
+import pandas as pd
+
+from robustmodels.problems.nonlinear import Nonlinear, row_labels
+from robustmodels.results.base import results_for
+from robustmodels.results.regression import RegressionResults
+
+
+@results_for.register(Nonlinear)
+class NonlinearResults(RegressionResults):
+    """A fitted curve. `predict` and `get_prediction` take new x in the form that `f` does."""
+
+    _title = "Robust Nonlinear Regression Results"
+
+    @property
+    def df_model(self) -> int:
+        """The number of parameters less one, as if one of them were a constant."""
+        return self.problem.dimension - 1
+
+    @property
+    def use_t(self) -> bool:
+        """Tests use Student's t, since the scale is estimated."""
+        return True
+
+    def compare_f_test(self, restricted: RegressionResults) -> tuple[float, float, int]:
+        """Refuse, since nothing shows that one curve is nested in another."""
+        raise ValueError("curves cannot be checked for nesting; state the restriction to f_test")
+
+    def get_margeff(self, *args: Any, **options: Any) -> Any:
+        """Refuse, since a curve has no columns."""
+        raise ValueError("a curve has no marginal effects; compare predict() at two values of x")
+
+    def _new_rows(self, exog: Any) -> tuple[Any, pd.Index | None]:
+        return self.problem.at(exog), row_labels(exog)
