@@ -13,12 +13,15 @@ from robustmodels.baselines.results import NotDefinedError
 from robustmodels.problems.covariance import Covariance
 from robustmodels.problems.location import Location
 from robustmodels.problems.multinomial import Multinomial
+from robustmodels.problems.negative_binomial import NegativeBinomialRegression
 from robustmodels.problems.pca import PCA
 from robustmodels.problems.problem import BaseProblem
 from robustmodels.problems.regression import Regression
 
 # The relative step at which a central difference loses as much to rounding as to curvature.
 DIFFERENCE = 1e-5
+# Stands in for an infinite slope, and can still be squared.
+STEEPEST = 1e150
 
 
 @singledispatch
@@ -34,7 +37,9 @@ def gradient_factors(problem: BaseProblem, params: Array) -> tuple[Array, Array]
     steps = DIFFERENCE * np.maximum(sizes, DIFFERENCE * sizes.max() or 1.0)
     moves = np.diag(steps).reshape(-1, *np.shape(params))
     rises = np.array([problem.loss(params + move) - problem.loss(params - move) for move in moves])
-    return np.ones((problem.nobs, 1)), rises.T / steps
+    # A row whose loss is infinite at the fit has no gradient, and is the first to be dropped.
+    slopes = np.nan_to_num(rises.T / steps, nan=STEEPEST).clip(-STEEPEST, STEEPEST)
+    return np.ones((problem.nobs, 1)), slopes
 
 
 @gradient_factors.register
@@ -42,6 +47,16 @@ def _regression(problem: Regression, params: Array) -> tuple[Array, Array]:
     eta = problem.predictor(params)
     scores = problem.family.score_and_curvature(problem.endog, eta, problem.size)[0]
     return scores[:, None], problem.design_at(params).exog
+
+
+@gradient_factors.register
+def _negative_binomial(problem: NegativeBinomialRegression, params: Array) -> tuple[Array, Array]:
+    rows = problem.regression
+    family, eta = rows.family.with_dispersion(params[-1:]), rows.predictor(params)
+    scores, mean = family.score_and_curvature(rows.endog, eta, rows.size)[0], family.mean(eta)
+    statistic = family.dispersion_statistic(rows.endog, mean, rows.size, mean)
+    in_alpha = (statistic - 1) * family.dispersion_slopes(mean, rows.size)[0] / 2
+    return np.ones((problem.nobs, 1)), np.c_[scores[:, None] * rows.design.exog, in_alpha]
 
 
 @gradient_factors.register
