@@ -32,7 +32,7 @@ def confusions(
         ("several classes mistaken for others", np.sort(ranked[:plain]), plain * price),
         ("each class mistaken for one other", each, nclasses * (price - np.log(nclasses))),
     ]:
-        flows = [_flow(*divmod(cell, nclasses), nclasses) for cell in cells]
+        flows = [_flow(cell // nclasses, cell % nclasses, nclasses) for cell in cells]
         yield name, charge, flows, rates.ravel()[cells].clip(0.01, 0.3).tolist()
 
 

@@ -7,13 +7,20 @@ from typing import Any, Self
 import numpy as np
 from statsmodels.genmod.families import Binomial
 
-from robustmodels.arrays import Array
+from robustmodels.arrays import Array, counted
 from robustmodels.complaints import EstimabilityWarning
 from robustmodels.driver import Status
 from robustmodels.fit import Fit, Remoteness
 from robustmodels.inference.estimability import SATURATED_DEVIANCE
+from robustmodels.inference.sandwich import SOLE_SUPPORT
 from robustmodels.problems.regression import Regression
-from robustmodels.problems.softmax import Softmax, SoftmaxFit, contrasts, information_root
+from robustmodels.problems.softmax import (
+    Softmax,
+    SoftmaxFit,
+    contrasts,
+    information_root,
+    log_softmax,
+)
 from robustmodels.reading import Labels, RegressionData, as_floats
 from robustmodels.reading.columns import abridged
 
@@ -74,12 +81,29 @@ class Multinomial(Softmax):
         sums = self._from_odds.T @ (scores @ self.design.exog)
         return sums.reshape(*scores.shape[:-2], len(self.ridge))
 
+    def row_gradients(self, scores: Array) -> Array:
+        """Return each row's term of `gradient`, in shape (n, parameters)."""
+        terms = (scores.T @ self._from_odds)[:, :, None] * self.design.exog[:, None]
+        return terms.reshape(self.nobs, -1)
+
     def factor(self, curvature: Array, mass: float) -> Array:
         in_odds = np.tensordot(self._from_odds.T, self._from_odds.T @ curvature, 1)
         information = self._information(in_odds)
         if self._basis is None:
             return information_root(information + mass * self.ridge)
         return self._unwhitened(information_root(information))
+
+    def held_out(self, weights: Array, params: Array) -> Array:
+        """Return each row's log-chances (K, n) one Newton step towards the fit that omits it."""
+        mass, width, exog = counted(weights, self.counts), self.nclasses - 1, self.design.exog
+        scores, curvature = self._derivatives(mass, params)
+        root = self.factor(curvature, mass.sum())
+        root = np.tensordot(self._from_odds, root.reshape(width, self.design.ncols, -1), 1)
+        spans = np.array([[np.sum(exog @ (a @ b.T) * exog, axis=1) for a in root] for b in root]).T
+        # A row that alone sets a parameter has no prediction; this keeps its system solvable.
+        rest = (1 + SOLE_SUPPORT) * np.eye(width) - spans @ curvature.T
+        shift = np.linalg.solve(rest, spans @ scores.T[..., None])[..., 0].T
+        return log_softmax(contrasts(self.nclasses) @ (self.predictor(params) - shift))
 
     def read_start(self, params: Any) -> Array:
         params, shape = as_floats(params, "start"), (self.design.ncols, self.nclasses - 1)
@@ -151,6 +175,7 @@ class Multinomial(Softmax):
         columns = abridged(np.compress(lost.any(axis=1), self.labels.columns).tolist())
         classes = abridged([self.names[1 + j] for j in np.flatnonzero(lost.any(axis=0))])
         return (
-            f"Not estimable: {columns}, for {classes} against {self.names[0]!r}. {cause} separation "
-            "of the classes, so the coefficients grow without bound. Predictions still hold."
+            f"Not estimable: {columns}, for {classes} against {self.names[0]!r}. {cause} "
+            "separation of the classes, so the coefficients grow without bound. "
+            "Predictions still hold."
         )

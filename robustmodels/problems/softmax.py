@@ -17,6 +17,7 @@ from robustmodels.calibration import flips
 from robustmodels.driver import Control, Status
 from robustmodels.families.binomial import LABEL_NOISE
 from robustmodels.fit import Bulk, Fit
+from robustmodels.inference.regression_fit import Influence, no_nuisance
 from robustmodels.problems.problem import Calibratable
 from robustmodels.problems.regression import (
     MAX_NEWTON_STEPS,
@@ -33,10 +34,14 @@ LEAST_INFORMATION = 1e-13
 
 @dataclass(frozen=True, kw_only=True)
 class SoftmaxFit(Fit):
-    """A calibrated or classical fit to class labels, with the attributes of a `RegressionFit`."""
+    """A calibrated or classical fit to class labels, with the attributes of a `RegressionFit`.
+
+    The scores of its `influence` have one row for each predictor.
+    """
 
     covariance: Array
     cov_type: str
+    influence: Influence
     accounts: dict[str, tuple[float, Array, Array]] | None = None
     inestimable: Array | None = None
 
@@ -57,13 +62,14 @@ class Softmax(Calibratable):
 
     divisible = True
     is_rough = False
+    has_covariance = True
 
     def __init__(self, classes: Array, nclasses: int, counts: Array | None) -> None:
         self.classes, self.nclasses, self.counts = classes, nclasses, counts
         self.nobs = len(classes)
 
     @property
-    def problem(self) -> Self:
+    def problem(self) -> Any:
         return self
 
     @property
@@ -140,14 +146,15 @@ class Softmax(Calibratable):
         yield self.solve(np.ones(self.nobs))
 
     def calibrate(self, bulk: Bulk, control: Control, pilot: Fit | None) -> Fit:
-        return flips.calibrate(self, bulk, control, pilot)
+        return flips.calibrate(self.problem, bulk, control, pilot)
 
     def doubtful_share(self, bulk: Bulk) -> float:
         return float(np.mean(self.log_chances(bulk.run.params).argmax(axis=0) != self.classes))
 
     def classical(self) -> Fit:
         params = self.solve(np.ones(self.nobs))
-        root = self.factor(self._derivatives(self.mass, params)[1], self.mass.sum())
+        scores, curvature = self._derivatives(self.mass, params)
+        root = self.factor(curvature, self.mass.sum())
         return SoftmaxFit(
             params=params,
             weights=np.ones(self.nobs),
@@ -157,6 +164,7 @@ class Softmax(Calibratable):
             contamination=0.0,
             covariance=root @ root.T,
             cov_type="nonrobust",
+            influence=Influence(scores / self.mass, no_nuisance(self.nobs), root @ root.T),
         )
 
     def shrunk(self, eta: Array) -> Array:
@@ -175,10 +183,12 @@ class Softmax(Calibratable):
         return model.root @ (model.root.T @ gradient)
 
     def report(self, average: flips.Average) -> SoftmaxFit:
+        best, mass = average.best, self.mass
         return SoftmaxFit(
             **average.fields,
             covariance=average.covariance,
             cov_type="model-averaged",
+            influence=Influence(best.scores / mass, (best.rate_scores / mass).T, average.inverse),
             accounts=average.accounts,
         )
 

@@ -1,0 +1,126 @@
+"""The results of `MNLogit`."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from robustmodels.arrays import Array, counted
+from robustmodels.problems.multinomial import Multinomial
+from robustmodels.results.base import results_for
+from robustmodels.results.coefficients import CoefficientResults
+
+
+@results_for.register(Multinomial)
+class MultinomialResults(CoefficientResults):
+    """A robust multinomial logit, in the shapes that statsmodels gives it.
+
+    `params`, `bse`, `tvalues` and `pvalues` have one column for each class but the first. In the
+    summary and in hypotheses, the coefficient of x for class b of y is ``y[b]:x``.
+    """
+
+    _title = "Robust MNLogit Results"
+
+    @property
+    def classes(self) -> list[Any]:
+        """The classes, in the order of the columns of `predict`. The first is the reference."""
+        return list(self.problem.names)
+
+    @property
+    def df_resid(self) -> float:
+        """The sum of the weights, less the number of coefficients."""
+        problem, mass = self.problem, counted(self.fit_.weights, self.problem.counts)
+        return float(mass.sum() - problem.rows.dimension * (problem.nclasses - 1))
+
+    @property
+    def use_t(self) -> bool:
+        """Whether tests use Student's t. As in statsmodels they do not, except for clusters."""
+        return bool(self.settings.covariance.groups)
+
+    def conf_int(self, alpha: float = 0.05) -> Any:
+        """Return intervals of level 1 - `alpha`, in shape (K - 1, p, 2) or by class and term."""
+        ends = self._estimates.conf_int(alpha)
+        if self.problem.labels.pandas:
+            return pd.DataFrame(ends, self._pairs, ["lower", "upper"])
+        return ends.reshape(self.problem.nclasses - 1, -1, 2)
+
+    def cov_params(self) -> Any:
+        """Return the covariance matrix of the coefficients, one class after another."""
+        covariance, pairs = self._estimates.covariance.copy(), self._pairs
+        return pd.DataFrame(covariance, pairs, pairs) if self.problem.labels.pandas else covariance
+
+    def predict(self, exog: Any = None) -> Any:
+        """Return the chance of each true class, in shape (rows, K).
+
+        Parameters
+        ----------
+        exog : DataFrame, dict or array_like, optional
+            New rows: the formula's variables, or the model's columns. The default is the fitted
+            rows. A row with a missing value gets NaN.
+        """
+        labels = self.problem.labels
+        if exog is None:
+            chances, index = self._chances.copy(), labels.rows if labels.pandas else None
+        else:
+            matrix, index = self.problem.data.encoder.exog(exog)
+            odds = matrix @ self.problem.coefficients(self.fit_.params)
+            chances = softmax(np.pad(odds, [(0, 0), (1, 0)]), axis=1)
+        return chances if index is None else pd.DataFrame(chances, index)
+
+    def pred_table(self) -> Array:
+        """Count the rows by their label (row) and their most probable class (column)."""
+        table = np.zeros((self.problem.nclasses,) * 2)
+        np.add.at(table, (self.problem.classes, self._chances.argmax(axis=1)), self.problem.mass)
+        return table
+
+    @property
+    def _names(self) -> list[str]:
+        return [f"{self._response_name}[{name}]:{column}" for name, column in self._pairs]
+
+    @property
+    def _response_name(self) -> str:
+        return self.problem.data.response_name
+
+    @cached_property
+    def _pairs(self) -> pd.MultiIndex:
+        levels = [list(map(str, self.classes[1:])), self.problem.labels.columns]
+        return pd.MultiIndex.from_product(levels, names=[self._response_name, None])
+
+    def _prepare(self) -> None:
+        self._chances = np.exp(self.problem.log_chances(self.fit_.params)).T
+        super()._prepare()
+
+    def _by_param(self, values: Array) -> Any:
+        table, labels = self.problem.coefficients(values), self.problem.labels
+        return pd.DataFrame(table, labels.columns) if labels.pandas else table
+
+    def _terms(self) -> dict[str, list[int]]:
+        positions = self.problem.coefficients(np.arange(len(self._names)))
+        return {
+            name: positions[at].ravel().tolist() for name, at in self.problem.data.terms.items()
+        }
+
+    def _influence(self) -> tuple[Array, Array]:
+        influence, ones = self.fit_.influence, np.ones(self.problem.nobs)
+        terms = self.problem.row_gradients(influence.scores)
+        return replace(influence, scores=ones).rows(terms), 0 * ones
+
+    def _describe(self, rows: Array) -> dict[str, Any]:
+        observed, chances = self.problem.classes[rows], self._chances[rows]
+        own = observed[:, None] == np.arange(self.problem.nclasses)
+        likely, names = np.where(own, -1, chances).argmax(axis=1), pd.Index(self.classes)
+        return {
+            "observed": names[observed],
+            "likely class": names[likely],
+            "P(observed)": chances[own],
+            "P(likely)": chances[np.arange(len(rows)), likely],
+        }
+
+    def _severity(self, rows: Array) -> Array:
+        return -self._chances[rows, self.problem.classes[rows]]
+
+    def _facts(self) -> dict[str, str]:
+        return {"Model": "MNLogit", "Reference class": str(self.classes[0])} | super()._facts()

@@ -1,0 +1,100 @@
+"""What the estimators share: sample weights, the fit itself, and the attributes it leaves."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_array, check_random_state
+
+from robustmodels.arrays import Array
+from robustmodels.fit import Fit
+from robustmodels.problems.problem import BaseProblem
+from robustmodels.reading import MatrixEncoder, RegressionData
+from robustmodels.reading.rows import all_rows
+from robustmodels.settings import Settings
+from robustmodels.weighting import Entropy
+from robustmodels.weighting.rule import check_eps
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The rows that have some weight.
+
+    Attributes
+    ----------
+    rows : ndarray or slice
+        Their positions in the input.
+    weights : ndarray or None
+        Their sample weights, as given.
+    counts : ndarray or None
+        How many observations each stands for. Whole weights count copies; any others say only
+        how the rows compare, so they are scaled to mean one.
+    """
+
+    supplied: int
+    rows: Array | slice
+    weights: Array | None
+    counts: Array | None
+
+    @classmethod
+    def read(cls, sample_weight: Any, nrows: int) -> "Sample":
+        """Check a ``sample_weight`` argument."""
+        if sample_weight is None:
+            return cls(nrows, slice(None), None, None)
+        weights = check_array(
+            np.full(nrows, sample_weight) if np.isscalar(sample_weight) else sample_weight,
+            ensure_2d=False,
+            dtype=np.float64,
+            ensure_non_negative=True,
+            input_name="sample_weight",
+        )
+        if weights.shape != (nrows,):
+            raise ValueError(f"sample_weight must have shape ({nrows},); got {weights.shape}")
+        if not weights.any():
+            raise ValueError("every sample_weight is zero, so no rows are left")
+        rows = slice(None) if weights.all() else np.flatnonzero(weights)
+        weights = weights[rows]
+        counts = weights if np.all(weights == weights.round()) else weights / weights.mean()
+        return cls(nrows, rows, weights, None if np.all(counts == 1) else counts)
+
+
+class RobustEstimator(BaseEstimator):
+    """An estimator with a budget `eps`, which reports a weight for each training row."""
+
+    eps: float
+    random_state: Any
+
+    def _seed(self) -> int:
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _estimate(self, problem: BaseProblem) -> Fit:
+        rule = Entropy(float(self.eps))
+        return Settings(rule, seed=self._seed(), progress=False).estimate(problem)
+
+    def _read_sample(self, sample_weight: Any, nrows: int) -> Sample:
+        check_eps(self.eps, most=0.5)
+        return Sample.read(sample_weight, nrows)
+
+    def _report(self, fit: Fit, sample: Sample) -> None:
+        self.weights_ = np.zeros(sample.supplied)
+        self.weights_[sample.rows] = fit.weights
+        self.inlier_mask_ = self.weights_ >= 0.5
+        self.contamination_ = fit.contamination
+        for complaint in fit.complaints:
+            warnings.warn(complaint, stacklevel=3)
+
+    def _names(self) -> list[str]:
+        unnamed = [f"x{column}" for column in range(self.n_features_in_)]
+        return list(getattr(self, "feature_names_in_", unnamed))
+
+
+def regression_data(
+    X: Array, y: Array, names: list[str], intercept: bool, family: Any, **more: Any
+) -> RegressionData:
+    """Describe arrays that are already checked; an intercept becomes the first column."""
+    if intercept:
+        X, names = np.column_stack([np.ones(len(X)), X]), ["intercept", *names]
+    labels = all_rows(None, len(X), names)
+    return RegressionData(X, y, family, "GLM", "y", labels, MatrixEncoder.of(labels), **more)

@@ -1,0 +1,174 @@
+"""A classifier that withstands wrong labels: logistic, or around any other."""
+
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.base import ClassifierMixin
+from sklearn.utils import check_scalar
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+
+from robustmodels.arrays import Array
+from robustmodels.fit import Fit
+from robustmodels.problems.multinomial import Multinomial
+from robustmodels.problems.rescaled import Rescaled
+from robustmodels.sklearn.base import Sample, regression_data
+from robustmodels.sklearn.heldout import Folds, HeldOut, Judge
+from robustmodels.sklearn.supervised import Supervised
+
+# With fewer rows for each coefficient, a logistic model bends towards its wrong labels enough to
+# hide them, so they are judged as a wrapped estimator's are.
+ROWS_PER_COEFFICIENT = 100
+
+
+def _offers(method: str) -> Any:
+    return available_if(lambda self: self.estimator is None or hasattr(self.estimator, method))
+
+
+class RobustClassifier(ClassifierMixin, Supervised):
+    """A classifier that finds the wrong labels in its training data, and discounts them.
+
+    Parameters
+    ----------
+    estimator : classifier, optional
+        Any classifier that takes ``sample_weight``, or a pipeline that ends in one. By default
+        the model is a multinomial logistic regression.
+    eps : float
+        The most contamination that the fit is built to withstand, from 0 to 0.5.
+    C : float
+        The inverse strength of the logistic model's ridge, as in ``LogisticRegression``.
+        ``numpy.inf`` is no penalty.
+    fit_intercept : bool
+        Whether the logistic model has intercepts.
+    cv : int, splitter or list of splits
+        The folds that judge a wrapped estimator's labels. Each row is held out once.
+    random_state : int, RandomState or None
+        Seeds the search and the folds.
+
+    Attributes
+    ----------
+    weights_ : ndarray of shape (n_samples,)
+        The chance that each training label is right; 0 for a row with no sample weight.
+    inlier_mask_ : ndarray of shape (n_samples,)
+        Where that chance is at least one half.
+    contamination_ : float
+        The estimated share of wrong labels.
+    classes_ : ndarray of shape (n_classes,)
+    coef_, intercept_ : ndarray
+        The logistic model, with one row per class, or a single row for two classes.
+    estimator_ : classifier
+        The wrapped estimator, fitted under `weights_`.
+    """
+
+    # Later rounds only feed the classifier its own opinions.
+    _rounds = 3
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        eps: float = 0.2,
+        C: float = 1.0,
+        fit_intercept: bool = True,
+        cv: Any = 5,
+        random_state: Any = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.eps = eps
+        self.C = C
+        self.fit_intercept = fit_intercept
+        self.cv = cv
+        self.random_state = random_state
+
+    def predict(self, X: Any) -> Array:
+        """Predict the true class."""
+        if self.estimator is not None:
+            return self._wrapped().predict(X)
+        best = _per_class(self.decision_function(X)).argmax(axis=1)
+        return self.classes_[best]
+
+    @_offers("predict_proba")
+    def predict_proba(self, X: Any) -> Array:
+        """Return the chance of each true class, in the order of `classes_`."""
+        if self.estimator is not None:
+            return self._wrapped().predict_proba(X)
+        return softmax(_per_class(self.decision_function(X)), axis=1)
+
+    @_offers("decision_function")
+    def decision_function(self, X: Any) -> Array:
+        """Score each class; with two classes, only the second."""
+        if self.estimator is not None:
+            return self._wrapped().decision_function(X)
+        scores = self._linear(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def _read_target(self, y: Array, sample: Sample) -> Array:
+        check_classification_targets(y)
+        self.classes_ = np.unique(y[sample.rows])
+        if len(self.classes_) < 2:
+            raise ValueError(
+                f"y has only one class, {self.classes_.item()!r}; it needs two or more"
+            )
+        return y
+
+    def _fit_linear(self, X: Array, y: Array, counts: Array | None) -> Fit:
+        check_scalar(self.C, "C", Real, min_val=0, max_val=np.inf, include_boundaries="right")
+        # Centring leaves the slopes alone, and keeps a distant origin from costing digits.
+        centre = np.median(X[:: max(len(X) // 1000, 1)], axis=0) * self.fit_intercept
+        codes, classes = np.searchsorted(self.classes_, y), self.classes_.tolist()
+        data = regression_data(
+            X - centre, codes, self._names(), self.fit_intercept, None,
+            counts=counts, classes=classes,
+        )  # fmt: skip
+        precisions = np.full(data.exog.shape[1], 1 / self.C)
+        precisions[: int(self.fit_intercept)] = 0
+        problem = Multinomial(data, precisions if precisions.any() else None)
+        fit = self._estimate(problem)
+        if self.eps and problem.nobs < ROWS_PER_COEFFICIENT * len(fit.params):
+            fit = self._held_out(problem, fit)
+        params = problem.coefficients(fit.params).T
+        if len(classes) > 2:
+            params = np.vstack([np.zeros_like(params[0]), params])
+            params -= params.mean(axis=0)
+        self.coef_ = params[:, -X.shape[1] :]
+        self.intercept_ = params[:, 0] * self.fit_intercept - self.coef_ @ centre
+        return fit
+
+    def _held_out(self, problem: Multinomial, fit: Fit) -> Fit:
+        """Go on from the calibrated fit, which has already set aside wrong labels on far rows."""
+
+        def judge(weights: Array) -> Fit:
+            scores = problem.held_out(weights, problem.solve(weights, fit.params))
+            return self._estimate(Rescaled(scores, problem.classes, problem.counts))
+
+        verdict = HeldOut(judge, problem.counts).run(fit.weights, self._rounds)
+        params = problem.solve(verdict.weights, fit.params)
+        return problem.review(replace(verdict, params=params))
+
+    def _judge(self, folds: Folds, counts: Array | None) -> Judge:
+        classes, scores = np.searchsorted(self.classes_, folds.y), list[Array]()
+
+        def judge(weights: Array) -> Fit:
+            # Pooling the rounds, each on other folds, averages away the luck of any one.
+            scores.append(folds.held_out(weights, self._scores, deal=len(scores)))
+            return self._estimate(Rescaled(np.sum(scores, axis=0).T, classes, counts))
+
+        return judge
+
+    def _scores(self, fitted: Any, X: Any) -> Array:
+        """Score every class; one that the fit never saw is the least likely."""
+        if hasattr(fitted, "predict_proba"):
+            known = fitted.predict_proba(X)
+        else:
+            known = _per_class(fitted.decision_function(X))
+        scores = np.full((len(known), len(self.classes_)), known.min())
+        scores[:, np.searchsorted(self.classes_, fitted.classes_)] = known
+        return scores
+
+
+def _per_class(scores: Array) -> Array:
+    """Give the first of two classes a column of its own."""
+    return np.outer(scores, [-0.5, 0.5]) if scores.ndim == 1 else scores

@@ -1,0 +1,133 @@
+"""A robust regressor: linear, or around any other."""
+
+from typing import Any
+
+import numpy as np
+from scipy.stats import median_abs_deviation
+from sklearn.base import RegressorMixin
+from sklearn.utils import check_array
+from statsmodels.genmod.families import Gaussian
+
+from robustmodels.arrays import Array
+from robustmodels.fit import Fit, Remoteness
+from robustmodels.problems.penalized import Penalized
+from robustmodels.problems.problem import nothing_remote
+from robustmodels.problems.regression import Regression
+from robustmodels.sklearn.base import Sample, regression_data
+from robustmodels.sklearn.heldout import Folds, Judge
+from robustmodels.sklearn.supervised import Supervised
+
+# The residuals' spread is measured in up to this many bands of the prediction, of this many rows.
+MOST_BANDS, ROWS_PER_BAND = 20, 40
+
+
+class Stacked(Regression):
+    """The response against its held-out prediction, with a line to undo the estimator's bias."""
+
+    def __init__(self, y: Array, predictions: Array, counts: Array | None) -> None:
+        precisions = _precisions(y - predictions, predictions)
+        super().__init__(
+            regression_data(
+                predictions[:, None], y, ["prediction"], True, Gaussian(),
+                counts=counts, var_weights=precisions,
+            )
+        )  # fmt: skip
+
+    def remoteness(self, rng: np.random.Generator) -> Remoteness:
+        # An extreme prediction comes from other rows, and is no cause to suspect this one.
+        return nothing_remote
+
+    def review(self, fit: Fit) -> Fit:
+        # The line is never reported, so its faults are not the user's concern.
+        return fit
+
+
+class RobustRegressor(RegressorMixin, Supervised):
+    """A regression that outliers cannot bend, and that keeps all the rows of clean data.
+
+    Parameters
+    ----------
+    estimator : regressor, optional
+        Any regressor that takes ``sample_weight``, or a pipeline that ends in one. By default
+        the model is linear.
+    eps : float
+        The most contamination that the fit is built to withstand, from 0 to 0.5.
+    alpha, l1_ratio : float
+        The linear model's elastic net penalty, as in `robustmodels.Penalized`.
+    fit_intercept : bool
+        Whether the linear model has an intercept.
+    cv : int, splitter or list of splits
+        The folds that judge a wrapped estimator's rows. Each row is held out once.
+    random_state : int, RandomState or None
+        Seeds the search and the folds.
+
+    Attributes
+    ----------
+    weights_ : ndarray of shape (n_samples,)
+        The chance that each training row is clean; 0 for a row with no sample weight.
+    inlier_mask_ : ndarray of shape (n_samples,)
+        Where that chance is at least one half.
+    contamination_ : float
+        The estimated share of outliers.
+    coef_, intercept_ : ndarray of shape (n_features,), float
+        The linear model.
+    estimator_ : regressor
+        The wrapped estimator, fitted under `weights_`.
+    """
+
+    # Gross outliers spoil the first fits, and each round uncovers smaller ones.
+    _rounds = 6
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        eps: float = 0.2,
+        alpha: float = 0.0,
+        l1_ratio: float = 0.0,
+        fit_intercept: bool = True,
+        cv: Any = 5,
+        random_state: Any = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.eps = eps
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.cv = cv
+        self.random_state = random_state
+
+    def predict(self, X: Any) -> Array:
+        """Predict the response of clean rows."""
+        return self._linear(X) if self.estimator is None else self._wrapped().predict(X)
+
+    def _read_target(self, y: Array, sample: Sample) -> Array:
+        return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+
+    def _fit_linear(self, X: Array, y: Array, counts: Array | None) -> Fit:
+        data = regression_data(X, y, self._names(), self.fit_intercept, Gaussian(), counts=counts)
+        fit = self._estimate(
+            Penalized(data, self.alpha, self.l1_ratio) if self.alpha else Regression(data)
+        )
+        self.coef_ = fit.params[-X.shape[1] :]
+        self.intercept_ = float(fit.params[0]) if self.fit_intercept else 0.0
+        return fit
+
+    def _judge(self, folds: Folds, counts: Array | None) -> Judge:
+        def judge(weights: Array) -> Fit:
+            predictions = folds.held_out(weights, lambda fitted, X: np.ravel(fitted.predict(X)))
+            return self._estimate(Stacked(folds.y, predictions, counts))
+
+        return judge
+
+
+def _precisions(residuals: Array, predictions: Array) -> Array | None:
+    """Allow larger residuals in the ranges of the prediction where the estimator errs more."""
+    nbands = np.clip(len(residuals) // ROWS_PER_BAND, 1, MOST_BANDS)
+    bands = np.array_split(np.argsort(predictions), nbands)
+    spreads = np.array([median_abs_deviation(residuals[band]) for band in bands])
+    if not spreads.any():
+        return None
+    # No band is held to less than is typical, since a narrow one may be luck, or ties.
+    widths = np.maximum(spreads / np.median(spreads[spreads > 0]), 1)
+    return np.interp(predictions, [np.median(predictions[band]) for band in bands], widths) ** -2
