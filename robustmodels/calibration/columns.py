@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from robustmodels.arrays import Array, pick, quantile, total
 from robustmodels.backends.cloud import ROUNDING
@@ -52,7 +53,10 @@ def survey(data: Array, counts: Array | None) -> Columns:
     some = data[some_rows(len(data), counts)]
     middle = (len(some) - 1) // 2
     centre = np.sort(some.T)[:, middle]
-    unit = np.sort(np.abs(some - centre).T)[:, len(some) // 2] / MAD_OF_NORMAL
+    ordered = np.sort(np.abs(some - centre).T)
+    # The upper quartile is steadier in few rows, and the median withstands more outliers.
+    upper = ordered[:, 3 * len(some) // 4] / ndtri(7 / 8)
+    unit = np.minimum(upper, LONGEST_TAIL * ordered[:, len(some) // 2] / MAD_OF_NORMAL)
     ruler = np.zeros(len(centre))
     for column in np.setdiff1d(np.arange(len(centre)), continuous_columns(some)):
         gaps = np.abs(data[:, column] - centre[column])

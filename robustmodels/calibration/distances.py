@@ -92,10 +92,14 @@ class Standardised:
         self.df = [test.df for test in tests]
         tests += state.lookout.tests(self.along[:, self.rows], weights)
         self.scores[self.rows] = normal_scores(tests)
+        size = np.abs(self.scores)
         if self.has_pilot and self.cloud is self.problem.cloud:
-            size = np.abs(self.scores)
             self.rows = np.flatnonzero((size > SAFE_SCORE) & (size < LOST_SCORE))
             self.cloud = self.cloud.take(self.rows)
+        # The better half always counts, or under heavy tails each rejection would bring the next.
+        if np.average(size > SAFE_SCORE, weights=self.counts) > 0.5:
+            middle = quantile(size, 0.5, self.counts)
+            return np.where(size <= middle, self.scores.clip(-SAFE_SCORE, SAFE_SCORE), self.scores)
         return self.scores.copy()
 
     def solve(self, weights: Array, start: State) -> State:
