@@ -120,7 +120,7 @@ def dependent(name, spoiled, seed):
     X = np.column_stack([np.ones(n), *(source(rng, n) for _ in truth[1:])])
     y, family = respond(rng, X @ truth, source(rng, n), rng.random(n) < SPOILED * spoiled)
     model = rm.RobustModel(sm.GLM(y, X, family=family))
-    results = model.fit(cov_type=cov_type, cov_kwds=keywords(n))
+    results = model.fit(cov_type=cov_type, cov_kwds=keywords(n), seed=seed)
     smaller = rm.RobustModel(sm.GLM(y, X[:, :2], family=family), eps=0).fit()
     return {
         "coefficients": holds(results.conf_int(), truth),

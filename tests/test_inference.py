@@ -149,7 +149,11 @@ def test_tests_of_the_ordinary_fit_are_statsmodels(response, family):
             mine, other = (getattr(r, test)(hypothesis, **options) for r in (ours, theirs))
             assert_allclose(mine.pvalue, other.pvalue, rtol=1e-5)
             assert str(mine).split()[:2] == str(other).split()[:2]
-    options = {"combine_terms": ["g"], "extra_constraints": [("same", "x = z")], "scalar": True}
+    options = {
+        "combine_terms": ["g"],
+        "extra_constraints": [("same", np.eye(7)[[1]] - np.eye(7)[[2]])],
+        "scalar": True,
+    }
     mine, other = (r.wald_test_terms(**options).table for r in (ours, theirs))
     pd.testing.assert_frame_equal(mine, other, check_dtype=False)
 

@@ -93,11 +93,12 @@ class StandardErrors(RobustResults):
     def _reference_df(self) -> float:
         """Count the independent pieces of information in the standard errors."""
         request = self.settings.covariance
-        if request.groups:
-            return min(request.nclusters) - 1
+        df = min(request.nclusters) - 1 if request.groups else self.df_resid
+        if request.kind == "bootstrap":  # A finite number of resamples adds its own noise.
+            return 1 / (1 / df + 1 / (request.reps - 1))
         if request.kind == "HAC" and not self._is_classical:
-            return float(np.clip(self.nobs / request.window.sum(), 1, self.df_resid))
-        return self.df_resid
+            return float(np.clip(self.nobs / request.window.sum(), 1, df))
+        return df
 
     def _requested_covariance(self) -> Array | None:
         request, own = self.settings.covariance, self._own_covariance()
