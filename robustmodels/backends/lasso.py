@@ -42,7 +42,9 @@ def solve_lasso(
         if round_number and not (excess > 0).any():
             break
         support = np.flatnonzero(penalized & (params != 0))
-        entrants = np.argsort(-excess)[: max(LEAST_ENTRANTS, len(support))]
+        # Without a ridge, columns beyond the number of rows would only have to leave again.
+        room = len(support) if ridge else min(len(support), len(exog) - len(support))
+        entrants = np.argsort(-excess)[: max(LEAST_ENTRANTS, room)]
         chosen = np.append(support, entrants[excess[entrants] > 0])
 
         signs = np.sign(np.where(params == 0, pull, params))[chosen]

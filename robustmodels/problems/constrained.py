@@ -1,7 +1,6 @@
 """A generalised linear model whose coefficients obey convex constraints."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,9 @@ from robustmodels.arrays import Array
 from robustmodels.backends.design import Design
 from robustmodels.backends.newton import NewtonStep
 from robustmodels.backends.projection import ProjectedStep
-from robustmodels.complaints import EstimabilityWarning
 from robustmodels.fit import Fit
 from robustmodels.inference.estimability import SATURATED_DEVIANCE
-from robustmodels.inference.regression_fit import RegressionFit
-from robustmodels.problems.restricted import Restricted
+from robustmodels.problems.restricted import Restricted, with_inestimable
 
 # Enough rows to tell the size of a column.
 GLANCE_ROWS = 1000
@@ -83,15 +80,11 @@ class Constrained(Restricted):
         stacked = np.vstack([exog / np.abs(exog).max(initial=1e-300), held, np.eye(exog.shape[1])])
         weighted = np.arange(len(stacked)) < len(exog) + len(held)
         lost = Design(stacked).null_space(weighted).any(axis=1)
-        if not lost.any():
-            return fit
-        complaint = EstimabilityWarning(
-            f"Not estimable: {', '.join(np.array(self.labels.columns)[lost])}. Neither the kept "
-            "rows nor the active constraints determine them: look for aliased columns, a rejected "
-            "level or separation."
+        cause = (
+            "Neither the kept rows nor the active constraints determine them: look for aliased "
+            "columns, a rejected level or separation."
         )
-        fit = replace(fit, inestimable=lost) if isinstance(fit, RegressionFit) else fit
-        return replace(fit, complaints=(*fit.complaints, complaint))
+        return with_inestimable(fit, lost, self.labels.columns, cause)
 
     def _nearest(self, params: Array) -> Array:
         return self.region.project(params, np.diag(self.region.units), params)

@@ -14,11 +14,10 @@ from robustmodels.arrays import Array, counted
 from robustmodels.backends.curve import FULL_STEPS, UNDEFINED, Curve, CurveStep
 from robustmodels.backends.design import Design
 from robustmodels.backends.newton import NewtonStep
-from robustmodels.complaints import EstimabilityWarning
 from robustmodels.fit import Fit, Remoteness
-from robustmodels.inference.regression_fit import RegressionFit
 from robustmodels.problems.problem import SUBSET_MARGIN, TRACE_WEIGHT, nothing_remote
 from robustmodels.problems.regression import Regression
+from robustmodels.problems.restricted import with_inestimable
 from robustmodels.reading import MatrixEncoder, RegressionData, align, as_floats
 from robustmodels.reading.rows import all_rows, first_label
 
@@ -153,14 +152,11 @@ class Nonlinear(Regression):
         # A parameter takes part in a flat direction unless its share of it is rounding.
         flat = directions[:, strengths < LEAST_SINGULAR_VALUE]
         lost = (flat**2).sum(axis=1) > LEAST_SINGULAR_VALUE
-        if not lost.any():
-            return fit
-        complaint = EstimabilityWarning(
-            f"Not estimable: {', '.join(np.array(self.labels.columns)[lost])}. Other values give "
-            "the same curve at the kept rows. Try another start, or a curve with fewer parameters."
+        cause = (
+            "Other values give the same curve at the kept rows. Try another start, or a curve "
+            "with fewer parameters."
         )
-        fit = replace(fit, inestimable=lost) if isinstance(fit, RegressionFit) else fit
-        return replace(fit, complaints=(*fit.complaints, complaint))
+        return with_inestimable(fit, lost, self.labels.columns, cause)
 
 
 def read_x(x: Any) -> Any:

@@ -8,6 +8,9 @@ import numpy as np
 from robustmodels.arrays import Array, total
 from robustmodels.backends.newton import NewtonStep
 from robustmodels.backends.shrinkage import LassoStep, PenalizedDesign, RidgeStep
+from robustmodels.calibration import wide
+from robustmodels.driver import Control
+from robustmodels.fit import Bulk, Fit
 from robustmodels.problems.restricted import Restricted
 
 # However wide the design, the penalty lets a fit rest on this share of the rows.
@@ -60,6 +63,21 @@ class Penalized(Restricted):
             return super().dimension
         most = max(int(LARGEST_DIMENSION * total(self.nobs, self.counts)), 1)
         return min(self.design.ncols, most)
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether there are columns enough to fit an outlier."""
+        return not self.is_free and self.design.ncols > self.dimension
+
+    @property
+    def probes(self) -> bool:
+        # A wide model fits any 60% of the rows well, so a wider search would prove nothing.
+        return super().probes and not self.is_wide
+
+    def calibrate(self, bulk: Bulk, control: Control, pilot: Fit | None) -> Fit:
+        if self.is_wide and not self.family.is_binary:
+            return wide.calibrate(self, bulk, control)
+        return super().calibrate(bulk, control, pilot)
 
     def penalty(self, params: Array) -> float:
         slopes = params[self.design.penalized]

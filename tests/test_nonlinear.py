@@ -1,0 +1,111 @@
+import math
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.optimize import curve_fit
+
+import robustmodels as rm
+
+T = np.linspace(0.2, 6, 36)
+
+
+def decay(t, top, rate):
+    return top * np.exp(-rate * t)
+
+
+def hill(dose, top, ec50, slope):
+    return top / (1 + (ec50 / dose) ** slope)
+
+
+# The curve, x, the truth, the start and the noise.
+CASES = {
+    "decay": (decay, T, [10, 0.7], [1, 3], 0.1),
+    "unlike units": (decay, T * 1e9, [1e12, 7e-10], [1e11, 2e-9], 1e10),
+    "NaN nearby": (hill, np.geomspace(1e-9, 1e-4, 36), [100, 3e-7, 1], [50, 1e-5, 1], 2),
+    "overflow": (lambda t, a, k: [a * math.exp(k * s) for s in t], T, [2, 0.5], [1, 0.1], 0.3),
+    "two inputs": (lambda x, a, k: decay(x[0], a, k) * x[1], (T, np.cos(T)), [9, 0.2], [1, 1], 0.1),
+    "zero start": (lambda t, *c: c[0] + c[1] * np.sin(t), T, [0, 3], [0, 0], 0.1),
+}
+
+
+def simulate(case, seed=0):
+    f, x, truth, start, noise = CASES[case]
+    return f, x, f(x, *truth) + noise * np.random.default_rng(seed).normal(size=36), start
+
+
+@pytest.mark.parametrize("sigma", [None, 1 + T])
+@pytest.mark.parametrize("case", CASES)
+def test_eps_zero_is_curve_fit(case, sigma):
+    f, x, y, start = simulate(case)
+    with np.errstate(all="ignore"):
+        params, covariance = curve_fit(f, x, y, start, sigma)
+    results = rm.RobustModel(rm.Nonlinear(f, x, y, start, sigma), eps=0).fit()
+    assert np.all(np.abs(results.params - params) < 1e-2 * results.bse)
+    np.testing.assert_allclose(results.bse, np.sqrt(covariance.diagonal()), rtol=2e-3)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_outliers_are_rejected(case):
+    (f, x, y, start), bad = simulate(case), np.arange(36) % 9 == 3
+    y[bad] += 25 * CASES[case][-1]
+    results = rm.RobustModel(rm.Nonlinear(f, x, y, start)).fit()
+    oracle = curve_fit(f, x, y, CASES[case][2], np.where(bad, 1e9, 1))[0]
+    assert sorted(results.outliers.index) == [3, 12, 21, 30]
+    assert np.all(np.abs(results.params - oracle) < 0.5 * results.bse)
+
+
+def test_intervals_cover():
+    hits = []
+    for seed in range(40):
+        f, x, y, start = simulate("decay", seed)
+        y[3::9] += 2
+        low, high = rm.RobustModel(rm.Nonlinear(f, x, y, start)).fit().conf_int().T
+        hits.append((low < [10, 0.7]) & (high > [10, 0.7]))
+    assert np.mean(hits) > 0.88
+
+
+def test_labels_bands_and_pickles():
+    y = pd.Series(simulate("decay")[2], [f"well {i}" for i in range(36)], name="signal")
+    y["well 5"] += 5
+    curve = rm.Nonlinear(lambda t, top, rate: decay(t, top, rate), T, y, [1, 1])
+    results = pickle.loads(pickle.dumps(rm.RobustModel(curve).fit()))
+    assert results.params.index.tolist() == ["top", "rate"]
+    assert results.outliers.index.tolist() == ["well 5"]
+    assert "signal" in str(results.summary())
+    # At t = 0 the curve is its first parameter.
+    band = results.get_prediction([0.0]).summary_frame().iloc[0]
+    np.testing.assert_allclose(band[["mean", "mean_se"]], [results.params.top, results.bse.top])
+    assert np.isnan(results.predict([np.nan, 1.0])).tolist() == [True, False]
+
+
+def test_many_rows_are_searched_on_a_sample():
+    rng = np.random.default_rng(0)
+    t = rng.uniform(0, 5, 5000)
+    y = decay(t, 10, 0.7) + 0.1 * rng.normal(size=5000) + 3 * (np.arange(5000) < 500)
+    results = rm.RobustModel(rm.Nonlinear(decay, t, y, [1, 1])).fit()
+    assert np.all(np.abs(results.params - [10, 0.7]) < 3 * results.bse)
+
+
+def test_redundant_parameters_are_named():
+    y = simulate("decay")[2]
+    curve = rm.Nonlinear(lambda t, a, b, rate: decay(t, a * b, rate), T, y, [2, 3, 1])
+    with pytest.warns(rm.EstimabilityWarning, match=r"Not estimable: a, b\."):
+        results = rm.RobustModel(curve).fit()
+    assert np.isnan(results.bse).tolist() == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"start": [1, 1, 1]}, "3 values"),
+        ({"start": [1, -1e4]}, "not finite at row 0"),
+        ({"y": T[1:]}, "y has 35"),
+        ({"y": np.where(T > 5.9, np.nan, T)}, "missing or infinite at row 35"),
+        ({"sigma": 0 * T}, "sigma"),
+    ],
+)
+def test_bad_input_is_named(change, message):
+    with pytest.raises(ValueError, match=message):
+        rm.Nonlinear(**{"f": decay, "x": T, "y": T, "start": [1, 1]} | change)
