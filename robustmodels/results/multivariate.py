@@ -164,9 +164,10 @@ class PCAResults(CloudResults):
         cloud = Cloud(self._values(rows), self.problem.cloud.anchor)
         with np.errstate(all="ignore"):
             tests = self.fit_.shape.tests(cloud, self.fit_.weights[rows])
-            scores = np.array([test.normal_scores() for test in tests])
+            outside, inside = (test.normal_scores() for test in tests)
         # A row can be down-weighted short of both cut-offs, and then the nearer one names it.
-        off, far = scores >= scores.max(axis=0).clip(max=-ndtri(FAR_TAIL))
+        cutoff = -ndtri(FAR_TAIL)
+        off, far = outside > inside.clip(max=cutoff), inside > cutoff
         return {
             "score distance": self._measured[1, rows],
             "orthogonal distance": self._measured[0, rows],
