@@ -19,7 +19,7 @@ RUNS = 200
 
 
 def simulate(kind, n, p, share, seed, level_only=False):
-    """Return a model whose last column is a dummy; outliers fall anywhere, or only at that level."""
+    """Return a model whose last column is a dummy; outliers fall anywhere, or at that level."""
     rng = np.random.default_rng(seed)
     exog = np.column_stack([np.ones(n), rng.normal(size=(n, p - 2)), rng.random(n) < 0.25])
     eta = exog.sum(axis=1) / np.sqrt(p)

@@ -26,7 +26,7 @@ trawls.index = "site " + trawls["site"].astype(str)
 trawls["depth"] = trawls["meandepth"] / 1000
 trawls["hectares"] = trawls["sweptarea"] / HECTARE
 
-# Fish shoal, so the counts vary far more than Poisson ones. The fit measures this, and allows for it.
+# Fish shoal, so the counts vary far more than Poisson ones. The fit allows for this.
 results = rm.RobustModel.from_formula(
     "fish ~ depth + period", trawls, family=sm.families.Poisson(), exposure="hectares"
 ).fit()

@@ -1,32 +1,39 @@
 """Fit one problem under many budgets, sharing all that does not depend on the budget."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
+from copy import copy, deepcopy
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
+from robustmodels.arrays import total
 from robustmodels.driver import Control
 from robustmodels.estimation import (
+    MOST_SLACK,
     PILOT_TOLERANCE,
+    STAGE_GROWTH,
     _bind,
     _read_start,
     _stages,
 )
 from robustmodels.fit import Fit
 from robustmodels.problems.problem import BaseProblem
-from robustmodels.search import Search
+from robustmodels.search import SEARCH_ROWS, Search
 from robustmodels.settings import CALIBRATED_TOLERANCE, Settings
 
-# Two pilots are one fit if no weight differs by more than this; each is only roughly settled.
+# Two fits that differ by less than this in every weight have settled at the same solution.
 SAME_WEIGHT = 0.1
+# A mean change in the weights of this over √n, in rows some three deviations out, moves an
+# estimate by a tenth of a standard error at most.
+SAME_MEAN_WEIGHT = 0.03
 
 
 def estimate_each(problem: BaseProblem, settings: Settings, budgets: list[float]) -> Iterator[Fit]:
     """Fit under each of the falling `budgets`, as `estimate` does when it does not probe.
 
-    The widest comes first, since its search sets the most far rows aside from the shared starts.
     Budgets that lead to the same fit get the same object.
     """
     problem.check(budgets[0])
@@ -39,41 +46,54 @@ def estimate_each(problem: BaseProblem, settings: Settings, budgets: list[float]
 
 
 def _calibrated(problem: Any, settings: Settings, budgets: list[float]) -> Iterator[Fit]:
+    """Pass over all the rows only for a budget whose pilot differs from the last one's."""
     calibratable, rng = problem.calibratable(), np.random.default_rng(settings.seed)
     control = Control(settings.maxiter, settings.tol or CALIBRATED_TOLERANCE)
     with np.errstate(all="ignore"):
         start = _read_start(calibratable, settings.start)
-        sample, *stages = _stages(calibratable, rng)
+        stages = _stages(calibratable, rng)
         rough = control._replace(tol=max(control.tol, PILOT_TOLERANCE))
-        rule = _bind(settings.rule, sample).adjusted(floor=sample.noise_floor())
-        search = Search(sample, start, rng)
+        slack = np.clip(total(problem.nobs, problem.counts) / SEARCH_ROWS, 1, MOST_SLACK)
+        last = control._replace(tol=control.tol * slack)
+        rule = _bind(settings.rule, stages[0]).adjusted(floor=stages[0].noise_floor())
+        search = Search(stages[0], start, rng)
 
     @cache
     def pilot(eps: float) -> Fit:
-        bulk = search.find_bulk(rule.adjusted(eps=eps), control)
-        return replace(sample.calibrate(bulk, rough if stages else control, None), bulk=bulk)
+        # The starts depend on the budget, so each draws its own, as a separate fit would.
+        fresh = copy(search)
+        fresh.rng = deepcopy(rng)
+        bulk, fit = fresh.find_bulk(rule.adjusted(eps=eps), control), None
+        for stage in stages[:-1] or stages:
+            fit = stage.calibrate(bulk, last if stage is calibratable else rough, fit)
+        return replace(fit, bulk=bulk)
 
     while budgets:
         with np.errstate(all="ignore"):
             first = fit = pilot(budgets[0])
-            for stage in stages:
-                fit = stage.calibrate(first.bulk, control if stage is calibratable else rough, fit)
+            if len(stages) > 1:
+                fit = calibratable.calibrate(first.bulk, last, first)
             fit = problem.review(fit)
-            # A fit still solves its equations under any narrower budget that has room for it.
-            far = 0.0 if fit.far is None else np.average(fit.far, weights=problem.counts)
-            roomy = [eps for eps in budgets[1:] if eps > max(fit.contamination, far)]
-            served = 1 + _count_alike(first, roomy, pilot)
+            served = 1 + _count_while(partial(_serves, problem, fit, first, pilot), budgets[1:])
         yield from [fit] * served
         budgets = budgets[served:]
 
 
-def _count_alike(wider: Fit, budgets: list[float], pilot: Callable[[float], Fit]) -> int:
-    """Bisect for how many of the falling `budgets` lead to the `wider` pilot. Most often all do."""
-    low, trial, high = 0, len(budgets), len(budgets)
-    while low < high:
-        if np.abs(pilot(budgets[trial - 1]).weights - wider.weights).max() < SAME_WEIGHT:
-            low = trial
-        else:
-            high = trial - 1
-        trial = (low + high + 1) // 2
-    return low
+def _serves(
+    problem: BaseProblem, fit: Fit, own: Fit, pilot: Callable[[float], Fit], eps: float
+) -> bool:
+    """Whether `fit`, which grew from the pilot `own`, is also the fit under the narrower `eps`."""
+    gaps, nobs = np.abs(pilot(eps).weights - own.weights), total(problem.nobs, problem.counts)
+    # The more rows follow a pilot, the less one of its own matters.
+    if gaps.max() > SAME_WEIGHT * np.sqrt(min(nobs / len(gaps), STAGE_GROWTH)):
+        return False
+    # Under a budget that has room for it, the fit solves the very same equations.
+    far = 0.0 if fit.far is None else np.average(fit.far, weights=problem.counts)
+    return eps > max(fit.contamination, far) or gaps.mean() < SAME_MEAN_WEIGHT / np.sqrt(nobs)
+
+
+def _count_while(holds: Callable[[float], bool], budgets: list[float]) -> int:
+    """Count the leading budgets of which something `holds`. Most often that is all of them."""
+    if not budgets or holds(budgets[-1]):
+        return len(budgets)
+    return bisect_left(budgets[:-1], True, key=lambda eps: not holds(eps))

@@ -35,6 +35,10 @@ def fit(data, response="y", eps=0.2, terms="x + z + site", weighting="entropy", 
     )
 
 
+def power(x, exponent):
+    return x**exponent
+
+
 def note(results, word):
     return " ".join(text for text in results.summary().notes if word in text)
 
@@ -213,6 +217,22 @@ def test_paragraph_reports_the_settings_and_the_findings():
 def test_paragraph_is_true_of_each_kind_of_fit(options, said, unsaid):
     text = fit(frame(), **options).methods_paragraph()
     assert said in text and unsaid not in text
+
+
+@pytest.mark.parametrize(
+    "declare, said",
+    [
+        (lambda model: rm.Penalized(model, 0.1, 1), "penalty (alpha = 0.1, l1_ratio = 1)"),
+        (lambda model: rm.Constrained(model, lambda b: [b["x"] <= 0.5]), "under constraints"),
+        (lambda model: rm.Nonlinear(power, model.exog[:, 2] + 1, model.endog, [1]), "nonlinear"),
+        (lambda model: sm.MNLogit(np.arange(300) % 3, model.exog), "multinomial"),
+    ],
+)
+def test_other_regressions_are_named_and_have_a_path(declare, said):
+    results = rm.RobustModel(declare(sm.OLS.from_formula("y ~ x + z", frame()))).fit()
+    assert said in results.methods_paragraph()
+    along = results.eps_path([0, 0.2, 0.3]).params.loc[0.2]
+    np.testing.assert_allclose(np.sort(along), np.sort(results.params, axis=None), atol=0.02)
 
 
 def test_paragraph_owns_up_to_trouble():

@@ -14,6 +14,8 @@ from robustmodels.search import search_size, subsample
 # Beyond this many standard deviations an axis turns logarithmic, or the bulk would be a line.
 LINEAR_REACH, CROWDED_REACH = 4, 12
 RESIDUAL_GUIDE = 3
+# Under a log link, means that span more than this ratio crowd near zero.
+LOG_RANGE = 100
 # These many rows' outcomes trace the distribution of a discrete family's residuals.
 REFERENCE_ROWS = 500
 RESIDUAL = "standardised residual"
@@ -40,7 +42,7 @@ def convergence(results: Any, ax: Any) -> None:
         ax.text(0.5, 0.5, "nothing to iterate", ha="center", transform=ax.transAxes)
         ax.set(xticks=[], yticks=[])
         return
-    ax.set_yscale("log")
+    ax.set(yscale="log", xlim=(0.3, len(history) + 0.5))
     ax.locator_params(axis="x", integer=True)
     stages = history["stage"]
     for number, steps in changes.groupby((stages != stages.shift()).cumsum()):
@@ -60,9 +62,10 @@ def residuals(results: Any, ax: Any) -> None:
     """Draw the standardised residuals against the fitted means."""
     mean, values = results._mean, standardised(results)
     plots.describe(ax, "Residuals against fitted", f"fitted {results._response_name}", RESIDUAL)
-    # Under a log link the means crowd near zero.
-    if results._family.link.name == "Log" and mean.max() > 20 * mean.min() > 0:
+    if results._family.link.name == "Log" and mean.max() > LOG_RANGE * mean.min() > 0:
         ax.set_xscale("log")
+        ax.xaxis.set_minor_formatter("")
+        ax.xaxis.set_major_formatter("{x:g}")
     _residual_axis(results, ax, values)
     _scatter(results, ax, mean, values)
 
@@ -160,7 +163,7 @@ def _stretch(ax: Any, axis: str, values: Array) -> None:
     top = np.abs(values).max(initial=0, where=np.isfinite(values))
     if top > CROWDED_REACH:
         decades = np.log10(top / LINEAR_REACH)
-        getattr(ax, f"set_{axis}scale")("symlog", linthresh=LINEAR_REACH, linscale=decades / 2)
+        getattr(ax, f"set_{axis}scale")("symlog", linthresh=LINEAR_REACH, linscale=decades)
         far = 10.0 ** np.arange(1, np.log10(top) + 1, np.ceil(decades / 3))
         ticks = np.concatenate([-far, [-RESIDUAL_GUIDE, 0, RESIDUAL_GUIDE], far])
         getattr(ax, f"{axis}axis").set_major_locator(FixedLocator(ticks))

@@ -26,6 +26,12 @@ SUBJECTS = {
     "PCA": "the principal components",
     "Multinomial": "a multinomial logistic regression",
 }
+REGRESSIONS = {
+    "Penalized": "{0}, under an elastic-net penalty (alpha = {1.alpha:g}, l1_ratio = "
+    "{1.l1_ratio:g}),",
+    "Constrained": "{0}, under constraints on the coefficients,",
+    "Nonlinear": "a nonlinear regression",
+}
 ERRORS = {
     "sandwich": "Standard errors come from a sandwich estimator that allows for the weighting.",
     "nonrobust": "Standard errors are the usual model-based ones.",
@@ -47,7 +53,7 @@ def paragraph(results: Any) -> str:
         sentences, reference = [f"{opening}, with no down-weighting, using {package}."], ""
     else:
         search, reference = SEARCHES.get(type(results.settings.rule), OTHER_SEARCH)
-        sentences = [f"We estimated {results._subject()} robustly from {rows}, using {package}."]
+        sentences = [f"We robustly estimated {results._subject()} from {rows}, using {package}."]
         sentences += _search(results, search) + _findings(results)
     sentences += _errors(results)
     if results.fit_.rejected_share > results.eps + 1e-9:
@@ -75,7 +81,8 @@ def regression_subject(results: Any) -> str:
         "frequency weights": data.counts,
     }
     used = [name for name, values in extras.items() if values is not None]
-    return f"{subject} with {' and '.join(used)}" if used else subject
+    subject += f" with {' and '.join(used)}" if used else ""
+    return REGRESSIONS.get(results._name, "{0}").format(subject, results.problem)
 
 
 def _search(results: Any, weights: str) -> list[str]:

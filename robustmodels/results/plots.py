@@ -19,8 +19,8 @@ PANEL_INCHES = (4.2, 3.4)
 MOST_POINTS = 3000
 # Thinning keeps a point in every occupied cell of this grid, so that no stray point is lost.
 GRID = 100
-# From this many points on, they are drawn small and faint.
-CROWD = 300
+# From this many points on, they are drawn ever smaller and fainter.
+CROWD = 100
 LABELLED = 6
 LABEL_POINTS = 8
 # Where a label may stand, as seen from its point, in order of preference.
@@ -86,7 +86,8 @@ def scatter_rows(
         (shown[kept[shown]], KEPT, "o", "kept"),
         (shown[~kept[shown]], REJECTED, "^", "down-weighted"),
     ]:
-        size, alpha = (20, 0.8) if len(rows) < CROWD else (5, 0.4)
+        ink = np.clip(np.sqrt(CROWD / max(len(rows), 1)), 0.2, 1)
+        size, alpha = 20 * ink, 0.3 + ink / 2
         if len(rows):
             ax.scatter(x[rows], y[rows], size, colour, marker=marker, alpha=alpha, lw=0, label=name)
     label_points(ax, x[worst], y[worst], labels[worst])
