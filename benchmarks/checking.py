@@ -13,6 +13,7 @@ import pandas as pd
 import statsmodels.api as sm
 
 import robustmodels as rm
+from robustmodels.budgets import estimate_each
 
 KINDS = ["linear", "counts", "binary"]
 RUNS = 200
@@ -59,7 +60,7 @@ def agreement():
                 results = rm.RobustModel(simulate(kind, n, p, 0.06 * (seed % 3), seed)).fit()
                 path = results.eps_path()
                 for eps, params in path.params.iterrows():
-                    apart = results.settings.with_eps(eps).estimate(results.problem, probe=False)
+                    (apart,) = estimate_each(results.problem, results.settings, [eps])
                     gaps.append(((apart.params - params) / path.bse.loc[eps]).abs().max())
             row = {"n": n, "kind": kind, "rows": len(gaps), "median": np.nanmedian(gaps)}
             yield row | {"over 0.1 SE": np.mean(np.array(gaps) > 0.1), "most": np.nanmax(gaps)}

@@ -12,6 +12,7 @@ from robustmodels.problems.nonlinear import Nonlinear
 from robustmodels.problems.pca import PCA
 from robustmodels.problems.penalized import Penalized
 from robustmodels.problems.problem import Problem
+from robustmodels.results import RegressionResults, RobustResults
 from robustmodels.weighting import Entropy, Quadratic, Trimmed
 from robustmodels.weighting.side import keep_shares, trust
 
@@ -29,7 +30,9 @@ __all__ = [
     "Penalized",
     "Problem",
     "Quadratic",
+    "RegressionResults",
     "RobustModel",
+    "RobustResults",
     "Trimmed",
     "baselines",
     "compare",

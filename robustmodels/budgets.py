@@ -2,26 +2,16 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from copy import copy, deepcopy
-from dataclasses import replace
-from functools import cache, partial
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
 
 from robustmodels.arrays import total
 from robustmodels.driver import Control
-from robustmodels.estimation import (
-    MOST_SLACK,
-    PILOT_TOLERANCE,
-    STAGE_GROWTH,
-    _bind,
-    _read_start,
-    _stages,
-)
 from robustmodels.fit import Fit
+from robustmodels.pipeline import STAGE_GROWTH, Pipeline
 from robustmodels.problems.problem import BaseProblem
-from robustmodels.search import SEARCH_ROWS, Search
 from robustmodels.settings import CALIBRATED_TOLERANCE, Settings
 
 # Two fits that differ by less than this in every weight have settled at the same solution.
@@ -47,32 +37,20 @@ def estimate_each(problem: BaseProblem, settings: Settings, budgets: list[float]
 
 def _calibrated(problem: Any, settings: Settings, budgets: list[float]) -> Iterator[Fit]:
     """Pass over all the rows only for a budget whose pilot differs from the last one's."""
-    calibratable, rng = problem.calibratable(), np.random.default_rng(settings.seed)
     control = Control(settings.maxiter, settings.tol or CALIBRATED_TOLERANCE)
     with np.errstate(all="ignore"):
-        start = _read_start(calibratable, settings.start)
-        stages = _stages(calibratable, rng)
-        rough = control._replace(tol=max(control.tol, PILOT_TOLERANCE))
-        slack = np.clip(total(problem.nobs, problem.counts) / SEARCH_ROWS, 1, MOST_SLACK)
-        last = control._replace(tol=control.tol * slack)
-        rule = _bind(settings.rule, stages[0]).adjusted(floor=stages[0].noise_floor())
-        search = Search(stages[0], start, rng)
+        form = problem.calibratable()
+        pipeline = Pipeline(form, settings.rule, control, settings.start, settings.seed)
 
     @cache
     def pilot(eps: float) -> Fit:
-        # The starts depend on the budget, so each draws its own, as a separate fit would.
-        fresh = copy(search)
-        fresh.rng = deepcopy(rng)
-        bulk, fit = fresh.find_bulk(rule.adjusted(eps=eps), control), None
-        for stage in stages[:-1] or stages:
-            fit = stage.calibrate(bulk, last if stage is calibratable else rough, fit)
-        return replace(fit, bulk=bulk)
+        return reduce(pipeline.refine, pipeline.stages[1:-1], pipeline.fork().begin(eps))
 
     while budgets:
         with np.errstate(all="ignore"):
             first = fit = pilot(budgets[0])
-            if len(stages) > 1:
-                fit = calibratable.calibrate(first.bulk, last, first)
+            if len(pipeline.stages) > 1:
+                fit = pipeline.refine(first, form)
             fit = problem.review(fit)
             served = 1 + _count_while(partial(_serves, problem, fit, first, pilot), budgets[1:])
         yield from [fit] * served

@@ -55,6 +55,18 @@ class Search:
         return self.problem.take(near)
 
 
+def read_start(problem: BaseProblem, start: Any) -> Any:
+    """Return the parameters that the user's `start` stands for; None to race many starts."""
+    if not isinstance(start, str):
+        return problem.read_start(start)
+    return problem.solve(np.ones(problem.nobs), None) if start == "classical" else None
+
+
+def bound(rule: Rule, problem: BaseProblem) -> Rule:
+    """Fix any setting of the rule that is defined by the problem's classical fit."""
+    return rule.for_problem(lambda: problem.loss(read_start(problem, "classical")), problem.counts)
+
+
 def search_size(problem: BaseProblem) -> int:
     """Return the number of rows that a search needs."""
     return max(SEARCH_ROWS, SEARCH_ROWS_PER_PARAMETER * problem.dimension)

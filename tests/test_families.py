@@ -29,7 +29,9 @@ def classical(sample):
     if sample.response.model:
         start = np.append(sample.truth, [0.5] * model.k_extra)
         return model.fit(start_params=start, method="newton", disp=0)
-    return model.fit(start_params=sample.truth, tol_criterion="params", atol=1e-12)
+    # Bare proportions have no trials to fix their variance, so their scale is estimated.
+    scale = "X2" if sample.response is RESPONSES["Proportions"] else None
+    return model.fit(start_params=sample.truth, scale=scale, tol_criterion="params", atol=1e-12)
 
 
 @pytest.mark.parametrize("name", RESPONSES)

@@ -115,9 +115,9 @@ def test_cluster_at_the_bound(line):
 @pytest.mark.parametrize(("size", "effect"), [(15, 3), (3, 3e5), (1, 50)])
 def test_minority_group_is_kept(line, size, effect):
     x, y = line
-    y = y + effect * (ROW < size)
-    results = fit(y, x, ROW < size)
-    assert_allclose(results.params, model(y, x, ROW < size).fit().params, atol=0.05)
+    y = y + effect * (size > ROW)
+    results = fit(y, x, size > ROW)
+    assert_allclose(results.params, model(y, x, size > ROW).fit().params, atol=0.05)
     assert rejected(results) == []
 
 
@@ -156,6 +156,20 @@ def test_aliased_column(line):
     assert_allclose(results.params[:2], alone.params, atol=1e-3)
     assert_allclose(results.bse[:2], alone.bse, atol=1e-3)
     assert_allclose(results.fittedvalues, alone.fittedvalues, atol=1e-3)
+
+
+def test_nested_factors_name_their_aliased_levels(rng):
+    town = rng.integers(0, 60, 1200)
+    y = town // 3 + rng.normal(size=1200) + 25 * (np.arange(1200) < 60)
+    with pytest.warns(rm.EstimabilityWarning, match="town.*and 13 more"):
+        results = formula("y ~ C(region) + C(town)", y=y, town=town, region=town // 3)
+    assert set(range(60)) <= set(rejected(results))
+    assert np.abs(results.fittedvalues - town // 3).max() < 1
+
+
+def test_too_many_columns_are_refused():
+    with pytest.raises(ValueError, match="at most 5,000 columns.*Penalized"):
+        rm.RobustModel(sm.OLS(np.arange(3.0), np.eye(3, 5001), hasconst=False)).fit()
 
 
 def test_missing_values_keep_the_labels(line):

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
@@ -27,7 +27,9 @@ FAMILIES = {
     "labels": F.Binomial(),
 }
 OUR_WARNINGS = (rm.BudgetWarning, rm.EstimabilityWarning, rm.ConvergenceWarning)
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=25)
+seeded = settings(
+    derandomize=True, deadline=None, database=None, max_examples=25, phases=[Phase.generate]
+)
 
 
 @st.composite
@@ -54,6 +56,7 @@ def fit(name, frame, formula="y ~ x + z + g"):
 
 
 def assert_same_fit(one, other, units=(1, 1)):
+    units = np.array(units)
     slopes = other.params[["x", "z"]] * units
     assert_allclose((one.params[["x", "z"]] - slopes) / one.bse[["x", "z"]], 0, atol=0.05)
     assert_allclose(other.bse[["x", "z"]] * units, one.bse[["x", "z"]], rtol=0.03)

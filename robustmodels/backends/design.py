@@ -88,9 +88,13 @@ class Design:
         """Columns in which Cholesky is safe, or None if X's own are."""
         none_aliased = np.zeros(self.ncols, bool)
         for exog in (self._glance, self.exog):
-            if inverse_root(exog.T @ exog) is not None:
-                return None
-            basis = _qr_root(exog, _equilibrium(exog, self._glance), none_aliased)
+            with np.errstate(all="ignore"):
+                root = inverse_root(exog.T @ exog)
+                if root is not None and root.shape[1] == self.ncols:
+                    return None
+                if root is not None and len(exog) < self.nobs:
+                    continue  # A column that is empty here may be a rare level.
+                basis = _qr_root(exog, _equilibrium(exog, self._glance), none_aliased)
             if basis.shape[1] == self.ncols or len(exog) == self.nobs:
                 break
         return basis
@@ -143,6 +147,10 @@ def _qr_root(exog: Array, weights: Array, left_out: Array) -> Array:
     norms = np.hypot.reduce(triangle, axis=0)
     kept = np.flatnonzero((norms > 0) & ~left_out)
     triangle = triangle[:, kept] / norms[kept]
+    # Many aliased columns at once, as nested factors give, need not be dropped one by one.
+    sound = np.abs(np.linalg.qr(triangle, mode="r").diagonal()) > 1 / ALIASED_CONDITION
+    if np.sum(~sound) > 2 and sound.sum() == np.linalg.matrix_rank(triangle, 1 / ALIASED_CONDITION):
+        kept, triangle = kept[sound], triangle[:, sound]
     # Drop the first column that earlier ones explain, as a reader of the formula expects.
     while len(kept):
         triangle = np.linalg.qr(triangle, mode="r")

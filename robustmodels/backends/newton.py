@@ -24,7 +24,7 @@ class NewtonStep:
     root : ndarray of shape (p, r)
         The directions in which the parameters are free to move, scaled to unit curvature.
     slack : float
-        tr((I - H)²) / tr(I - H) for the hat matrix H: under one where a ridge makes H no projection.
+        tr((I - H)²) / tr(I - H) for the hat matrix H: under one where a ridge shrinks H.
     """
 
     slack = 1.0

@@ -127,7 +127,7 @@ class FlipModel:
         return replace(point, move=move)
 
     def far_charge(self, point: Point) -> float:
-        """Return Occam's charge for the far rates: the log of how far the data narrows the prior."""
+        """Return the far rates' Occam charge: how far, in logs, the data narrows their prior."""
         narrowing = point.rate_information.diagonal() / FAR_PRIOR_CURVATURE
         return float(self.is_far @ np.log1p(narrowing) / 2)
 
@@ -231,5 +231,5 @@ class FlipModel:
             yield rows, mass[rows] * ~odd[rows], np.flatnonzero(common), None
         others = np.flatnonzero(odd)
         for part in blocks(len(others), width):
-            rows = others[part]
-            yield rows, mass[rows], np.arange(len(common)), applies[:, rows]
+            chosen = others[part]
+            yield chosen, mass[chosen], np.arange(len(common)), applies[:, chosen]

@@ -108,7 +108,9 @@ def calibrate(labels: Labelled, bulk: Bulk, control: Control, pilot: Any) -> Fit
 class Contest:
     """The accounts fitted so far."""
 
-    def __init__(self, labels: Labelled, far: Array, control: Control, pilot: dict[str, Any]):
+    def __init__(
+        self, labels: Labelled, far: Array, control: Control, pilot: dict[str, Any]
+    ) -> None:
         self.labels, self.far, self.control, self.pilot = labels, far, control, pilot
         self.accounts: dict[str, Account] = {}
         mass = labels.mass * ~far
@@ -231,7 +233,7 @@ def _everywhere(labels: Labelled, near: Array) -> Iterator[tuple[str, float, lis
     """List the accounts in which any near row's label may be flipped."""
     nclasses = labels.nclasses
     outflows = [_out_of(source, nclasses) for source in range(nclasses)]
-    yield "even flips", EVEN_CHARGE, [_channel(labels, sum(outflows), near)]
+    yield "even flips", EVEN_CHARGE, [_channel(labels, np.sum(outflows, axis=0), near)]
     channels = [_channel(labels, flow, near) for flow in outflows]
     for source, channel in enumerate(channels):
         yield f"flips out of class {source}", ONE_WAY_CHARGE, [channel]

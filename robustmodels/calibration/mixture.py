@@ -1,6 +1,7 @@
 """The calibrated weighting rule: a row's weight is the probability that it is clean."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,8 @@ SEED_RESIDUAL = 2.5
 SNAP = 0.01
 # The normal density underflows soon after.
 LARGEST_RESIDUAL = 37.0
+# A wide log-normal has a spike near zero, which must not accuse the best-fitting rows.
+SMALLEST_RESIDUAL = 0.5
 # In a small sample, admitting a row can be what condemns it; damping ends such a cycle.
 UNDAMPED_PASSES = 10
 
@@ -53,7 +56,7 @@ class Curve:
         return cls(nobs, np.zeros(4), np.zeros(4), np.full(4, LEAST_CENTRE), np.ones(4))
 
     def __call__(self, scores: Array, far: Array | bool = False) -> Array:
-        size = np.abs(scores).clip(1e-9, LARGEST_RESIDUAL)
+        size = np.abs(scores).clip(SMALLEST_RESIDUAL, LARGEST_RESIDUAL)
         log_size, half_square = np.log(size), size * size / 2
         lone = (log_size - LONE_CENTRE) / LONE_SPREAD
         odds = np.exp(half_square - lone * lone / 2) / (LONE_SPREAD * self.nobs)
@@ -84,7 +87,9 @@ class Mixture:
         The latest normal scores.
     """
 
-    def __init__(self, eps: float, far: Array, counts: Array | None, pilot: Curve | None = None):
+    def __init__(
+        self, eps: float, far: Array, counts: Array | None, pilot: Curve | None = None
+    ) -> None:
         self.eps, self.far, self.passes = eps, far, 0
         self._sizes = np.bincount(far, counts, minlength=2).astype(float)
         self._pilot = pilot
@@ -122,7 +127,7 @@ class Mixture:
         rows = np.flatnonzero(suspicion > 0)
         scores, suspicion = scores[rows], suspicion[rows]
         group = _group(scores, self.far[rows])
-        log_size = np.log(np.abs(scores).clip(1e-9, LARGEST_RESIDUAL))
+        log_size = np.log(np.abs(scores).clip(SMALLEST_RESIDUAL, LARGEST_RESIDUAL))
         mass, first, second = (np.bincount(group, suspicion * log_size**k, 4) for k in range(3))
         mean, square = first / np.maximum(mass, 1e-300), second / np.maximum(mass, 1e-300)
         centres = np.maximum(mean, LEAST_CENTRE)
@@ -147,7 +152,7 @@ def student_to_normal(t_squared: Array, df: PerRow) -> Array:
     return np.sqrt(square) * (1 - 2 * bend / stretch)
 
 
-def shares(weights: Array, counts: Array | None) -> dict[str, float]:
+def shares(weights: Array, counts: Array | None) -> dict[str, Any]:
     """Summarise calibrated weights as the `contamination` and `rejected_share` of a fit."""
     return {
         "contamination": float(1 - np.average(weights, weights=counts)),

@@ -127,7 +127,8 @@ class Standardised:
         # Each coefficient moves, on average, by this many of its standard errors.
         travel = abs(scores @ np.where(mass > 0, moved - eta, 0))
         travel /= max(model.root.shape[1], 1) * refit.scale
-        move = 0.0 if refit.scale <= self.least else float(np.sqrt(travel + stretch))
+        exact = refit.has_scale and refit.scale <= self.least
+        move = 0.0 if exact else float(np.sqrt(travel + stretch))
         return State(params, refit, moved, weights, mass, df, deviance, model, spans, bias, move)
 
     def _deviance(self, family: Family, eta: Array) -> Array:

@@ -149,7 +149,7 @@ class Family(ABC):
         return replace(self, dispersion=tuple(map(float, dispersion)))
 
     def declared(self) -> Self:
-        """Drop the `inflation`. The coefficients solve this family's equations, as the user asked."""
+        """Drop the `inflation`, leaving the family whose equations the coefficients solve."""
         if self.has_scale or not any(self.dispersion):
             return self
         return self.with_dispersion((0.0,) * len(self.dispersion))

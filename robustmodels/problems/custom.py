@@ -9,7 +9,7 @@ from robustmodels.problems.problem import BaseProblem, Problem
 
 
 class Custom(BaseProblem):
-    """Forwards to any object with `nobs`, `loss` and `solve`; `take` and `dimension` are optional."""
+    """Forwards `nobs`, `loss` and `solve`, and `take` and `dimension` where they exist."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem: Any = problem

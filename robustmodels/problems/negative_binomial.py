@@ -39,7 +39,8 @@ class NegativeBinomialRegression(BaseProblem):
 
     def solve(self, weights: Array, start: Array | None = None) -> Array:
         """Fit the coefficients and alpha in turn. They are orthogonal, so few rounds suffice."""
-        slopes, alpha = (None, 1.0) if start is None else (start[:-1], start[-1])
+        alpha = 1.0 if start is None else start[-1]
+        slopes = self._at(alpha).rough().solve(weights) if start is None else start[:-1]
         for _ in range(MAX_ROUNDS):
             slopes = self._at(alpha).solve(weights, slopes)
             alpha, last = self._fit_alpha(counted(weights, self.counts), self._mean(slopes)), alpha

@@ -1,6 +1,7 @@
 """A regression whose every weighted fit is made by statsmodels."""
 
 import numpy as np
+from statsmodels.genmod.families import NegativeBinomial
 
 from robustmodels.arrays import Array, counted
 from robustmodels.backends.newton import NewtonStep
@@ -20,10 +21,13 @@ class RefittedRegression(Regression):
         # statsmodels has no line search, so it is started near the answer.
         start, used = self.rough().solve(weights, start), ~self.design.aliased
         params = np.zeros_like(start)
+        family = self.data.family
+        if self.family.reports_dispersion:
+            family = NegativeBinomial(alpha=self.family.dispersion[0])
         params[used] = refit_glm(
             self.design.exog[:, used],
             self.endog,
-            self.data.family,
+            family,
             self.offset,
             counted(weights, self.counts) * self.size,
             start[used],

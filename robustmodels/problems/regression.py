@@ -20,6 +20,8 @@ from robustmodels.reading import Labels, RegressionData, as_floats
 from robustmodels.remoteness import covariate_remoteness
 from robustmodels.weighting import Entropy
 
+# Each step costs n·p², and the search takes about fifty: minutes at this width.
+MOST_COLUMNS = 5000
 MAX_NEWTON_STEPS = 100
 # Enough to bring a cold start near its optimum; the search then takes one step per reweighting.
 ROUGH_COLD_STEPS = 3
@@ -78,7 +80,14 @@ class Regression(Calibratable):
 
     @property
     def dimension(self) -> int:  # type: ignore[override]
-        return int(np.sum(~self.design.aliased))
+        design = self.design
+        if design.ncols > MOST_COLUMNS:
+            raise ValueError(
+                f"a regression may have at most {MOST_COLUMNS:,} columns; got {design.ncols:,}. "
+                "Use Penalized, or absorb a large factor by demeaning."
+            )
+        # So wide a design is refused whatever its rank, which would be slow to find.
+        return design.ncols if design.ncols > self.nobs + 10 else int(np.sum(~design.aliased))
 
     @property
     def is_linear(self) -> bool:

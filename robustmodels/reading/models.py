@@ -148,7 +148,7 @@ def _response(model: Any) -> tuple[Array, str, list[Any] | None]:
         else:
             classes = pd.Categorical(np.ravel(given) if np.ndim(given) == 2 else given).categories
         # statsmodels turns a missing class into a row of zeros, and that into the first class.
-        dummies = np.asarray(model.wendog, dtype=np.float64)
+        dummies = np.asarray(model.wendog, dtype=np.float64).reshape(len(model.wendog), -1)
         used = dummies.any(axis=0)
         codes = np.where(dummies.any(axis=1), dummies[:, used].argmax(axis=1), np.nan)
         return codes, name, classes[used].tolist()
