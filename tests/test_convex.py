@@ -30,6 +30,13 @@ def test_a_hinge_withstands_mislabelled_leverage_and_leaves_the_variable_alone()
     assert b.value.tolist() == [7, 7]
 
 
+@pytest.mark.parametrize("loss", [cp.abs, cp.square, lambda r: 2 * cp.huber(r) / 3 + cp.pos(r)])
+def test_gross_outliers_do_not_defeat_the_solver(loss):
+    b, y = cp.Variable(2), Y + 1e12 * (np.arange(100) < 10)
+    params = rm.RobustModel(rm.Convex(loss(y - X @ b), b)).fit().params
+    np.testing.assert_allclose(params, [1, 2], atol=0.35)
+
+
 def test_constraints_and_the_variables_attributes_hold():
     b = cp.Variable(2, nonneg=True)
     problem = rm.Convex(cp.square(Y - 5 - X @ b), b, [b[1] <= 1])

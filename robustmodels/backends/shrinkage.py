@@ -73,7 +73,9 @@ class RidgeStep(NewtonStep):
 
     design: PenalizedDesign
 
-    def __init__(self, design: PenalizedDesign, curvature: Array, mass: float, ridge: float):
+    def __init__(
+        self, design: PenalizedDesign, curvature: Array, mass: float, ridge: float
+    ) -> None:
         self.design, self.curvature, self.mass, self.ridge = design, curvature, mass, ridge
 
     @property

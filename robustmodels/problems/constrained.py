@@ -72,14 +72,14 @@ class Constrained(Restricted):
             rows = rows & ~(edge & (self.loss(fit.params) < SATURATED_DEVIANCE))
         if self.design.root(1.0 * rows).shape[1] == self.design.ncols:
             return fit
-        held = [np.diag(1.0 * involved) for _, involved in region.active_curves(fit.params)]
-        held = np.vstack([region.rows[region.binding(fit.params)], *held]) * region.units
+        curved = [np.diag(1.0 * involved) for _, involved in region.active_curves(fit.params)]
+        held = np.vstack([region.rows[region.binding(fit.params)], *curved]) * region.units
         held /= np.maximum(np.abs(held).max(axis=1, keepdims=True), 1e-300)
         exog = self.design.exog[rows] * region.units
         # The identity's rows get no weight; they keep any column from counting as aliased.
         stacked = np.vstack([exog / np.abs(exog).max(initial=1e-300), held, np.eye(exog.shape[1])])
         weighted = np.arange(len(stacked)) < len(exog) + len(held)
-        lost = Design(stacked).null_space(weighted).any(axis=1)
+        lost = np.asarray(Design(stacked).null_space(weighted).any(axis=1))
         cause = (
             "Neither the kept rows nor the active constraints determine them: look for aliased "
             "columns, a rejected level or separation."

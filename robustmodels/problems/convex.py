@@ -1,17 +1,19 @@
 """Any loss that cvxpy can state, row by row."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from robustmodels.arrays import Array
 from robustmodels.backends.conic import as_constraints, minimise, substitute
-from robustmodels.problems.problem import BaseProblem
+from robustmodels.problems.problem import SUBSET_MARGIN, SUBSET_STARTS, BaseProblem
 from robustmodels.reading import as_floats
 
 # A fit solves some dozens of programs over all the rows, which takes minutes at this size.
 MAX_ROWS = 20_000
-SUBJECT = "the loss and its constraints"
+SUBJECT = "the constraints"
 
 
 class Convex(BaseProblem):
@@ -53,7 +55,7 @@ class Convex(BaseProblem):
         penalty = penalty if isinstance(penalty, cvxpy.Expression) else cvxpy.Constant(penalty)
         if penalty.size != 1:
             raise ValueError(f"penalty must be a single value; got shape {penalty.shape}")
-        constraints = as_constraints(constraints, "the constraints")
+        constraints = as_constraints(constraints, SUBJECT)
         for name, part in [("loss", loss), ("penalty", penalty)]:
             if not part.is_convex():
                 raise ValueError(f"the {name} is not convex by cvxpy's rules")
@@ -62,6 +64,10 @@ class Convex(BaseProblem):
             raise ValueError("the loss must involve `variable`, and no part any other variable")
         if not all(np.isfinite(constant.value.sum()) for constant in loss.constants()):
             raise ValueError("the loss holds missing or infinite data; drop those rows")
+
+        if constraints:
+            trial = _twin(variable)
+            minimise(0, [substitute(c, variable, trial) for c in constraints], None, SUBJECT)
 
         self.nobs, self.dimension = loss.size, min(variable.size, loss.size // 3)
         self._variable = _twin(variable)
@@ -83,15 +89,46 @@ class Convex(BaseProblem):
             substitute(part, self._variable, variable)
             for part in [self._loss, self._penalty, *self._constraints]
         )
-        cost = weights[rows] @ loss[rows] + weights.sum() * penalty
-        minimise(cost, constraints, None, SUBJECT)
+        cost = weights[rows] @ _on_rows(loss, rows) + weights.sum() * penalty
+        try:
+            minimise(cost, constraints, None, SUBJECT)
+        except ValueError as error:  # The constraints are known to be feasible.
+            raise ValueError(
+                "cvxpy could not minimise the weighted loss. Check that it is bounded below, and "
+                "rescale the data: conic solvers fail on numbers far from 1."
+            ) from error
         return np.array(variable.value, dtype=float)
+
+    def starts(self, rng: np.random.Generator) -> Iterator[Array]:
+        """Yield the usual starts, but for those in which a gross row defeats the solver."""
+        size = self.dimension + SUBSET_MARGIN
+        subsets = [rng.permutation(self.nobs) < size for _ in range(SUBSET_STARTS)]
+        found = []
+        for rows in [np.ones(self.nobs), *subsets]:
+            with suppress(ValueError):
+                found.append(self.solve(rows / rows.mean()))
+        yield from found or [self.solve(np.ones(self.nobs))]
 
     def read_start(self, params: Any) -> Array:
         params = as_floats(params, "start")
         if params.shape != self._variable.shape or not np.isfinite(params).all():
             raise ValueError(f"start must be finite, and of shape {self._variable.shape}")
         return params
+
+
+def _on_rows(loss: Any, rows: Array) -> Any:
+    """Select rows inside the loss. Indexing it from outside would leave the rest in the program."""
+    from cvxpy.atoms.affine.add_expr import AddExpression
+    from cvxpy.atoms.affine.binary_operators import DivExpression, multiply
+    from cvxpy.atoms.elementwise.elementwise import Elementwise
+
+    if loss.size == 1:
+        return loss
+    if not loss.is_affine() and isinstance(
+        loss, Elementwise | AddExpression | DivExpression | multiply
+    ):
+        return loss.copy([_on_rows(part, rows) for part in loss.args])
+    return loss[rows]
 
 
 def _twin(variable: Any) -> Any:

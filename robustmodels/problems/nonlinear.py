@@ -30,7 +30,7 @@ LEAST_SINGULAR_VALUE = 1e-7
 
 
 class Nonlinear(Regression):
-    """A robust ``curve_fit``: y = f(x, *params) + Gaussian noise.
+    """A robust ``curve_fit``: the response is ``f(x, *params)`` plus Gaussian noise.
 
     Parameters
     ----------

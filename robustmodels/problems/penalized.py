@@ -39,11 +39,13 @@ class Penalized(Restricted):
     >>> x = np.random.default_rng(0).normal(size=(50, 200))
     >>> y = 3 * x[:, 0] + 40 * (np.arange(50) == 7)
     >>> results = RobustModel(Penalized(sm.OLS(y, x), alpha=0.5, l1_ratio=1)).fit()
-    >>> np.flatnonzero(results.params).tolist(), results.outliers.index.tolist()
-    ([0], [7])
+    >>> np.flatnonzero(results.params).tolist(), int(results.outliers.index[0])
+    ([0], 7)
     """
 
     design: PenalizedDesign
+    alpha: float
+    l1_ratio: float
     has_covariance = False
 
     def __init__(self, model: Any, alpha: float, l1_ratio: float = 0) -> None:

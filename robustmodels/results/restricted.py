@@ -38,6 +38,11 @@ class PenalizedResults(RegressionResults):
         """The sum of the weights, less the effective number of coefficients."""
         return float(self._mass.sum() - self.df_model - np.sum(~self.problem.design.penalized))
 
+    @cached_property
+    def rsquared(self) -> float:
+        """The share of the deviance explained; NaN for a wide design, which explains anything."""
+        return np.nan if self.problem.is_wide else super().rsquared
+
     @property
     def cov_type(self) -> str:
         """There is no covariance."""
@@ -123,7 +128,7 @@ class ConstrainedResults(RegressionResults):
 
     def _prepare(self) -> None:
         super()._prepare()
-        shown = blanked(self._estimates.covariance, ~self._unpinned.any(axis=1))
+        shown = blanked(self._estimates.covariance, np.count_nonzero(self._unpinned, axis=1) == 0)
         self._estimates = replace(self._estimates, covariance=shown)
 
     def _extra_notes(self) -> list[str]:

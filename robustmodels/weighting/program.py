@@ -58,5 +58,5 @@ class WeightProgram:
         # Sums, not means: the solvers' tolerances are absolute.
         constraints = [(nobs * self._shares) @ self.w == nobs, *constraints, *side]
         minimise(nobs * cost, constraints, self._solver, SUBJECT)
-        weights = np.maximum(self.w.value, 0)
+        weights = np.asarray(self.w.value).clip(0)
         return weights / (self._shares @ weights)
