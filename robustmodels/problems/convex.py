@@ -11,7 +11,7 @@ from robustmodels.backends.conic import as_constraints, minimise, substitute
 from robustmodels.problems.problem import SUBSET_MARGIN, SUBSET_STARTS, BaseProblem
 from robustmodels.reading import as_floats
 
-# A fit solves some dozens of programs over all the rows, which takes minutes at this size.
+# A fit solves some dozens of programs over all the rows, which takes half a minute at this size.
 MAX_ROWS = 20_000
 SUBJECT = "the constraints"
 
