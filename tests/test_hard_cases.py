@@ -283,3 +283,11 @@ def test_more_outliers_than_the_budget(line):
 def test_bad_input_names_its_cause(line, declare, error, cause):
     with pytest.raises(error, match=cause):
         declare(*line).fit()
+
+
+def test_more_flipped_labels_than_the_budget(rng):
+    x = rng.normal(size=20_000)
+    y = (rng.random(len(x)) < expit(4 * x)) ^ (rng.random(len(x)) < 0.28)
+    with pytest.warns(rm.BudgetWarning, match=r"2\d\.\d%"):
+        results = fit(1.0 * y, x, family=F.Binomial())
+    assert abs(results.params[1] - 4) < 3 * results.bse[1] < 2

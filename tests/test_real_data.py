@@ -82,3 +82,19 @@ def test_epilepsy_is_overdispersed_and_not_contaminated():
     assert "overdispersed" in str(results.summary())
     assert len(rejected(results)) <= 4
     assert results.pvalues["Trt[T.progabide]"] > 0.05
+
+
+def test_a_missing_term_is_not_passed_off_as_flipped_labels():
+    """In Mroz's data the wage of a woman who does not work is imputed, and barely varies."""
+    formula = "lfp ~ k5 + k618 + age + wc + hc + lwg + inc"
+    model = rm.RobustModel.from_formula(formula, data("carData", "Mroz"), family=BINOMIAL)
+    with pytest.warns(rm.BudgetWarning, match="does not assume it"):
+        results = model.fit()
+    assert len(results.outliers) < 0.05 * results.nobs
+
+
+def test_growing_chicks_fan_out_and_are_kept():
+    frame = data("datasets", "ChickWeight")
+    results = rm.RobustModel.from_formula("weight ~ Time * C(Diet)", frame).fit()
+    assert len(results.outliers) < 0.02 * len(frame)
+    assert "fans out" in str(results.summary())

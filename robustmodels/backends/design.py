@@ -3,7 +3,7 @@
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import lapack, qr
 
 from robustmodels.arrays import Array, blocks
 
@@ -63,7 +63,7 @@ class Design:
             return np.empty((self.ncols, 0))
         weights = 1.0 * rows
         root = self.root(weights)
-        lost = np.flatnonzero(~root.any(axis=1) & ~self.aliased)
+        lost = np.flatnonzero(~involved(root) & ~self.aliased)
         if not len(lost):
             return np.empty((self.ncols, 0))
         directions = -root @ (root.T @ ((self.exog[:, lost].T * weights) @ self.exog).T)
@@ -77,7 +77,7 @@ class Design:
     def aliased(self) -> Array:
         """Which columns are linear combinations of earlier ones."""
         basis = self._basis
-        return np.zeros(self.ncols, bool) if basis is None else ~basis.any(axis=1)
+        return np.zeros(self.ncols, bool) if basis is None else ~involved(basis)
 
     @cached_property
     def _glance(self) -> Array:
@@ -98,6 +98,11 @@ class Design:
             if basis.shape[1] == self.ncols or len(exog) == self.nobs:
                 break
         return basis
+
+
+def involved(directions: Array) -> Array:
+    """Mark the coefficients that any of these directions, one per column, would change."""
+    return np.count_nonzero(directions, axis=1) > 0
 
 
 def inverse_root(gram: Array) -> Array | None:
@@ -143,17 +148,17 @@ def _qr_root(exog: Array, weights: Array, left_out: Array) -> Array:
     triangle = np.zeros((ncols, ncols))
     for rows in blocks(*exog.shape):
         block = exog[rows] * np.sqrt(weights[rows])[:, None]
-        triangle = np.linalg.qr(np.vstack([triangle, block]), mode="r")
+        triangle = _triangle(np.vstack([triangle, block]))
     norms = np.hypot.reduce(triangle, axis=0)
     kept = np.flatnonzero((norms > 0) & ~left_out)
     triangle = triangle[:, kept] / norms[kept]
     # Many aliased columns at once, as nested factors give, need not be dropped one by one.
-    sound = np.abs(np.linalg.qr(triangle, mode="r").diagonal()) > 1 / ALIASED_CONDITION
+    sound = np.abs(_triangle(triangle).diagonal()) > 1 / ALIASED_CONDITION
     if np.sum(~sound) > 2 and sound.sum() == np.linalg.matrix_rank(triangle, 1 / ALIASED_CONDITION):
         kept, triangle = kept[sound], triangle[:, sound]
     # Drop the first column that earlier ones explain, as a reader of the formula expects.
     while len(kept):
-        triangle = np.linalg.qr(triangle, mode="r")
+        triangle = _triangle(triangle)
         triangle[np.diag_indices(len(kept))] += 1e-30 * (triangle.diagonal() == 0)
         inverse = lapack.dtrtri(triangle)[0]
         explained = ~(np.abs(inverse).sum(axis=0) < ALIASED_CONDITION)
@@ -162,6 +167,10 @@ def _qr_root(exog: Array, weights: Array, left_out: Array) -> Array:
         first = explained.argmax()
         kept, triangle = np.delete(kept, first), np.delete(triangle, first, axis=1)
     return np.zeros((ncols, 0))
+
+
+def _triangle(matrix: Array) -> Array:
+    return qr(matrix, mode="r", check_finite=False)[0][: matrix.shape[1]]
 
 
 def _equilibrium(exog: Array, glance: Array) -> Array:

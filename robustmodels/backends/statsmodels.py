@@ -8,6 +8,7 @@ from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.regression.linear_model import WLS
 
 from robustmodels.arrays import Array, PerRow
+from robustmodels.backends.design import involved
 from robustmodels.backends.newton import NewtonStep
 
 
@@ -17,7 +18,7 @@ class StatsmodelsStep(NewtonStep):
     def step(self, scores: Array, params: Array) -> Array:
         # statsmodels cannot take rows of weight zero, and is given unit columns because its
         # pseudo-inverse would drop a column in small units.
-        rows, columns = self.curvature > 0, self.root.any(axis=1)
+        rows, columns = self.curvature > 0, involved(self.root)
         exog, weights = self.design.exog[np.ix_(rows, columns)], self.curvature[rows]
         norms = np.sqrt(weights @ exog**2)
         model = WLS(scores[rows] / weights, exog / norms, weights=weights, hasconst=False)

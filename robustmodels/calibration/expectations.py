@@ -91,8 +91,7 @@ def _tabulate(family: Family, curve: Curve, mean: Array, size: Array) -> Array:
     statistic = family.dispersion_statistic(values, mean, size, deviance)
     chances = chances + 1e-300
     kept = (
-        chances * curve(family.centred(np.copysign(np.sqrt(deviance), pearson), mean, size))
-        + 1e-300
+        chances * curve(family.judged(np.copysign(np.sqrt(deviance), pearson), mean, size)) + 1e-300
     )
     chances, kept = (c / c.sum(axis=1, keepdims=True) for c in (chances, kept))
     # The unweighted mean would be zero but for the grid's own error, which this cancels.

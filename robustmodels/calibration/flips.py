@@ -15,6 +15,7 @@ from robustmodels.arrays import Array
 from robustmodels.calibration.confusions import confusions
 from robustmodels.calibration.flip_model import Channel, FlipModel, Point
 from robustmodels.calibration.labels import Labelled
+from robustmodels.complaints import BudgetWarning
 from robustmodels.driver import Control, Run, alternate
 from robustmodels.fit import Bulk, Fit
 
@@ -37,7 +38,9 @@ RULED_OUT = 11.0
 SAME_DIRECTION = 0.98
 # Only the accounts that matter are iterated beyond this tolerance.
 ROUGH_TOLERANCE = 0.1
-NO_FLIPS, FAR_FLIPS = "no flips", "far rows only"
+# An estimated share of flips is this uncertain, so it may pass eps by as much.
+BUDGET_MARGIN = 0.03
+NO_FLIPS, FAR_FLIPS, EVEN_FLIPS = "no flips", "far rows only", "even flips"
 
 
 class Account(NamedTuple):
@@ -99,10 +102,10 @@ def calibrate(labels: Labelled, bulk: Bulk, control: Control, pilot: Any) -> Fit
         _enter_surest(contest, origin)
         if number:
             _, charge, channels = next(_everywhere(labels, near))
-            contest.enter("even flips", channels, charge, origin)
+            contest.enter(EVEN_FLIPS, channels, charge, origin)
     if labels.nclasses > 2:
         _enter_confusions(contest, pilot)
-    return labels.report(contest.average(far))
+    return labels.report(contest.average(far, bulk.eps))
 
 
 class Contest:
@@ -164,8 +167,9 @@ class Contest:
             self.accounts[name] = account
         return account
 
-    def average(self, far: Array) -> Average:
+    def average(self, far: Array, eps: float) -> Average:
         """Finish the accounts that matter, and average them by exp(evidence)."""
+        complaints = self._enforce_budget(eps)
         lead = self.lead
         finalists = [
             account._replace(run=self._finish(account, lead))
@@ -194,12 +198,37 @@ class Contest:
             "contamination": share,
             "rejected_share": share,
             "far": far,
+            "complaints": complaints,
         }
         accounts = {
             name: (account.evidence - lead, account.point.params, account.point.rates)
             for name, account in self.accounts.items()
         }
         return Average(fields, covariance, best.point, roots[0], inverses[0], accounts)
+
+    def _enforce_budget(self, eps: float) -> tuple[Warning, ...]:
+        """Drop the lopsided accounts that flip more than `eps` of the labels.
+
+        A missing term in the model looks just like them. Even flips are harder to mimic, and stay.
+        """
+        shares = {
+            name: 1 - np.average(account.point.clean, weights=self.labels.mass)
+            for name, account in self.accounts.items()
+            if name not in (NO_FLIPS, FAR_FLIPS, EVEN_FLIPS)
+        }
+        excessive = {name: share for name, share in shares.items() if share > eps + BUDGET_MARGIN}
+        leader, lead = self.leader, self.lead
+        if len(excessive) < len(self.accounts):
+            self.accounts = {k: v for k, v in self.accounts.items() if k not in excessive}
+        if lead < self.lead + NEGLIGIBLE:
+            return ()
+        return (
+            BudgetWarning(
+                f"The labels would fit better if {excessive[leader]:.1%} of them had been flipped, "
+                f"mostly one way. That is more than eps = {eps:g}, so the fit does not assume it. "
+                "Raise eps if so many may be wrong; otherwise the model may lack a term."
+            ),
+        )
 
     def _finish(self, account: Account, lead: float) -> Run:
         """Iterate an account until its error, times its share of the average, is within tol."""
@@ -233,7 +262,7 @@ def _everywhere(labels: Labelled, near: Array) -> Iterator[tuple[str, float, lis
     """List the accounts in which any near row's label may be flipped."""
     nclasses = labels.nclasses
     outflows = [_out_of(source, nclasses) for source in range(nclasses)]
-    yield "even flips", EVEN_CHARGE, [_channel(labels, np.sum(outflows, axis=0), near)]
+    yield EVEN_FLIPS, EVEN_CHARGE, [_channel(labels, np.sum(outflows, axis=0), near)]
     channels = [_channel(labels, flow, near) for flow in outflows]
     for source, channel in enumerate(channels):
         yield f"flips out of class {source}", ONE_WAY_CHARGE, [channel]

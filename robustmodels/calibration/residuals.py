@@ -92,7 +92,7 @@ class Standardised:
         return new.move
 
     def loss(self, state: State) -> Array:
-        judge = partial(self._normal_scores, state, max(state.mass @ state.deviance, 1e-300))
+        judge = partial(self._normal_scores, state, float(state.mass @ state.deviance) + 1e-300)
         rows = state.eta, state.weights, state.deviance, state.spans
         return blockwise(judge, self.problem.endog, self.problem.size, *rows)
 
@@ -195,7 +195,7 @@ class Standardised:
         scores = student_to_normal(deviance / (free * (free + leverage) * variance), df / slack)
         scores[free == SOLE_SUPPORT] = 0
         scores[~(leverage < UNVERIFIABLE_LEVERAGE) | np.isnan(scores)] = np.inf
-        return family.centred(np.copysign(scores, endog - mean), mean, size)
+        return family.judged(np.copysign(scores, endog - mean), mean, size)
 
 
 def _equations(

@@ -113,10 +113,10 @@ class Family(ABC):
         """Return deviance residuals, which are close to standard normal on clean rows."""
         mean = self.mean(eta)
         roots = np.sqrt(self.deviance(endog, mean, size) / self.scale)
-        return self.centred(np.copysign(roots, endog - mean), mean, size)
+        return self.judged(np.copysign(roots, endog - mean), mean, size)
 
-    def centred(self, residuals: Array, mean: Array, size: PerRow) -> Array:
-        """Remove the offset that skewness gives a deviance residual."""
+    def judged(self, residuals: Array, mean: Array, size: PerRow) -> Array:
+        """Adjust signed deviance residuals into the scores by which rows are weighted."""
         return residuals
 
     def observed_predictor(self, endog: Array, size: PerRow) -> Array:

@@ -62,6 +62,10 @@ class Gaussian(Family):
         fan = refit_fan(self.fan, mean, squares, weights[rows], pick(counts, rows))
         return replace(self, fan=fan) if fan or self.fan else self
 
+    def judged(self, residuals: Array, mean: Array, size: PerRow) -> Array:
+        # A fan excuses noisy rows but never indicts quiet ones, which barely move the fit.
+        return residuals * np.sqrt(np.minimum(self.fan(mean), 1)) if self.fan else residuals
+
     def outcomes(self, mean: Array, size: Array) -> tuple[Array, Array]:
         return mean + np.sqrt(self.scale * self.variance(mean, size)) * NORMAL_GRID, NORMAL_CHANCES[
             None
@@ -74,4 +78,8 @@ class Gaussian(Family):
         return np.zeros(len(endog), bool)
 
     def grid_mean(self, position: Array) -> Array:
-        return position
+        # The tables hold for the noisy end of a fan, where rows are judged by their own spread.
+        return position + (max(self.fan.edges, key=self._fan_at) if self.fan else 0)
+
+    def _fan_at(self, mean: float) -> float:
+        return float(np.sum(self.inflation(np.array([mean]), 1.0)))

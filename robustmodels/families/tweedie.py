@@ -53,8 +53,8 @@ class Tweedie(Family):
     def variance(self, mean: Array, size: PerRow) -> PerRow:
         return mean**self.power / size
 
-    def centred(self, residuals: Array, mean: Array, size: PerRow) -> Array:
-        # The offset is a sixth of the skewness, while that is moderate.
+    def judged(self, residuals: Array, mean: Array, size: PerRow) -> Array:
+        # Skewness offsets a deviance residual by a sixth of itself, while it is moderate.
         cv2 = self.scale / size * (mean ** (self.power - 2) if self.power != 2 else 1.0)
         return residuals + np.minimum(self.power / 6 * np.sqrt(cv2), MOST_OFFSET)
 
@@ -84,8 +84,8 @@ class CompoundPoisson(Tweedie):
     def impossible(self, endog: Array) -> tuple[Array, str]:
         return endog < 0, "zero or positive"
 
-    def centred(self, residuals: Array, mean: Array, size: PerRow) -> Array:
-        # The offset is a sixth of the skewness, while that is moderate.
+    def judged(self, residuals: Array, mean: Array, size: PerRow) -> Array:
+        # Skewness offsets a deviance residual by a sixth of itself, while it is moderate.
         cv2 = self.scale / size * (mean ** (self.power - 2) if self.power != 2 else 1.0)
         return residuals + np.minimum(self.power / 6 * np.sqrt(cv2), MOST_OFFSET)
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from robustmodels.arrays import Array, counted
+from robustmodels.backends.design import involved
 from robustmodels.complaints import EstimabilityWarning
 from robustmodels.driver import Status
 from robustmodels.fit import Fit
@@ -43,7 +44,7 @@ def review(problem: Regression, fit: Fit) -> Fit:
         sound = fit.kept & ~_disputed(problem, fit)
         if not sound.all():
             cause = "The rows that would determine it disagree, or were all rejected."
-            name(design.null_space(sound).any(axis=1), cause)
+            name(involved(design.null_space(sound)), cause)
         diverging = _diverging(problem, fit.params, eta, sound)
         if diverging.any():
             name(diverging, _separation(problem, fit))
@@ -83,7 +84,7 @@ def _diverging(problem: Regression, params: Array, eta: Array, rows: Array) -> A
     if saturated.any() and not problem.family.has_walls:
         saturated &= problem.family.loss(problem.endog, eta, problem.size) < SATURATED_DEVIANCE
         if saturated.any():
-            return design.null_space(rows & ~saturated).any(axis=1)
+            return involved(design.null_space(rows & ~saturated))
     return np.zeros(design.ncols, bool)
 
 
@@ -119,7 +120,7 @@ def _dispersion_notes(problem: Regression, fit: RegressionFit, eta: Array) -> li
         if ratio > NOTABLE_FAN:
             return [
                 f"The noise fans out: its standard deviation varies about {ratio:.0f}-fold with "
-                "the fitted value. Each row is judged by the spread around it, and the intervals "
+                "the fitted value. Noisy rows are judged by their own spread, and the intervals "
                 "allow for this."
             ]
     inflation = fit.inflation(problem, eta)
