@@ -166,7 +166,7 @@ def _stretch(ax: Any, axis: str, values: Array) -> None:
         getattr(ax, f"set_{axis}scale")("symlog", linthresh=LINEAR_REACH, linscale=decades)
         far = 10.0 ** np.arange(1, np.log10(top) + 1, np.ceil(decades / 3))
         ticks = np.concatenate([-far, [-RESIDUAL_GUIDE, 0, RESIDUAL_GUIDE], far])
-        getattr(ax, f"{axis}axis").set_major_locator(FixedLocator(ticks))
+        getattr(ax, f"{axis}axis").set_major_locator(FixedLocator(ticks.tolist()))
         getattr(ax, f"{axis}axis").set_major_formatter("{x:g}")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from robustmodels.weighting import Entropy, Quadratic, Trimmed
 
 # What each rule does, and the work to cite for it.
-SEARCHES = {
+SEARCHES: dict[Any, tuple[str, str]] = {
     Entropy: (
         "entropy-constrained weights on the observations (Osama et al., 2020)",
         "Osama, M., Zachariah, D. and Stoica, P. (2020). Robust risk minimization for statistical "

@@ -36,7 +36,8 @@ def panels(count: int, columns: int = 3, **options: Any) -> tuple[Any, list[Any]
     columns = min(columns, count)
     rows = -(-count // columns)
     size = (PANEL_INCHES[0] * columns, PANEL_INCHES[1] * rows)
-    figure = plt.figure(**{"figsize": size, "layout": "constrained"} | options)
+    options = {"figsize": size, "layout": "constrained"} | options
+    figure = plt.figure(**options)
     return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
 
 
@@ -107,7 +108,8 @@ def thin(x: Array, y: Array) -> Array:
 def label_points(ax: Any, x: Array, y: Array, labels: Any) -> None:
     """Label points in turn, inside the axes, passing over any whose label would cover another."""
     ax.autoscale_view()
-    frame, taken = ax.get_window_extent(), []
+    frame = ax.get_window_extent()
+    taken: list[Any] = []
     for *point, label in zip(x, y, labels, strict=True):
         text = _text(label)
         text = plain(text if len(text) <= LONGEST_CELL else text[: LONGEST_CELL - 3] + "...")
