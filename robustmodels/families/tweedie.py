@@ -84,11 +84,6 @@ class CompoundPoisson(Tweedie):
     def impossible(self, endog: Array) -> tuple[Array, str]:
         return endog < 0, "zero or positive"
 
-    def judged(self, residuals: Array, mean: Array, size: PerRow) -> Array:
-        # Skewness offsets a deviance residual by a sixth of itself, while it is moderate.
-        cv2 = self.scale / size * (mean ** (self.power - 2) if self.power != 2 else 1.0)
-        return residuals + np.minimum(self.power / 6 * np.sqrt(cv2), MOST_OFFSET)
-
     def outcomes(self, mean: Array, size: Array) -> tuple[Array, Array]:
         values, chances = super().outcomes(mean, size)
         zero = np.exp(-self._rate(mean, size) / self.scale)
