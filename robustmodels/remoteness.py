@@ -27,18 +27,30 @@ MOST_REMOTE = 0.4
 CONCENTRATION_STEPS = 3
 # Concentration keeps the rows inside this quantile, which is wide enough to be stable.
 CONCENTRATION_TAIL = 0.025
+# The normal quantile of `FAR_TAIL`.
+ONE_WAY_CUTOFF = 3.09
+# The best of many directions finds a few normal rows past that cut-off by chance.
+LEAST_CLUSTER, LEAST_CLUSTER_SHARE = 3, 0.01
 MAD_OF_NORMAL = 0.6744898
 
 
 @dataclass(frozen=True)
 class Ellipsoid:
-    """Scores a row by its squared distance from the centre, in units of the cut-off."""
+    """Scores a row by its squared distance from the centre, in units of the cut-off.
+
+    Towards a known cluster the cut-off is that of a single direction, which is much nearer.
+    """
 
     centre: Array
     root: Array
+    towards_cluster: Array | None
 
     def __call__(self, problem: Any) -> Array:
-        return problem.design.squared_norms(self.root, self.centre)
+        scores = problem.design.squared_norms(self.root, self.centre)
+        if self.towards_cluster is None:
+            return scores
+        along = problem.design.exog @ self.towards_cluster - self.centre @ self.towards_cluster
+        return np.maximum(scores, along.clip(0) ** 2)
 
 
 def covariate_remoteness(exog: Array, rng: np.random.Generator) -> Remoteness:
@@ -47,7 +59,9 @@ def covariate_remoteness(exog: Array, rng: np.random.Generator) -> Remoteness:
     points = exog[:, columns]
     if not 0 < 2 * len(columns) < len(exog):
         return nothing_remote
-    inside = ~far_rows(exposure(points, rng), MOST_REMOTE, None)
+    # Exposure is in units of a cut-off for all directions at once; one direction's is nearer.
+    exposed = exposure(points, rng) * chdtri(len(columns), FAR_TAIL) / ONE_WAY_CUTOFF**2
+    inside = ~far_rows(exposed, MOST_REMOTE, None)
     for _ in range(CONCENTRATION_STEPS):
         centre = points[inside].mean(axis=0)
         centred = Design(points - centre)
@@ -58,7 +72,25 @@ def covariate_remoteness(exog: Array, rng: np.random.Generator) -> Remoteness:
             return nothing_remote
         inside &= distances < unit * chdtri(rank, CONCENTRATION_TAIL)
     embed = np.eye(exog.shape[1])[:, columns]
-    return Ellipsoid(embed @ centre, embed @ root / np.sqrt(unit * chdtri(rank, FAR_TAIL)))
+    root = root / np.sqrt(unit)
+    towards = _cluster_direction(centred.exog[~inside] @ root, len(exog))
+    return Ellipsoid(
+        embed @ centre,
+        embed @ root / np.sqrt(chdtri(rank, FAR_TAIL)),
+        None if towards is None else embed @ root @ towards / ONE_WAY_CUTOFF,
+    )
+
+
+def _cluster_direction(outside: Array, nobs: int) -> Array | None:
+    """Return the direction in which these whitened rows gather, if chance cannot explain it."""
+    # Unit rows, so that a few gross ones do not set the direction.
+    units = outside / np.linalg.norm(outside, axis=1, keepdims=True).clip(1)
+    gathered = np.ones(len(outside), bool)
+    for _ in range(DIRECTION_STEPS):
+        direction = gathered @ units
+        direction /= max(float(np.linalg.norm(direction)), 1e-300)
+        gathered = outside @ direction > ONE_WAY_CUTOFF
+    return direction if gathered.sum() > LEAST_CLUSTER + LEAST_CLUSTER_SHARE * nobs else None
 
 
 def continuous_columns(exog: Array) -> Array:

@@ -16,7 +16,7 @@ SEARCH_ROWS_PER_PARAMETER = 15
 # After three steps a start's objective shows which basin it is in.
 RACE_STEPS = 3
 # Later stages refine the winner, so it need not settle closely.
-WINNER_STEPS = 15
+WINNER_STEPS = 6
 WINNER_TOLERANCE = 0.05
 
 P = TypeVar("P", bound=BaseProblem)

@@ -112,6 +112,16 @@ def test_cluster_at_the_bound(line):
     assert rejected(results) == list(range(20))
 
 
+@pytest.mark.parametrize(
+    ("columns", "distance", "share"), [(5, 5, 0.1), (5, 6, 0.18), (20, 7, 0.15)]
+)
+def test_cluster_of_ordinary_distance(rng, columns, distance, share):
+    X, bad = rng.normal(size=(1000, columns)), np.arange(1000) < 1000 * share
+    X[bad] = 0.3 * X[bad] + distance / np.sqrt(columns)
+    y = X.sum(axis=1) + np.where(bad, 1.5 * distance, rng.normal(size=1000))
+    assert set(np.flatnonzero(bad)) <= set(rejected(fit(y, X)))
+
+
 @pytest.mark.parametrize(("size", "effect"), [(15, 3), (3, 3e5), (1, 50)])
 def test_minority_group_is_kept(line, size, effect):
     x, y = line

@@ -38,6 +38,8 @@ RULED_OUT = 11.0
 SAME_DIRECTION = 0.98
 # Only the accounts that matter are iterated beyond this tolerance.
 ROUGH_TOLERANCE = 0.1
+# Data this large has so good a pilot that one step shows what an account is worth.
+ONE_STEP_ROWS = 400_000
 # An estimated share of flips is this uncertain, so it may pass eps by as much.
 BUDGET_MARGIN = 0.03
 NO_FLIPS, FAR_FLIPS, EVEN_FLIPS = "no flips", "far rows only", "even flips"
@@ -88,7 +90,7 @@ def calibrate(labels: Labelled, bulk: Bulk, control: Control, pilot: Any) -> Fit
     contest = Contest(labels, far, control, pilot.accounts if pilot else {})
     start = pilot.params if pilot else labels.problem.rough().solve(1.0 * ~far, None)
     base = contest.enter_plain(start)
-    start = start if pilot or base is None else base.point.params
+    start = base.point.params if base else start
     near = ~contest.far
 
     mu = labels.probabilities(base.point.eta)[0] if base else None
@@ -99,7 +101,7 @@ def calibrate(labels: Labelled, bulk: Bulk, control: Control, pilot: Any) -> Fit
     origins = [start] if pilot else _origins(labels, start, bulk)
     targeted = [NO_FLIPS, FAR_FLIPS, *(name for name in contest.pilot if "surest" in name)]
     for number, origin in enumerate(origins if any(map(contest.is_open, targeted)) else []):
-        _enter_surest(contest, origin)
+        _enter_surest(contest, origin, contest.lead - base.evidence if base else 0.0)
         if number:
             _, charge, channels = next(_everywhere(labels, near))
             contest.enter(EVEN_FLIPS, channels, charge, origin)
@@ -158,9 +160,10 @@ class Contest:
         far = [] if name == NO_FLIPS else self._far_channels
         model = FlipModel(self.labels, far + channels, self._shrinkage if channels else None)
         rates = np.array([0.3] * len(far) + (rates or [START_RATE] * len(channels)))
+        rough = self.control._replace(tol=max(self.control.tol, ROUGH_TOLERANCE))
         if name in self.pilot and len(self.pilot[name][2]) == len(rates):
             _, start, rates = self.pilot[name]
-        rough = self.control._replace(tol=max(self.control.tol, ROUGH_TOLERANCE))
+            rough = rough._replace(maxiter=1) if len(self.far) > ONE_STEP_ROWS else rough
         run = alternate(model, model, model.at(start, rates), rough, "calibration")
         account = Account(model, run, charge)
         if name not in self.accounts or account.evidence > self.accounts[name].evidence:
@@ -233,17 +236,17 @@ class Contest:
     def _finish(self, account: Account, lead: float) -> Run:
         """Iterate an account until its error, times its share of the average, is within tol."""
         tol = self.control.tol * np.exp(lead - account.evidence)
-        if account.point.move < tol or tol >= ROUGH_TOLERANCE:
+        if tol >= ROUGH_TOLERANCE or (account.point.move < tol and len(account.run.history) > 1):
             return account.run
         control = self.control._replace(tol=tol)
         return alternate(account.model, account.model, account.run, control, "calibration")
 
 
-def _enter_surest(contest: Contest, origin: Array) -> None:
-    """Fit the promising accounts of flips among the rows that `origin` is surest of."""
+def _enter_surest(contest: Contest, origin: Array, lead: float) -> None:
+    """Fit the accounts of flips among `origin`'s surest rows that could make up this lead."""
     for name, channel, gain, rate in _surest(contest.labels, ~contest.far, origin):
         # The gain is measured with the coefficients held still; freeing them adds to it.
-        if 2 * gain > SUREST_CHARGE - NEGLIGIBLE + 1 and contest.is_open(name):
+        if 2 * gain > lead + SUREST_CHARGE - NEGLIGIBLE + 1 and contest.is_open(name):
             contest.enter(name, [channel], SUREST_CHARGE, origin, [rate])
 
 

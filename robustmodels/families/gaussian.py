@@ -11,7 +11,7 @@ from robustmodels.families.fan import Fan, initial_fan, refit_fan
 from robustmodels.families.links import Identity
 
 # A fan only shapes the weights, and this many rows fix it well enough for that.
-FAN_ROWS = 20_000
+FAN_ROWS = 5000
 NORMAL_GRID = np.linspace(-6, 6, 121)
 NORMAL_CHANCES = np.exp(-(NORMAL_GRID**2) / 2)
 

@@ -83,9 +83,15 @@ def _row_terms(
     leverage = curvature * spans
     own = np.where(weights > 0, np.minimum(weights * leverage, 1), 0)
     psi = np.where((weights > 0) & (own < 1 - SOLE_SUPPORT), weights * centred, 0)
-    meat = (psi / np.maximum(1 - own, SOLE_SUPPORT)) ** 2
-    # A row of high leverage is one of few witnesses, so a small residual there may be luck.
-    meat += own * np.maximum(weights**2 * curvature * (family.scale * inflation) - meat, 0)
+    # Leaving rows out overstates the variance by n / (n - p) if the noise is even, and is about
+    # right if it is not; this splits the difference.
+    rank = state.model.root.shape[1]
+    meat = (psi / np.maximum(1 - own, SOLE_SUPPORT)) ** 2 * np.sqrt(df / (df + rank))
+    # A row of unusual leverage is one of few witnesses, so a small residual there may be luck.
+    unusual = np.maximum(own * (df + rank) - rank, 0) / df
+    meat += np.minimum(unusual, 1) * np.maximum(
+        weights**2 * curvature * (family.scale * inflation) - meat, 0
+    )
     return psi, meat, slopes, leverage
 
 
