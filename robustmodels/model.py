@@ -6,8 +6,10 @@ from typing import Any
 
 from robustmodels.inference.covariance import read_request
 from robustmodels.problems.declare import problem_for
+from robustmodels.problems.problem import BaseProblem
 from robustmodels.reading import read_formula
 from robustmodels.results import results_for
+from robustmodels.results.base import check_cov_type
 from robustmodels.settings import DEFAULT_MAXITER, Settings, read_seed
 from robustmodels.weighting import Entropy, Quadratic, Rule, Trimmed
 from robustmodels.weighting.rule import DEFAULT_EPS, Unset, check_eps
@@ -98,6 +100,7 @@ class RobustModel:
         start: Any = "robust",
         cov_type: str | None = None,
         cov_kwds: dict[str, Any] | None = None,
+        use_t: bool | None = None,
         maxiter: int = DEFAULT_MAXITER,
         tol: float | None = None,
         seed: Any = 0,
@@ -118,6 +121,8 @@ class RobustModel:
             For "cluster", ``groups``: one or two arrays, Series or column names. For "HAC",
             ``maxlags`` and ``kernel``. For both, ``use_correction``. For "bootstrap", ``reps``
             (200), and ``groups`` to resample clusters.
+        use_t : bool, optional
+            Whether tests and intervals use Student's t, as most fits do, or the normal.
         maxiter : int
             The most iterations of each stage.
         tol : float, optional
@@ -145,10 +150,11 @@ class RobustModel:
             tol=tol,
             seed=read_seed(seed),
             progress=progress,
+            use_t=use_t,
             covariance=read_request(cov_type, cov_kwds, self.problem.labels, self._table),
             columns=self._columns,
         )
-        _check_covariance(settings)
+        _check_covariance(self.problem, settings)
         fit = settings.estimate(self.problem)
         results = results_for(self.problem, fit, settings)
         for complaint in fit.complaints:
@@ -157,11 +163,14 @@ class RobustModel:
         return results
 
 
-def _check_covariance(settings: Settings) -> None:
+def _check_covariance(problem: BaseProblem, settings: Settings) -> None:
     kind, rule = settings.covariance.kind, settings.rule
+    if kind is None:
+        return
+    check_cov_type(problem, kind)
     if kind == "bootstrap" and rule.constraints is not None:
         raise ValueError("constraints on the weights name particular rows, so rule out a bootstrap")
-    if kind in (None, "bootstrap") or (rule.eps == 0 and rule.constraints is None):
+    if kind == "bootstrap" or (rule.eps == 0 and rule.constraints is None):
         return
     if kind == "nonrobust":
         raise ValueError(

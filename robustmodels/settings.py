@@ -40,14 +40,16 @@ class Settings:
     tol: float | None = None
     seed: int = 0
     progress: bool | None = None
+    use_t: bool | None = None
     covariance: CovarianceRequest = CovarianceRequest()
     columns: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not isinstance(self.calibrate, bool | np.bool_):
             raise TypeError(f"calibrate must be True or False; got {self.calibrate!r}")
-        if not isinstance(self.progress, bool | np.bool_ | None):
-            raise TypeError(f"progress must be True, False or None; got {self.progress!r}")
+        for name, value in [("progress", self.progress), ("use_t", self.use_t)]:
+            if not isinstance(value, bool | np.bool_ | None):
+                raise TypeError(f"{name} must be True, False or None; got {value!r}")
         if isinstance(self.start, str) and self.start not in ("robust", "classical"):
             raise ValueError(
                 f'start must be "robust", "classical" or parameters; got {self.start!r}'

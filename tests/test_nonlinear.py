@@ -102,7 +102,7 @@ def test_redundant_parameters_are_named():
         ({"start": [1, 1, 1]}, "3 values"),
         ({"start": [1, -1e4]}, "not finite at row 0"),
         ({"y": T[1:]}, "y has 35"),
-        ({"y": np.where(T > 5.9, np.nan, T)}, "missing or infinite at row 35"),
+        ({"y": np.where(T > 5.9, np.inf, T)}, "infinite at row 35"),
         ({"sigma": 0 * T}, "sigma"),
     ],
 )

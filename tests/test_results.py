@@ -187,8 +187,9 @@ def test_a_remote_origin_gives_no_intervals_of_rounding():
     data = frame()
     near = fit(data=data.assign(x=data.x + 1e5)).get_prediction().se_mean
     assert_allclose(near, fit().get_prediction().se_mean, rtol=0.01)
+    model = sm.OLS(data.y, sm.add_constant(data.x + 1e9))
     with pytest.raises(ValueError, match="centre it"):
-        fit(data=data.assign(x=data.x + 1e9)).get_prediction()
+        rm.RobustModel(rm.Constrained(model, lambda b: [b[1] >= 0])).fit().get_prediction()
 
 
 def test_predict_keeps_labels_of_rows_with_gaps():

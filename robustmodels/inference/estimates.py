@@ -32,6 +32,8 @@ class Estimates:
     known, blind : ndarray, optional
         Estimates with no standard error may combine into one that has. These are the covariance
         without its NaNs, and the directions, one per column, in which it says nothing.
+    root : ndarray, optional
+        F with FFᵀ = `known`, for estimates so correlated that the matrix itself has lost digits.
     """
 
     names: list[str]
@@ -40,6 +42,7 @@ class Estimates:
     df: float
     known: Array | None = None
     blind: Array | None = None
+    root: Array | None = None
 
     @property
     def bse(self) -> Array:
@@ -66,8 +69,10 @@ class Estimates:
 
     def transformed(self, names: list[str], values: Array, jacobian: Array) -> "Estimates":
         """Describe functions of the estimates, by the delta method."""
-        covariance = jacobian @ self.finite_covariance @ jacobian.T
-        return Estimates(names, values, blanked(covariance, self.undetermined(jacobian)), self.df)
+        root = None if self.root is None else jacobian @ self.root
+        known = jacobian @ self.finite_covariance @ jacobian.T if root is None else root @ root.T
+        covariance = blanked(known, self.undetermined(jacobian))
+        return Estimates(names, values, covariance, self.df, root=root)
 
     @property
     def finite_covariance(self) -> Array:
@@ -96,11 +101,12 @@ class Estimates:
         """Test linear restrictions jointly."""
         effects, targets = self._restrict(hypotheses)
         # In standard units, the rank does not depend on those of the data.
-        values, vectors = np.linalg.eigh(effects.covariance / effects.bse / effects.bse[:, None])
+        root = covariance_root(effects.covariance) if effects.root is None else effects.root
+        vectors, spreads, _ = np.linalg.svd(root / effects.bse[:, None])
         gaps = vectors.T @ ((effects.values - targets) / effects.bse)
-        distinct = values > REDUNDANT * values.max()
-        rank, chi2 = int(distinct.sum()), float(gaps[distinct] ** 2 @ (1 / values[distinct]))
-        if np.sum(gaps[~distinct] ** 2) > np.sqrt(REDUNDANT) * max(gaps @ gaps, 1):
+        rank = int(np.sum(spreads > REDUNDANT * spreads[0]))
+        chi2 = float(np.sum((gaps[:rank] / spreads[:rank]) ** 2))
+        if np.sum(gaps[rank:] ** 2) > np.sqrt(REDUNDANT) * max(gaps @ gaps, 1):
             raise ValueError(
                 f"the {len(gaps)} restrictions have a covariance of rank {rank}: they contradict "
                 "one another, or outnumber the clusters. Test fewer at once."
@@ -135,6 +141,15 @@ def critical_value(alpha: float, df: float) -> float:
     if not (isinstance(alpha, Real) and 0 < alpha < 1):
         raise ValueError(f"alpha must lie between 0 and 1, as 0.05 does; got {alpha!r}")
     return float(-stdtrit(df, alpha / 2))
+
+
+def covariance_root(covariance: Array) -> Array:
+    """Return F with FFᵀ = `covariance`, without the directions whose variance is rounding."""
+    units = np.sqrt(covariance.diagonal().clip(0))
+    divisors = np.where(units > 0, units, 1)
+    values, vectors = np.linalg.eigh(covariance / divisors / divisors[:, None])
+    distinct = values > REDUNDANT * values.max()
+    return units[:, None] * vectors[:, distinct] * np.sqrt(values[distinct])
 
 
 def blanked(covariance: Array, lost: Array) -> Array:

@@ -14,10 +14,7 @@ DIFFERENCE = 1e-5
 
 
 class Margins(NamedTuple):
-    """The rows at which effects are taken, and each row's share in their average.
-
-    Each method returns an effect and its gradient in the coefficients.
-    """
+    """The rows at which effects are taken, and each row's share in their average."""
 
     family: Family
     params: Array
@@ -44,11 +41,22 @@ class Margins(NamedTuple):
             effects[column], jacobian[column] = self._step(eta, column, zeroed)
         return effects[list(columns)], jacobian[list(columns)]
 
-    def _step(self, eta: Array, column: int, zeroed: list[int]) -> tuple[float, Array]:
+    def by_row(self, columns: Iterable[int], steps: dict[int, list[int]]) -> Array:
+        """Return each row's own effects, whose average `effects` takes."""
+        eta = self.exog @ self.params + self.offset
+        effects = np.outer(self._response(eta)[1], self.params)
+        effects *= self.exog if self.method.endswith("ex") else 1
+        for column, zeroed in steps.items():
+            (low, _), (high, _) = self._ends(eta, column, zeroed)
+            effects[:, column] = high - low
+        return effects[:, list(columns)]
+
+    def _ends(self, eta: Array, column: int, zeroed: list[int]) -> list[tuple[Array, Array]]:
         before = eta - self.exog[:, zeroed] @ self.params[zeroed]
-        (low, low_slope), (high, high_slope) = map(
-            self._response, (before, before + self.params[column])
-        )
+        return [self._response(before), self._response(before + self.params[column])]
+
+    def _step(self, eta: Array, column: int, zeroed: list[int]) -> tuple[float, Array]:
+        (low, low_slope), (high, high_slope) = self._ends(eta, column, zeroed)
         gradient = (self.shares * (high_slope - low_slope)) @ self.exog
         gradient[zeroed] = 0
         gradient[column] += self.shares @ high_slope

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import null_space
 
-from robustmodels.arrays import Array, counted, weighted_sum
+from robustmodels.arrays import Array, blocks, counted, weighted_sum
 from robustmodels.backends.design import GLANCE_ROWS, Design
 from robustmodels.families import Family
 from robustmodels.problems.regression import Regression
@@ -44,10 +44,15 @@ def restrictions(larger: Design, smaller: Array) -> Array:
 
 def spans_constant(exog: Array) -> bool:
     """Tell whether the columns hold an intercept, if only as the sum of a factor's dummies."""
-    glance = exog[:: max(len(exog) // GLANCE_ROWS, 1)]
-    if np.any((glance == glance[0]).all(axis=0) & (glance[0] != 0)):
+    glance = exog[:: max(len(exog) // max(GLANCE_ROWS, 4 * exog.shape[1]), 1)]
+    level = np.flatnonzero((glance == glance[0]).all(axis=0) & (glance[0] != 0))
+    if any((exog[:, j] == exog[0, j]).all() for j in level):
         return True
-    return _coordinates(Design(glance), np.ones((len(glance), 1))) is not None
+    # A glance can only rule it out, since the rows of a panel may repeat with its stride.
+    return all(
+        _coordinates(Design(rows), np.ones((len(rows), 1))) is not None
+        for rows in ([exog] if len(glance) == len(exog) else [glance, exog])
+    )
 
 
 def _null_mean(regression: Any, family: Family, weights: Array) -> Array:
@@ -65,7 +70,9 @@ def _null_mean(regression: Any, family: Family, weights: Array) -> Array:
 def _coordinates(design: Design, columns: Array) -> Array | None:
     """Write columns in terms of a design's; None if they do not lie in its span."""
     root = design.root(np.ones(design.nobs))
-    basis = design.exog @ root
-    projected = basis.T @ columns
-    errors, lengths = (np.linalg.norm(m, axis=0) for m in (columns - basis @ projected, columns))
-    return root @ projected if (errors <= IN_SPAN * lengths).all() else None
+    parts = list(blocks(*design.exog.shape))
+    projected = sum((design.exog[rows] @ root).T @ columns[rows] for rows in parts)
+    errors = sum(
+        ((columns[rows] - design.exog[rows] @ root @ projected) ** 2).sum(axis=0) for rows in parts
+    )
+    return root @ projected if (errors <= IN_SPAN**2 * (columns**2).sum(axis=0)).all() else None

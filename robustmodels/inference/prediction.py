@@ -93,15 +93,18 @@ class Prediction:
 
 def linear_errors(estimates: Estimates, exog: Array) -> Array:
     """Return the standard error of each row's linear predictor; NaN where it has none."""
-    covariance = estimates.finite_covariance[: exog.shape[1], : exog.shape[1]]
+    covariance, root = estimates.finite_covariance[: exog.shape[1], : exog.shape[1]], estimates.root
     variance = np.empty(len(exog))
     for rows in blocks(*exog.shape):
-        variance[rows] = np.vecdot(exog[rows] @ covariance, exog[rows])
+        if root is None:
+            variance[rows] = np.vecdot(exog[rows] @ covariance, exog[rows])
+        else:
+            variance[rows] = np.sum((exog[rows] @ root[: exog.shape[1]]) ** 2, axis=1)
         variance[rows][estimates.undetermined(exog[rows])] = np.nan
     first = next(blocks(*exog.shape), slice(0))
     terms = np.abs(exog[first]) * np.sqrt(covariance.diagonal().clip(0))
     lost = variance[first] < LOST_DIGITS * terms.sum(axis=1) ** 2
-    if 2 * lost.sum() > len(lost):
+    if root is None and 2 * lost.sum() > len(lost):
         raise ValueError(
             "a column lies so far from zero, for its spread, that rounding swamps the standard "
             "errors of predictions; centre it"

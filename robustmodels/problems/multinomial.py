@@ -13,7 +13,7 @@ from robustmodels.driver import Status
 from robustmodels.fit import Fit, Remoteness
 from robustmodels.inference.estimability import SATURATED_DEVIANCE
 from robustmodels.inference.sandwich import SOLE_SUPPORT
-from robustmodels.problems.regression import Regression
+from robustmodels.problems.regression import MOST_COLUMNS, Regression
 from robustmodels.problems.softmax import (
     Softmax,
     SoftmaxFit,
@@ -47,6 +47,12 @@ class Multinomial(Softmax):
             raise ValueError(
                 f"the response {data.response_name!r} has only one class, {abridged(self.names)}; "
                 "it needs at least two"
+            )
+        if (size := data.exog.shape[1] * (len(self.names) - 1)) > MOST_COLUMNS:
+            raise ValueError(
+                f"a logistic model may have at most {MOST_COLUMNS:,} coefficients, and "
+                f"{data.exog.shape[1]:,} columns with {len(self.names):,} classes make {size:,}. "
+                "Merge classes, use fewer columns, or give RobustClassifier an estimator to wrap."
             )
         super().__init__(data.endog.astype(np.intp), len(self.names), data.counts)
         # What concerns the covariates alone is as in any regression on them.

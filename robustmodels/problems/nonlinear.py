@@ -19,7 +19,7 @@ from robustmodels.problems.problem import SUBSET_MARGIN, TRACE_WEIGHT, nothing_r
 from robustmodels.problems.regression import Regression
 from robustmodels.problems.restricted import with_inestimable
 from robustmodels.reading import MatrixEncoder, RegressionData, align, as_floats
-from robustmodels.reading.rows import all_rows, first_label
+from robustmodels.reading.rows import all_rows, first_label, narrow, require_rows
 
 # A search needs only descent, which a few damped steps give; a start needs to find its basin.
 ROUGH_STEPS, START_STEPS = 4, 25
@@ -39,6 +39,7 @@ class Nonlinear(Regression):
     x : array_like or object
         Whatever `f` takes first: a vector, an array of shape (k, n), a tuple, a DataFrame.
     y : array_like of shape (n,)
+        Rows with a missing x, y or sigma are dropped.
     start : array_like
         A first guess at the parameters, as ``p0`` is for ``curve_fit``.
     sigma : array_like of shape (n,), optional
@@ -76,8 +77,14 @@ class Nonlinear(Regression):
         if np.ndim(sigma) > 1:
             raise ValueError("sigma must hold one standard deviation per row, not a matrix")
         sigma = as_floats(align(sigma, labels, "sigma") if np.ndim(sigma) else sigma, "sigma")
+        sigma = sigma * np.ones(len(endog))
+        gaps = np.isnan(endog) | np.isnan(sigma) | _gaps(self.curve.x, guess == UNDEFINED)
+        if gaps.any():
+            labels, self.curve = narrow(labels, ~gaps), replace(self.curve, rows=~gaps)
+            require_rows(labels, "each has a missing value")
+            endog, sigma, guess = endog[~gaps], sigma[~gaps], guess[~gaps]
         for bad, fault, way_out in [
-            (~np.isfinite(endog), "y is missing or infinite", "drop the row"),
+            (np.isinf(endog), "y is infinite", "correct the value or drop the row"),
             (guess == UNDEFINED, "f(x, *start) is not finite", "check x, or try another start"),
             (~((sigma > 0) & (sigma < np.inf)), "sigma is not positive and finite", "correct it"),
         ]:
@@ -87,8 +94,7 @@ class Nonlinear(Regression):
         name = str(getattr(y, "name", None) or "y")
         exog, encoder = self.curve.jacobian(start), MatrixEncoder.of(labels)
         data = RegressionData(exog, endog, Gaussian(), "Nonlinear", name, labels, encoder)
-        precision = np.ones(len(endog)) / sigma**2
-        super().__init__(replace(data, var_weights=None if np.all(sigma == 1) else precision))
+        super().__init__(replace(data, var_weights=None if np.all(sigma == 1) else sigma**-2))
 
     @property
     def dimension(self) -> int:  # type: ignore[override]
@@ -164,6 +170,16 @@ def read_x(x: Any) -> Any:
     if isinstance(x, list | tuple | np.ndarray | pd.Series | int | float):
         return np.array(as_floats(x, "x"), ndmin=1)
     return deepcopy(x)
+
+
+def _gaps(x: Any, undefined: Array) -> Array:
+    """Mark the rows where the curve is undefined and x is missing; f may not use all of x."""
+    missing = np.atleast_2d(pd.isna(x))
+    if isinstance(x, pd.DataFrame) or missing.shape[-1] != len(undefined):
+        missing = missing.T
+    if missing.shape[-1] != len(undefined):
+        return np.zeros_like(undefined)
+    return undefined & missing.reshape(-1, len(undefined)).any(axis=0)
 
 
 def row_labels(*inputs: Any) -> pd.Index | None:

@@ -149,9 +149,7 @@ def _trainable(column: pd.Series, uses: set[Use]) -> pd.Series:
         column = column.cat.remove_unused_categories()
     if Use.FACTOR in uses or (Use.BARE in uses and column.dtype.kind == "O"):
         levels, nrows = column.nunique(), len(column)
-        if levels > FEW_LEVELS and (
-            2 * levels > nrows or levels * nrows > engines.MAX_FACTOR_CELLS
-        ):
+        if levels > FEW_LEVELS and (2 * levels > nrows or engines.is_too_wide(levels, nrows)):
             raise ValueError(
                 f"{name!r} has {levels} levels in {nrows} rows, too many for a factor; leave it "
                 "out if it is an identifier, or merge its rare levels"

@@ -20,6 +20,8 @@ from robustmodels.reading.columns import abridged
 
 # A design of more numbers than this takes over 4 GB; it comes from a factor that is really an id.
 MAX_FACTOR_CELLS = 2**29
+# No regression takes more columns, so they need not be built to be refused.
+MAX_FACTOR_COLUMNS = 5000
 
 
 class Engine(Protocol):
@@ -62,14 +64,30 @@ def train(code: str, frame: pd.DataFrame, namespace: dict[str, Any]) -> tuple[En
     else:
         scope = patsy.EvalEnvironment([namespace])
         engine = Patsy(patsy.incr_dbuilder(code, lambda: iter([frame]), scope))
-        if engine.levels and len(engine.names) * len(frame) > MAX_FACTOR_CELLS:
+        if engine.levels and is_too_wide(len(engine.names), len(frame)):
             raise ValueError(f"its factors make {len(engine.names)} columns; merge rare levels")
     return engine, engine.build(frame)
 
 
-def adopt(spec: Any, namespace: dict[str, Any]) -> Engine:
-    """Wrap what statsmodels' own `from_formula` learnt."""
-    return Patsy(spec) if isinstance(spec, patsy.DesignInfo) else Formulaic(spec, namespace)
+def is_too_wide(ncols: int, nrows: int) -> bool:
+    """Tell whether factors make more columns than can be fitted."""
+    return ncols > MAX_FACTOR_COLUMNS or ncols * nrows > MAX_FACTOR_CELLS
+
+
+def adopt(spec: Any, names: set[str], namespace: dict[str, Any]) -> Engine:
+    """Wrap what statsmodels' own `from_formula` learnt. `names` are those that are not columns."""
+    if not isinstance(spec, patsy.DesignInfo):
+        return Formulaic(spec, namespace)
+    # patsy also holds on to any variable that shares a column's name, which may not pickle.
+    factors = {}
+    for factor, info in spec.factor_infos.items():
+        scope = info.state["eval_env"]
+        needed = [name for name in names | {"Q"} if name in scope.namespace]
+        state = info.state | {"eval_env": scope.subset(needed)}
+        factors[factor] = patsy.FactorInfo(
+            factor, info.type, state, info.num_columns, info.categories
+        )
+    return Patsy(patsy.DesignInfo(spec.column_names, factors, spec.term_codings))
 
 
 def refuse_unseen(values: pd.Series, levels: list[Any], name: str) -> None:

@@ -16,7 +16,7 @@ from statsmodels.regression.linear_model import OLS, WLS
 from robustmodels.arrays import Array
 from robustmodels.reading import engines
 from robustmodels.reading.assembly import checked, private_family, take
-from robustmodels.reading.columns import as_floats, as_frame, column_names
+from robustmodels.reading.columns import as_floats, as_frame, column_names, refuse_written_numbers
 from robustmodels.reading.data import Labels, RegressionData
 from robustmodels.reading.design import Design, FormulaEncoder, numeric_columns, response_levels
 from robustmodels.reading.matrix import MatrixEncoder
@@ -169,7 +169,8 @@ def _with_formula(data: RegressionData, model: Any) -> RegressionData:
     frame = as_frame(model.data.frame, list(left.uses | right.uses))
     namespace = look_up(left.names | right.names, _callers_scope())
     spec = getattr(model.data, "model_spec", None) or model.data.design_info
-    design = Design(right, engines.adopt(spec, namespace), numeric_columns(frame))
+    design = Design(right, engines.adopt(spec, right.names, namespace), numeric_columns(frame))
+    _refuse_accidental_factors(design, frame)
     response = left.sole_column() or _left_design(model, left, frame, namespace)
 
     name, classes = data.response_name, data.classes
@@ -197,13 +198,21 @@ def _with_formula(data: RegressionData, model: Any) -> RegressionData:
     )
 
 
+def _refuse_accidental_factors(design: Design, frame: pd.DataFrame) -> None:
+    """Raise if statsmodels has made a factor of numbers, because they are text or objects."""
+    for code in design.engine.levels:
+        name = scan(code, list(frame), alias=False).sole_column()
+        if name and not code.startswith("C(") and frame[name].dtype != "category":
+            refuse_written_numbers(frame[name], name, "; if it is a factor, wrap it in C()")
+
+
 def _left_design(
     model: Any, left: Expression, frame: pd.DataFrame, namespace: dict[str, Any]
 ) -> Design | str:
     given = model.data.orig_endog
     spec = getattr(given, "design_info", None) or getattr(given, "model_spec", None)
     if spec is not None:
-        return Design(left, engines.adopt(spec, namespace), numeric_columns(frame))
+        return Design(left, engines.adopt(spec, left.names, namespace), numeric_columns(frame))
     try:
         return Design.train(replace(left, code=f"0 + {left.code}"), frame, namespace)[0]
     except ValueError:

@@ -162,8 +162,11 @@ class RobustResults(Checks):
 
     def _prepare(self) -> None:
         """Do what must not wait until it is asked for."""
-        if self.settings.covariance.kind is not None:
-            raise ValueError(f"{self._name} has no standard errors, so cov_type does not apply")
+
+    @classmethod
+    def _check_cov_type(cls, name: str, kind: str) -> None:
+        """Refuse a ``cov_type`` that no fit of the named problem can have."""
+        raise ValueError(f"{name} has no standard errors, so cov_type does not apply")
 
     def _facts(self) -> dict[str, str]:
         """Return the summary's header. A subclass puts its own facts first."""
@@ -226,7 +229,7 @@ class RobustResults(Checks):
 
     @property
     def _name(self) -> str:
-        return type(getattr(self.problem, "problem", self.problem)).__name__
+        return _name_of(self.problem)
 
     @property
     def _is_classical(self) -> bool:
@@ -275,6 +278,17 @@ class RobustResults(Checks):
 def results_for(problem: BaseProblem, fit: Fit, settings: Settings) -> Any:
     """Wrap a fit in the results class that is registered for its problem."""
     return RobustResults(problem, fit, settings)
+
+
+def check_cov_type(problem: BaseProblem, kind: str) -> None:
+    """Refuse, before any fit is made, a ``cov_type`` that the problem's results cannot serve."""
+    maker: Any = results_for.dispatch(type(problem))
+    results: Any = maker if isinstance(maker, type) else RobustResults
+    results._check_cov_type(_name_of(problem), kind)
+
+
+def _name_of(problem: BaseProblem) -> str:
+    return type(getattr(problem, "problem", problem)).__name__
 
 
 def _snapshot(problem: BaseProblem) -> Any:

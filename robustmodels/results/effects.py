@@ -14,7 +14,7 @@ from robustmodels.reading.columns import abridged
 from robustmodels.results.coefficients import estimates_table
 from robustmodels.results.summary import Summary
 
-PLACES = ("overall", "mean", "median", "zero")
+PLACES = ("overall", "mean", "median", "zero", "all")
 HEADINGS = dict(zip(METHODS, ["dy/dx", "d(lny)/d(lnx)", "dy/d(lnx)", "d(lny)/dx"], strict=True))
 
 
@@ -73,6 +73,13 @@ class MarginalEffects:
         return self.summary().as_text()
 
 
+@dataclass(frozen=True)
+class RowEffects:
+    """Each row's own effects, of shape (rows, columns that vary). They have no standard errors."""
+
+    margeff: Array
+
+
 def marginal_effects(
     regression: Any,
     family: Family,
@@ -83,21 +90,21 @@ def marginal_effects(
     atexog: dict[Any, float] | None,
     dummy: bool,
     count: bool,
-) -> MarginalEffects:
+) -> MarginalEffects | RowEffects:
     """Take the effects over the rows that a mask marks. See `RegressionResults.get_margeff`."""
     for name, value, allowed in [("at", at, PLACES), ("method", method, METHODS)]:
         if value not in allowed:
             raise ValueError(f"{name} must be one of {list(allowed)}; got {value!r}")
     if (dummy or count) and method.endswith("ex"):
         raise ValueError(f"dummy and count take whole steps, which method={method!r} does not")
-    names, rows = regression.labels.columns, slice(None) if sound.all() else sound
+    names, rows = regression.labels.columns, slice(None) if at == "all" or sound.all() else sound
     exog, offset = regression.design.exog[rows], pick(regression.offset, rows)
     shares = counted(np.ones(len(exog)), pick(regression.counts, rows))
     shares = shares / shares.sum()
     varies = np.ptp(exog, axis=0) > 0
     steps = _steps(exog, varies, regression.data.terms, dummy, count)
 
-    if at != "overall":
+    if at not in ("overall", "all"):
         if at == "median":
             copies = pick(regression.counts, rows)
             low, high = (
@@ -115,7 +122,11 @@ def marginal_effects(
 
     margins = Margins(family, coefficients.values[: len(names)], exog, offset, shares, method)
     columns = np.flatnonzero(varies).tolist()
+    if not columns:
+        raise ValueError("no column varies, so the model has no marginal effects")
     with np.errstate(all="ignore"):
+        if at == "all":
+            return RowEffects(margins.by_row(columns, steps))
         effects, jacobian = margins.effects(columns, steps)
     jacobian = np.pad(jacobian, [(0, 0), (0, len(coefficients.values) - len(names))])
     estimates = coefficients.transformed([names[j] for j in columns], effects, jacobian)

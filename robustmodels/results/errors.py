@@ -30,6 +30,10 @@ class StandardErrors(RobustResults):
     @property
     def use_t(self) -> bool:
         """Whether tests and intervals use Student's t, and not the normal distribution."""
+        return self._prefers_t if self.settings.use_t is None else bool(self.settings.use_t)
+
+    @property
+    def _prefers_t(self) -> bool:
         return True
 
     @property
@@ -72,6 +76,10 @@ class StandardErrors(RobustResults):
         if not self.problem.divisible:
             raise ValueError(f"{self._name} cannot be resampled, so it has no bootstrap")
         return resample(self.problem, times)
+
+    @classmethod
+    def _check_cov_type(cls, name: str, kind: str) -> None:
+        pass
 
     def _prepare(self) -> None:
         size = len(self._names)

@@ -49,9 +49,12 @@ class LocationResults(CloudResults, CoefficientResults):
         kind = self.settings.covariance.kind
         return kind is None or (kind == "sandwich" and self._has_errors)
 
-    def _prepare_errors(self) -> None:
-        if self.settings.covariance.kind == "nonrobust":
+    @classmethod
+    def _check_cov_type(cls, name: str, kind: str) -> None:
+        if kind == "nonrobust":
             raise ValueError('Location has no cov_type="nonrobust"; its default is the sandwich')
+
+    def _prepare_errors(self) -> None:
         if not self._is_marginal:
             super()._prepare_errors()
             return

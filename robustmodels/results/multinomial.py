@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from robustmodels.arrays import Array, counted
+from robustmodels.inference.nesting import spans_constant
 from robustmodels.problems.multinomial import Multinomial
 from robustmodels.results.base import results_for
 from robustmodels.results.coefficients import CoefficientResults
@@ -29,6 +30,17 @@ class MultinomialResults(CoefficientResults):
         """The classes, in the order of the columns of `predict`. The first is the reference."""
         return list(self.problem.names)
 
+    @cached_property
+    def fittedvalues(self) -> Any:
+        """Each row's chance of each true class."""
+        return self.predict()
+
+    @property
+    def df_model(self) -> int:
+        """The number of estimable coefficients, not counting the constants."""
+        rows = self.problem.rows
+        return (rows.dimension - spans_constant(rows.design.exog)) * (self.problem.nclasses - 1)
+
     @property
     def df_resid(self) -> float:
         """The sum of the weights, less the number of coefficients."""
@@ -36,7 +48,7 @@ class MultinomialResults(CoefficientResults):
         return float(mass.sum() - problem.rows.dimension * (problem.nclasses - 1))
 
     @property
-    def use_t(self) -> bool:
+    def _prefers_t(self) -> bool:
         """Whether tests use Student's t. As in statsmodels they do not, except for clusters."""
         return bool(self.settings.covariance.groups)
 

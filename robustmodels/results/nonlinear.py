@@ -21,7 +21,7 @@ class NonlinearResults(RegressionResults):
         return self.problem.dimension - 1
 
     @property
-    def use_t(self) -> bool:
+    def _prefers_t(self) -> bool:
         """Tests use Student's t, since the scale is estimated."""
         return True
 

@@ -2,24 +2,29 @@
 
 from copy import copy
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from robustmodels.arrays import Array
-from robustmodels.backends.design import Design
+from robustmodels.arrays import Array, counted
+from robustmodels.backends.design import Design, inverse_root, involved
 from robustmodels.families import Family
-from robustmodels.inference.estimates import Estimates
+from robustmodels.inference.estimates import Estimates, covariance_root
 from robustmodels.inference.new_weights import label_weights, residual_weights
 from robustmodels.inference.prediction import Prediction, linear_errors
+from robustmodels.problems.declare import problem_for
 from robustmodels.reading import Encoder, MatrixEncoder, align, as_floats
 from robustmodels.reading.columns import as_frame, column_names, is_table
 from robustmodels.reading.rows import all_rows
+from robustmodels.results.base import results_for
 from robustmodels.results.coefficients import CoefficientResults
 
 # Summing in another order moves a predictor by less than this share of its terms.
 SAME_PREDICTOR = 1e-9
+# A column that earlier ones match to this share of its length costs the covariance ten digits.
+NEARLY_REPEATED = 1e-5
 
 
 class PredictingResults(CoefficientResults):
@@ -232,7 +237,43 @@ class PredictingResults(CoefficientResults):
             aliased = self._regression.design_at(self.fit_.params).aliased
             blind = blind.copy()
             blind[np.flatnonzero(aliased)] = 0
-        return replace(self._estimates, blind=blind)
+        return replace(self._estimates, blind=blind, root=self._root)
+
+    def _for_tests(self, use_t: bool | None) -> Estimates:
+        return replace(super()._for_tests(use_t), root=self._root)
+
+    @cached_property
+    def _root(self) -> Array | None:
+        """A root of the covariance, if columns such as x + 1e9 have left the matrix few digits.
+
+        It comes from the same fit in columns that do not nearly repeat one another.
+        """
+        regression = self._regression
+        if not regression.is_free or self._is_well_conditioned:
+            return None
+        self._require_unchanged()
+        design, mass = regression.design, counted(self.fit_.weights, regression.counts)
+        root = design.root(mass)
+        used = np.flatnonzero(involved(root))
+        pivots = root[used].diagonal()
+        weak = np.abs(pivots) * np.sqrt(design.gram(mass).diagonal()[used]) > 1 / NEARLY_REPEATED
+        if not weak.any():
+            return None
+        basis = np.eye(len(self._names))
+        basis[: design.ncols, used[weak]] = root[:, weak] / pivots[weak]
+        exog = design.exog @ basis[: design.ncols, : design.ncols]
+        problem = problem_for(replace(regression.data, exog=exog, endog=regression.endog))
+        settings = self.settings
+        if not isinstance(settings.start, str):
+            settings = replace(settings, start=np.linalg.solve(basis, self.fit_.params))
+        twin = results_for(problem, settings.estimate(problem), settings)
+        return basis @ covariance_root(twin._estimates.finite_covariance)
+
+    @property
+    def _is_well_conditioned(self) -> bool:
+        """Tell from the covariance alone, which spares most fits a pass over the data."""
+        known = self._estimates.bse > 0
+        return inverse_root(self._estimates.covariance[np.ix_(known, known)]) is not None
 
 
 def _per_row(values: Any, name: str, exog: Any, index: pd.Index | None, nrows: int) -> Array:

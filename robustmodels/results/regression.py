@@ -1,6 +1,7 @@
 """The results of a regression."""
 
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from robustmodels.problems.negative_binomial import NegativeBinomialRegression
 from robustmodels.problems.regression import Regression
 from robustmodels.results.base import results_for
 from robustmodels.results.checking import RegressionChecks
-from robustmodels.results.effects import MarginalEffects, marginal_effects
+from robustmodels.results.effects import MarginalEffects, RowEffects, marginal_effects
 from robustmodels.results.predicting import PredictingResults
 from robustmodels.results.summary import number
 
@@ -46,6 +47,38 @@ class RegressionResults(RegressionChecks, PredictingResults):
     def resid(self) -> Any:
         """The response less its fitted mean."""
         return self._by_row(self._regression.endog - self._mean)
+
+    @property
+    def resid_response(self) -> Any:
+        """Another name for `resid`."""
+        return self.resid
+
+    @cached_property
+    def resid_pearson(self) -> Any:
+        """`resid` over the root of the variance function; for OLS and WLS, of `scale` too."""
+        problem = self._regression
+        variance = self._family.declared().variance(self._mean, problem.size)
+        if problem.data.model_name in ("OLS", "WLS", "Nonlinear"):
+            variance = variance * self.scale
+        with np.errstate(all="ignore"):
+            return self._by_row((problem.endog - self._mean) / np.sqrt(variance))
+
+    @cached_property
+    def resid_deviance(self) -> Any:
+        """The signed root of each row's deviance, not divided by `scale`."""
+        problem = self._regression
+        with np.errstate(all="ignore"):
+            deviance = self._family.declared().deviance(problem.endog, self._mean, problem.size)
+        return self._by_row(np.copysign(np.sqrt(deviance.clip(0)), problem.endog - self._mean))
+
+    @property
+    def model(self) -> Any:
+        """The rows in use as ``endog`` and ``exog``, their names, ``family`` and ``formula``."""
+        problem = self._regression
+        endog, exog = problem.endog.view(), problem.design_at(self.fit_.params).exog.view()
+        endog.flags.writeable = exog.flags.writeable = False
+        declared = {"family": problem.data.family, "formula": problem.data.formula}
+        return SimpleNamespace(**vars(super().model), endog=endog, exog=exog, **declared)
 
     @property
     def scale(self) -> float:
@@ -80,7 +113,7 @@ class RegressionResults(RegressionChecks, PredictingResults):
         return 1 - (1 - self.rsquared) * (self.df_resid + self.df_model) / self.df_resid
 
     @property
-    def use_t(self) -> bool:
+    def _prefers_t(self) -> bool:
         """Whether tests use Student's t. Only an ordinary GLM does not, as in statsmodels."""
         return self.cov_type != "nonrobust" or self._regression.data.model_name in ("OLS", "WLS")
 
@@ -132,13 +165,14 @@ class RegressionResults(RegressionChecks, PredictingResults):
         atexog: dict[Any, float] | None = None,
         dummy: bool = False,
         count: bool = False,
-    ) -> MarginalEffects:
+    ) -> MarginalEffects | RowEffects:
         """Return each column's effect on the mean, leaving out the rows of bad leverage.
 
         Parameters
         ----------
-        at : {"overall", "mean", "median", "zero"}
-            Whether to average the rows' effects, or take the effect at one point.
+        at : {"overall", "mean", "median", "zero", "all"}
+            Whether to average the rows' effects, or take the effect at one point. "all" gives
+            only ``margeff``, with the effects at every row.
         method : {"dydx", "eyex", "dyex", "eydx"}
             An "e" takes the logarithm of the mean (y) or of the column (x).
         atexog : dict, optional

@@ -52,9 +52,11 @@ class PenalizedResults(RegressionResults):
     def _mass(self) -> Array:
         return counted(self.fit_.weights, self.problem.counts)
 
+    @classmethod
+    def _check_cov_type(cls, name: str, kind: str) -> None:
+        raise ValueError(f"cov_type does not apply: {NO_ERRORS}")
+
     def _prepare(self) -> None:
-        if self.settings.covariance.kind is not None:
-            raise ValueError(f"cov_type does not apply: {NO_ERRORS}")
         params = self.fit_.params
         self._eta, self._df = self.problem.predictor(params), np.inf
         # A view, since there may be tens of thousands of columns.
