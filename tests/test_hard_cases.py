@@ -245,6 +245,14 @@ def test_level_with_no_events(line, rng):
     assert np.isnan(results.bse["ward[T.b]"])
 
 
+@pytest.mark.parametrize("family", [F.Poisson(), F.Binomial()])
+def test_level_with_no_events_in_large_data(rng, family):
+    x, closed = rng.normal(size=100_000), np.arange(100_000) % 500 == 0
+    y = 1.0 * (rng.random(len(x)) < expit(x - 1)) * ~closed
+    with pytest.warns(rm.EstimabilityWarning, match=r"Not estimable: closed\[T.True\]\."):
+        assert not formula("y ~ x + closed", family, x=x, y=y, closed=closed).converged
+
+
 def test_rare_events_are_not_outliers(rng):
     x = rng.normal(size=1000)
     y = 1.0 * (rng.random(1000) < expit(x - 4))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from robustmodels.arrays import Array, counted
+from robustmodels.arrays import Array, blockwise, counted
 from robustmodels.backends.design import involved
 from robustmodels.complaints import EstimabilityWarning
 from robustmodels.driver import Status
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 # A row at the edge of its range with less deviance than this says only "further this way".
 SATURATED_DEVIANCE = 1e-4
+# One with less than this may be on its way there, which a full solve then shows.
+SUSPECT_DEVIANCE = 0.1
 SOLE_LEVERAGE = 0.99
 # Kept labels that overlap by more rows than this, per coefficient, are not worth testing.
 OVERLAP_PER_COEFFICIENT = 3
@@ -80,12 +82,19 @@ def _disputed(problem: Regression, fit: Fit) -> Array:
 
 def _diverging(problem: Regression, params: Array, eta: Array, rows: Array) -> Array:
     """Mark the columns that only perfectly predicted rows have a say in."""
-    design, saturated = problem.design_at(params), rows & problem.family.at_boundary(problem.endog)
-    if saturated.any() and not problem.family.has_walls:
-        saturated &= problem.family.loss(problem.endog, eta, problem.size) < SATURATED_DEVIANCE
-        if saturated.any():
-            return involved(design.null_space(rows & ~saturated))
-    return np.zeros(design.ncols, bool)
+    family, design = problem.family, problem.design_at(params)
+    extreme, none = rows & family.at_boundary(problem.endog), np.zeros(design.ncols, bool)
+    if family.has_walls or not extreme.any():
+        return none
+
+    def unseen(eta: Array, deviance: float) -> Array:
+        saturated = extreme & (blockwise(family.loss, problem.endog, eta, problem.size) < deviance)
+        return involved(design.null_space(rows & ~saturated)) if saturated.any() else none
+
+    # A fit stops once its steps are small in standard errors, which a diverging one soon is.
+    if not unseen(eta, SUSPECT_DEVIANCE).any():
+        return none
+    return unseen(problem.predictor(problem.solve(1.0 * rows, params)), SATURATED_DEVIANCE)
 
 
 def _separation(problem: Regression, fit: Fit) -> str:
