@@ -47,10 +47,11 @@ def review(problem: Regression, fit: Fit) -> Fit:
         if not sound.all():
             cause = "The rows that would determine it disagree, or were all rejected."
             name(involved(design.null_space(sound)), cause)
-        diverging = _diverging(problem, fit.params, eta, sound)
+        diverging, slopes = _diverging(problem, fit.params[: design.ncols], eta, sound)
         if diverging.any():
             name(diverging, _separation(problem, fit))
-            fit = replace(fit, status=Status.DIVERGING)
+            params = np.append(slopes, fit.params[design.ncols :])
+            fit = replace(fit, params=params, status=Status.DIVERGING)
         elif _kept_rows_separate(problem, fit, eta):
             messages.append(
                 "Down-weighting has left the classes separated: the kept rows do not overlap. "
@@ -80,21 +81,26 @@ def _disputed(problem: Regression, fit: Fit) -> Array:
     return disputed
 
 
-def _diverging(problem: Regression, params: Array, eta: Array, rows: Array) -> Array:
-    """Mark the columns that only perfectly predicted rows have a say in."""
+def _diverging(problem: Regression, params: Array, eta: Array, rows: Array) -> tuple[Array, Array]:
+    """Mark the columns that only perfectly predicted rows have a say in, and run them out.
+
+    Returns the marks, and parameters under which those rows are plainly saturated.
+    """
     family, design = problem.family, problem.design_at(params)
-    extreme, none = rows & family.at_boundary(problem.endog), np.zeros(design.ncols, bool)
-    if family.has_walls or not extreme.any():
-        return none
+    extreme, none = rows & family.at_boundary(problem.endog), np.zeros((design.ncols, 0))
 
     def unseen(eta: Array, deviance: float) -> Array:
         saturated = extreme & (blockwise(family.loss, problem.endog, eta, problem.size) < deviance)
-        return involved(design.null_space(rows & ~saturated)) if saturated.any() else none
+        return design.null_space(rows & ~saturated) if saturated.any() else none
 
     # A fit stops once its steps are small in standard errors, which a diverging one soon is.
-    if not unseen(eta, SUSPECT_DEVIANCE).any():
-        return none
-    return unseen(problem.predictor(problem.solve(1.0 * rows, params)), SATURATED_DEVIANCE)
+    if family.has_walls or not extreme.any() or not unseen(eta, SUSPECT_DEVIANCE).size:
+        return involved(none), params
+    limit = problem.predictor(problem.solve(1.0 * rows, params))
+    directions = unseen(limit, SATURATED_DEVIANCE)
+    effects = design.exog[extreme] @ directions
+    lengths = np.linalg.lstsq(effects, (limit - eta)[extreme], rcond=1e-15)[0]
+    return involved(directions), params + directions @ lengths
 
 
 def _separation(problem: Regression, fit: Fit) -> str:
@@ -117,7 +123,7 @@ def _kept_rows_separate(problem: Regression, fit: Fit, eta: Array) -> bool:
 
 def _separate(problem: Regression, rows: Array) -> bool:
     params = problem.solve(1.0 * rows)
-    return bool(_diverging(problem, params, problem.predictor(params), rows).any())
+    return bool(_diverging(problem, params, problem.predictor(params), rows)[0].any())
 
 
 def _dispersion_notes(problem: Regression, fit: RegressionFit, eta: Array) -> list[str]:
