@@ -155,3 +155,40 @@ def test_too_many_coefficients_are_refused_before_they_are_built():
     exog = np.random.default_rng(0).normal(size=(1000, 20))
     with pytest.raises(ValueError, match="20 columns with 300 classes make 5,980"):
         rm.RobustModel(sm.MNLogit(np.arange(1000) % 300, exog))
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1e9, 1e12])
+def test_a_curve_is_found_from_a_start_in_other_units(unit):
+    data = frame().assign(y=lambda d: 10 * d.t / (1 + d.t) + 0.1 * (d.y - 2 * d.x))
+    plain, scaled = (
+        rm.RobustModel(rm.Nonlinear(lambda t, a, b: a * t / (b + t), data.t, y, [1, 2])).fit()
+        for y in (data.y, data.y * unit)
+    )
+    assert_allclose(scaled.params / [unit, 1], plain.params, rtol=1e-4)
+    assert sorted(scaled.outliers.index) == [0, 1, 2, 3, 4]
+
+
+def test_a_curve_whose_terms_cancel_gets_no_errors_made_of_rounding():
+    data = frame()
+    with pytest.warns(rm.EstimabilityWarning, match="centred x"):
+        line = rm.Nonlinear(lambda x, a, b: a + b * x, data.x + 1e9, data.y, [1, 1])
+        results = rm.RobustModel(line).fit()
+    assert results.bse.isna().all()
+
+
+def test_new_rows_are_weighed_like_the_fitted_ones_when_responses_tie():
+    r = np.random.default_rng(0)
+    data = frame().assign(y=np.where(np.arange(100) < 35, 0, r.exponential(5, 100)))
+    results = rm.RobustModel.from_formula("y ~ x", data).fit()
+    assert results.weights.min() < 0.5
+    assert_allclose(results.weights_for(data), results.weights, atol=0.05)
+
+
+def test_columns_that_share_a_name_can_be_tested():
+    data = frame()
+    exog = sm.add_constant(data[["x", "t"]])
+    named, shared = (
+        rm.RobustModel(sm.OLS(data.y, e)).fit() for e in (exog, exog.rename(columns={"t": "x"}))
+    )
+    joint = shared.wald_test_terms().table.statistic["x"]
+    assert joint == pytest.approx(named.f_test("x = 0, t = 0").fvalue)

@@ -16,6 +16,8 @@ UNDEFINED = 1e100
 # Steps that a full fit may take: ten times what curve_fit allows.
 FULL_STEPS = 2000
 FIT_TOLERANCE = 1e-13
+# MINPACK's default for its longest first step, in multiples of the start.
+FIRST_REACH = 100
 # The cube root of the machine's precision balances a central difference's two errors.
 DIFFERENCE = 6e-6
 # A difference that moves the curve by a share outside this range is retaken with another step.
@@ -55,9 +57,14 @@ class Curve:
         roots = np.sqrt(weights)
         # MINPACK's differences are relative, so rounding noise in place of zero would blind it.
         start = np.where(np.abs(start) < FIT_TOLERANCE * np.abs(self.start), 0.0, start)
+        # It also differences the residuals, in which a curve far below its target is rounding.
+        height, goal = (np.abs(roots * values).max() for values in (self(start), target))
+        dwarfed = 0 < height < DIFFERENCE * goal
         return leastsq(
             lambda params: roots * (self(params) - target),
             start,
+            Dfun=(lambda params: roots[:, None] * self.jacobian(params)) if dwarfed else None,
+            factor=FIRST_REACH * (goal / height if dwarfed else 1),
             full_output=True,
             ftol=FIT_TOLERANCE,
             xtol=FIT_TOLERANCE,

@@ -119,11 +119,14 @@ class Estimates:
 
     def _restrict(self, hypotheses: Any) -> tuple["Estimates", Array]:
         """Read hypotheses as statsmodels does, and estimate their left sides."""
+        # Text cannot name a column that shares its name, but a matrix can still test it.
+        shared = pd.Index(self.names).duplicated(keep=False)
+        distinct = [f"{name}[{j}]" if shared[j] else name for j, name in enumerate(self.names)]
         try:
-            parsed = DesignInfo(self.names).linear_constraint(hypotheses)
+            parsed = DesignInfo(distinct).linear_constraint(hypotheses)
         except (PatsyError, ValueError) as error:
             raise ValueError(
-                f"cannot read the hypothesis; the parameters are {abridged(self.names)}\n{error}"
+                f"cannot read the hypothesis; the parameters are {abridged(distinct)}\n{error}"
             ) from None
         matrix = parsed.coefs
         effects = self.transformed([""] * len(matrix), matrix @ self.values, matrix)

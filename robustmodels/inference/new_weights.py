@@ -35,7 +35,12 @@ def residual_weights(fit: RegressionFit, fitted: Any, new: Any, far: Array) -> A
         bias=0.0,
         move=0.0,
     )
-    ruler = 0.0 if fit.tied is None else untied_scale(fitted, fitted.predictor(params), fit.tied)
+    ruler = 0.0
+    if fit.tied is not None and fit.bulk is not None:
+        # The fit set its ruler where it began: at the search's answer, or a pilot's, near its own.
+        piloted = any(step.stage == "pilot" for step in fit.history)
+        began = fitted.predictor(params if piloted else fit.bulk.run.params)
+        ruler = untied_scale(fitted, began, fit.tied)
     scores = Standardised(new, Mixture(0.0, far, None, fit.curve), 0.0, ruler).loss(state)
     return np.where(np.isnan(deviance), np.nan, fit.curve(scores, far))
 

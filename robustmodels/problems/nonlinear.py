@@ -27,6 +27,8 @@ ROUGH_STEPS, START_STEPS = 4, 25
 SUBSET_STARTS = 12
 # Finite differences leave errors of about 1e-10, so a weaker direction than this is not there.
 LEAST_SINGULAR_VALUE = 1e-7
+# Where large terms cancel they leave more. Moving the parameters by this share shows how much.
+JITTER = 1e-14
 
 
 class Nonlinear(Regression):
@@ -152,15 +154,17 @@ class Nonlinear(Regression):
     def review(self, fit: Fit) -> Fit:
         """Name the parameters that can move without moving the curve at the kept rows."""
         fit = super().review(fit)
-        slopes = (self.curve.jacobian(fit.params) * np.sqrt(fit.kept * self.size)[:, None]).T
-        slopes /= np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True), 1e-300)
+        roots = np.sqrt(fit.kept * self.size)
+        slopes, again = (self.curve.jacobian(fit.params * k).T * roots for k in (1, 1 + JITTER))
+        lengths = np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True), 1e-300)
+        slopes, noise = slopes / lengths, np.linalg.norm((slopes - again) / lengths)
         directions, strengths, _ = np.linalg.svd(slopes, full_matrices=False)
         # A parameter takes part in a flat direction unless its share of it is rounding.
-        flat = directions[:, strengths < LEAST_SINGULAR_VALUE]
-        lost = (flat**2).sum(axis=1) > LEAST_SINGULAR_VALUE
+        flat = directions[:, strengths < max(LEAST_SINGULAR_VALUE, 2 * noise)]
+        lost = (flat**2).sum(axis=1) > max(LEAST_SINGULAR_VALUE, noise)
         cause = (
-            "Other values give the same curve at the kept rows. Try another start, or a curve "
-            "with fewer parameters."
+            "Other values give the same curve at the kept rows. Try another start, a centred x, "
+            "or a curve with fewer parameters."
         )
         return with_inestimable(fit, lost, self.labels.columns, cause)
 

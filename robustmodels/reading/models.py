@@ -54,6 +54,9 @@ def read_model(model: Any) -> RegressionData:
     endog, name, classes = _response(model)
     # A fitted GLM has `weights` too, but they are those of its last iteration.
     weights_name = "weights" if kind is WLS else "var_weights"
+    terms: dict[str, list[int]] = {}
+    for j, column in enumerate(labels.columns):
+        terms.setdefault(column, []).append(j)
     data = RegressionData(
         exog=_exog(model, labels),
         endog=endog,
@@ -62,7 +65,7 @@ def read_model(model: Any) -> RegressionData:
         response_name=name,
         labels=labels,
         encoder=MatrixEncoder(labels.columns, hasattr(model.data.orig_exog, "columns"), classes),
-        terms={column: [j] for j, column in enumerate(labels.columns)},
+        terms=terms,
         estimates_alpha=getattr(model, "loglike_method", None) == "nb2",
         offset=_optional(model, "offset"),
         log_exposure=_optional(model, "exposure"),
@@ -83,7 +86,9 @@ def _refuse_unsupported(model: Any) -> None:
     if inspect.isclass(model):
         raise TypeError(f"pass a model such as sm.OLS(y, X), not the class {model.__name__}")
     if hasattr(model, "params") and hasattr(model, "model"):
-        raise TypeError("this is a fitted result; pass the model before .fit(), or result.model")
+        raise TypeError("this is a fitted result; pass the model before .fit()")
+    if hasattr(model, "problem") and hasattr(model, "rule"):
+        raise TypeError("this is already a RobustModel; pass the statsmodels model itself")
     if kind not in FAMILY_OF:
         raise TypeError(
             f"{kind.__name__} is not supported; pass an unfitted statsmodels "
