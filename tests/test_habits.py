@@ -192,3 +192,34 @@ def test_columns_that_share_a_name_can_be_tested():
     )
     joint = shared.wald_test_terms().table.statistic["x"]
     assert joint == pytest.approx(named.f_test("x = 0, t = 0").fvalue)
+
+
+@pytest.mark.parametrize(
+    "declare",
+    [
+        lambda d: smf.logit("b ~ x", d.assign(b=(d.x > 0) * 1)),
+        lambda d: smf.poisson("k ~ x + g", d.assign(k=d.k * (d.g != "b")), exposure=d.t),
+    ],
+)
+def test_a_constrained_fit_that_runs_away_has_not_converged(declare):
+    with pytest.warns(rm.EstimabilityWarning, match="separation"):
+        free = rm.RobustModel(rm.Constrained(declare(frame()), lambda b: [b["x"] >= 0])).fit()
+    held = rm.RobustModel(rm.Constrained(declare(frame()), lambda b: [b <= 3, b >= -9])).fit()
+    assert (free.converged, held.converged) == (False, True)
+
+
+def test_values_too_small_to_square_are_refused():
+    with pytest.raises(ValueError, match="'x' varies by less than"):
+        rm.Covariance(frame()[["t", "x"]] * [1, 1e-170])
+
+
+def test_the_default_classifier_does_not_take_overlap_for_flips():
+    linear = pytest.importorskip("sklearn.linear_model")
+    from robustmodels.sklearn import RobustClassifier
+
+    for seed in range(6):
+        r = np.random.default_rng(seed)
+        X = r.normal(size=(100, 1))
+        y = X[:, 0] + r.logistic(size=100) > 0
+        plain = linear.LogisticRegression().fit(X, y)
+        assert_allclose(RobustClassifier().fit(X, y).coef_, plain.coef_, rtol=0.02)

@@ -1,6 +1,7 @@
 """A generalised linear model whose coefficients obey convex constraints."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ from robustmodels.arrays import Array
 from robustmodels.backends.design import Design
 from robustmodels.backends.newton import NewtonStep
 from robustmodels.backends.projection import ProjectedStep
+from robustmodels.driver import Status
 from robustmodels.fit import Fit
-from robustmodels.inference.estimability import SATURATED_DEVIANCE
+from robustmodels.inference.estimability import SATURATED_DEVIANCE, SUSPECT_DEVIANCE
 from robustmodels.problems.restricted import Restricted, with_inestimable
 
 # Enough rows to tell the size of a column.
@@ -66,25 +68,37 @@ class Constrained(Restricted):
 
     def review(self, fit: Fit) -> Fit:
         """Name the coefficients that neither the kept rows nor the active constraints hold."""
-        fit, region = super().review(fit), self.region
-        rows, edge = fit.kept, self.family.at_boundary(self.endog)
-        if edge.any() and not self.family.has_walls:
-            rows = rows & ~(edge & (self.loss(fit.params) < SATURATED_DEVIANCE))
-        if self.design.root(1.0 * rows).shape[1] == self.design.ncols:
-            return fit
-        curved = [np.diag(1.0 * involved) for _, involved in region.active_curves(fit.params)]
-        held = np.vstack([region.rows[region.binding(fit.params)], *curved]) * region.units
-        held /= np.maximum(np.abs(held).max(axis=1, keepdims=True), 1e-300)
-        exog = self.design.exog[rows] * region.units
-        # The identity's rows get no weight; they keep any column from counting as aliased.
-        stacked = np.vstack([exog / np.abs(exog).max(initial=1e-300), held, np.eye(exog.shape[1])])
-        weighted = np.arange(len(stacked)) < len(exog) + len(held)
-        lost = np.asarray(Design(stacked).null_space(weighted).any(axis=1))
+        fit = super().review(fit)
+        lost, edge = self._loose(fit.params, fit.kept), self.family.at_boundary(self.endog)
+
+        def runaway(params: Array, deviance: float) -> Array:
+            saturated = edge & (self.loss(params) < deviance)
+            return self._loose(params, fit.kept & ~saturated) & ~lost
+
+        # A fit stops early on its way to infinity, so a full solve confirms a suspicion.
+        if edge.any() and not self.family.has_walls and runaway(fit.params, SUSPECT_DEVIANCE).any():
+            diverging = runaway(self.solve(1.0 * fit.kept, fit.params), SATURATED_DEVIANCE)
+            if diverging.any():
+                fit, lost = replace(fit, status=Status.DIVERGING), lost | diverging
         cause = (
             "Neither the kept rows nor the active constraints determine them: look for aliased "
             "columns, a rejected level or separation."
         )
         return with_inestimable(fit, lost, self.labels.columns, cause)
+
+    def _loose(self, params: Array, rows: Array) -> Array:
+        """Mark the coefficients that neither these rows nor the active constraints hold."""
+        region = self.region
+        if self.design.root(1.0 * rows).shape[1] == self.design.ncols:
+            return np.zeros(self.design.ncols, bool)
+        curved = [np.diag(1.0 * involved) for _, involved in region.active_curves(params)]
+        held = np.vstack([region.rows[region.binding(params)], *curved]) * region.units
+        held /= np.maximum(np.abs(held).max(axis=1, keepdims=True), 1e-300)
+        exog = self.design.exog[rows] * region.units
+        # The identity's rows get no weight; they keep any column from counting as aliased.
+        stacked = np.vstack([exog / np.abs(exog).max(initial=1e-300), held, np.eye(exog.shape[1])])
+        weighted = np.arange(len(stacked)) < len(exog) + len(held)
+        return np.asarray(Design(stacked).null_space(weighted).any(axis=1))
 
     def _nearest(self, params: Array) -> Array:
         return self.region.project(params, np.diag(self.region.units), params)

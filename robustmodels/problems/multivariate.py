@@ -69,6 +69,11 @@ class Multivariate(Calibratable):
                 f"or above {LARGEST_VALUE:g}, too large to square. Rescale it; if they are codes "
                 "for missing values, replace them with NaN."
             )
+        if (tiny := self.columns.unit < 1 / LARGEST_VALUE).any():
+            raise ValueError(
+                f"column {labels.columns[tiny.argmax()]!r} varies by less than "
+                f"{1 / LARGEST_VALUE:g}, too little to square. Rescale it."
+            )
 
     @property
     def labels(self) -> Labels:

@@ -23,6 +23,9 @@ START_RATE = 0.05
 TOLERANCE = 0.02
 # Explaining a whole class away as flips costs this much, which protects rare classes.
 CLASS_COST = 1.0
+# What flips must gain over none, since a sharp boundary with many flips looks much like classes
+# that overlap. With more classes they are easier to tell apart, so it is shared among the others.
+FLIP_CHARGE = 3.0
 # What a rate for each class must gain, per class, over one rate for all.
 RATE_CHARGE = 2.0
 # A class that would keep fewer rows than this is one the classifier cannot learn, so it is spared.
@@ -40,10 +43,16 @@ class Rescaled(Softmax):
     ----------
     scores : ndarray of shape (K, n)
         Higher for a likelier class.
+    wary : bool
+        Whether flips must beat an account with none, as they should where coefficients are read.
+        Otherwise a rate falls to zero only if the surest rows are all right.
     """
 
-    def __init__(self, scores: Array, classes: Array, counts: Array | None) -> None:
+    def __init__(
+        self, scores: Array, classes: Array, counts: Array | None, wary: bool = False
+    ) -> None:
         super().__init__(classes, len(scores), counts)
+        self.wary = wary
         ranks = ndtri((rankdata(scores) - 0.5) / scores.size).reshape(scores.shape)
         self.feature = np.linalg.pinv(contrasts(self.nclasses)) @ ranks
         self._ridge = np.eye(self.nclasses) * (PRECISION / self.mass.sum())
@@ -73,7 +82,8 @@ class Rescaled(Softmax):
         part = subsample(self, MOST_ROWS, np.random.default_rng(0))
         control = control._replace(tol=max(control.tol, TOLERANCE))
         run, flows = part._best_account(bulk.run.params, control)
-        rates = np.eye(self.nclasses) + np.tensordot(run.params.rates, flows, 1)
+        moved = sum(rate * flow for rate, flow in zip(run.params.rates, flows, strict=True))
+        rates = np.eye(self.nclasses) + moved
         posterior = rates[self.classes].T * np.exp(self.log_chances(run.params.params))
         posterior /= posterior.sum(axis=0)
         clean = posterior[self.classes, np.arange(self.nobs)]
@@ -90,10 +100,7 @@ class Rescaled(Softmax):
         )
 
     def _best_account(self, start: Array, control: Control) -> tuple[Run, list[Array]]:
-        """Fit even flips, then the finer accounts that they suggest; keep the most probable.
-
-        No account without flips competes: a rate falls to zero if the surest rows are all right.
-        """
+        """Fit even flips, then the finer accounts that they suggest; keep the most probable."""
         nclasses = self.nclasses
         even = (1 - nclasses * np.eye(nclasses)) / (nclasses - 1)
         first = self._fit([even], start, [START_RATE], control)
@@ -107,6 +114,8 @@ class Rescaled(Softmax):
             (charge, self._fit(flows, params, rates, control), flows)
             for charge, flows, rates in finer
         ]
+        if self.wary:
+            accounts.append((-FLIP_CHARGE / (nclasses - 1), self._fit([], start, [], control), []))
         return max(accounts, key=lambda account: account[1].params.value - account[0])[1:]
 
     def _fit(self, flows: list[Array], start: Array, rates: list[float], control: Control) -> Run:

@@ -142,7 +142,7 @@ class RobustClassifier(ClassifierMixin, Supervised):
 
         def judge(weights: Array) -> Fit:
             scores = problem.held_out(weights, problem.solve(weights, fit.params))
-            return self._estimate(Rescaled(scores, problem.classes, problem.counts))
+            return self._estimate(Rescaled(scores, problem.classes, problem.counts, wary=True))
 
         verdict = HeldOut(judge, problem.counts).run(fit.weights, self._rounds)
         params = problem.solve(verdict.weights, fit.params)
