@@ -122,6 +122,15 @@ def test_cluster_of_ordinary_distance(rng, columns, distance, share):
     assert set(np.flatnonzero(bad)) <= set(rejected(fit(y, X)))
 
 
+@pytest.mark.parametrize(("miss", "kept"), [(0, 1), (2.5, 0)])
+def test_remote_cluster_is_judged_as_a_whole(rng, miss, kept):
+    remote = np.arange(2000) < 150
+    x = np.where(remote, 8, 0) + rng.normal(size=2000) * np.where(remote, 0.3, 1)
+    results = fit(x + miss * remote + rng.normal(size=2000), x)
+    assert results.weights[remote].mean() == pytest.approx(kept, abs=0.15)
+    assert results.params[1] == pytest.approx(1, abs=0.1)
+
+
 @pytest.mark.parametrize(("size", "effect"), [(15, 3), (3, 3e5), (1, 50)])
 def test_minority_group_is_kept(line, size, effect):
     x, y = line

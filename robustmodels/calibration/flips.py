@@ -4,7 +4,6 @@ One label cannot be judged alone, since even an unlikely one is sometimes true. 
 is whether a set of rows holds more unlikely labels than the model allows.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,6 +11,17 @@ import numpy as np
 from scipy.special import softmax
 
 from robustmodels.arrays import Array
+from robustmodels.calibration.accounts import (
+    EVEN_FLIPS,
+    FAR_FLIPS,
+    NO_FLIPS,
+    SUREST_CHARGE,
+    among_the_surest,
+    costed_channel,
+    everywhere,
+    out_of,
+    rises,
+)
 from robustmodels.calibration.confusions import confusions
 from robustmodels.calibration.flip_model import Channel, FlipModel, Point
 from robustmodels.calibration.labels import Labelled
@@ -19,13 +29,6 @@ from robustmodels.complaints import BudgetWarning
 from robustmodels.driver import Control, Run, alternate
 from robustmodels.fit import Bulk, Fit
 
-# What each account must gain in log-likelihood to be as probable as no flips at all. The more
-# ways there are to tell a story, the more it pays.
-EVEN_CHARGE, ONE_WAY_CHARGE, UNEVEN_CHARGE, SUREST_CHARGE = 0.0, 3.0, 4.5, 7.0
-# Explaining a whole class away as flips costs this much, which protects rare classes.
-CLASS_COST = 7.0
-# The shares of the rows, surest first, to which targeted flips may be confined.
-SUREST_SHARES = (0.02, 0.04, 0.08, 0.16)
 # With flips to excuse every mistake, slopes could grow for ever. The prior that stops them costs
 # mean(eta²) times this, or times PRIOR_ROWS / n in small samples.
 LEAST_PRIOR, PRIOR_ROWS = 0.1, 20.0
@@ -42,7 +45,6 @@ ROUGH_TOLERANCE = 0.1
 ONE_STEP_ROWS = 400_000
 # An estimated share of flips is this uncertain, so it may pass eps by as much.
 BUDGET_MARGIN = 0.03
-NO_FLIPS, FAR_FLIPS, EVEN_FLIPS = "no flips", "far rows only", "even flips"
 
 
 class Account(NamedTuple):
@@ -94,16 +96,16 @@ def calibrate(labels: Labelled, bulk: Bulk, control: Control, pilot: Any) -> Fit
     near = ~contest.far
 
     mu = labels.probabilities(base.point.eta)[0] if base else None
-    for name, charge, channels in _everywhere(labels, near):
+    for name, charge, channels in everywhere(labels, near):
         # If some rate would not rise from zero, the account is just a simpler one.
-        if contest.is_open(name) and (mu is None or all(_rises(labels, c, mu) for c in channels)):
+        if contest.is_open(name) and (mu is None or all(rises(labels, c, mu) for c in channels)):
             contest.enter(name, channels, charge, start)
     origins = [start] if pilot else _origins(labels, start, bulk)
     targeted = [NO_FLIPS, FAR_FLIPS, *(name for name in contest.pilot if "surest" in name)]
     for number, origin in enumerate(origins if any(map(contest.is_open, targeted)) else []):
         _enter_surest(contest, origin, contest.lead - base.evidence if base else 0.0)
         if number:
-            _, charge, channels = next(_everywhere(labels, near))
+            _, charge, channels = next(everywhere(labels, near))
             contest.enter(EVEN_FLIPS, channels, charge, origin)
     if labels.nclasses > 2:
         _enter_confusions(contest, pilot)
@@ -120,7 +122,7 @@ class Contest:
         self.accounts: dict[str, Account] = {}
         mass = labels.mass * ~far
         self._shrinkage = mass * (2 * max(LEAST_PRIOR, PRIOR_ROWS / labels.mass.sum()) / mass.sum())
-        flows = [_out_of(source, labels.nclasses) for source in range(labels.nclasses)]
+        flows = [out_of(source, labels.nclasses) for source in range(labels.nclasses)]
         self._far_channels = [Channel(flow, far, 0.0, True) for flow in flows] if far.any() else []
 
     @property
@@ -244,7 +246,7 @@ class Contest:
 
 def _enter_surest(contest: Contest, origin: Array, lead: float) -> None:
     """Fit the accounts of flips among `origin`'s surest rows that could make up this lead."""
-    for name, channel, gain, rate in _surest(contest.labels, ~contest.far, origin):
+    for name, channel, gain, rate in among_the_surest(contest.labels, ~contest.far, origin):
         # The gain is measured with the coefficients held still; freeing them adds to it.
         if 2 * gain > lead + SUREST_CHARGE - NEGLIGIBLE + 1 and contest.is_open(name):
             contest.enter(name, [channel], SUREST_CHARGE, origin, [rate])
@@ -257,46 +259,8 @@ def _enter_confusions(contest: Contest, pilot: Any) -> None:
     mu = labels.probabilities(labels.predictor(start.params))[0]
     for name, charge, flows, rates in confusions(mu, labels.classes, labels.mass * near):
         if contest.is_open(name):
-            channels = [_channel(labels, flow, near) for flow in flows]
+            channels = [costed_channel(labels, flow, near) for flow in flows]
             contest.enter(name, channels, charge, start.params, rates)
-
-
-def _everywhere(labels: Labelled, near: Array) -> Iterator[tuple[str, float, list[Channel]]]:
-    """List the accounts in which any near row's label may be flipped."""
-    nclasses = labels.nclasses
-    outflows = [_out_of(source, nclasses) for source in range(nclasses)]
-    yield EVEN_FLIPS, EVEN_CHARGE, [_channel(labels, np.sum(outflows, axis=0), near)]
-    channels = [_channel(labels, flow, near) for flow in outflows]
-    for source, channel in enumerate(channels):
-        yield f"flips out of class {source}", ONE_WAY_CHARGE, [channel]
-    yield "uneven flips", UNEVEN_CHARGE + nclasses - 2, channels
-
-
-def _surest(
-    labels: Labelled, near: Array, params: Array
-) -> Iterator[tuple[str, Channel, float, float]]:
-    """List the accounts confined to a class's surest rows, with a rate and what it gains."""
-    mu = labels.probabilities(labels.predictor(params))[0]
-    for source in range(labels.nclasses):
-        # A probability near one rounds to ties; the other classes' chances still rank the rows.
-        doubt = np.delete(mu, source, axis=0).sum(axis=0)
-        cutoffs = np.quantile(doubt[near], SUREST_SHARES, method="lower")
-        widest = np.flatnonzero(near & (doubt <= cutoffs[-1]) & (doubt < 0.5))
-        flow = _out_of(source, labels.nclasses)
-        chances, classes = mu[:, widest], labels.classes[widest]
-        columns = np.arange(len(widest))
-        relative = (flow @ chances)[classes, columns] / chances[classes, columns].clip(1e-14)
-        for share, cutoff in zip(SUREST_SHARES, cutoffs, strict=True):
-            inside = doubt[widest] <= cutoff
-            mass = labels.mass[widest] * inside
-            surplus = mass @ ((classes != source) - doubt[widest])
-            if surplus > 0:
-                rate = min(surplus / (mass @ (1 - doubt[widest])), 0.95)
-                rows = np.zeros(len(near), bool)
-                rows[widest[inside]] = True
-                channel = _channel(labels, flow, rows)
-                gain = mass @ np.log1p(rate * relative) - rate * channel.cost
-                yield f"flips in the surest {share:.0%} of class {source}", channel, gain, rate
 
 
 def _origins(labels: Labelled, classical: Array, bulk: Bulk) -> list[Array]:
@@ -309,27 +273,6 @@ def _origins(labels: Labelled, classical: Array, bulk: Bulk) -> list[Array]:
         second
     )
     return [classical] if alike else [classical, searched]
-
-
-def _out_of(source: int, nclasses: int) -> Array:
-    """Return the flow from one class, evenly, to the others."""
-    flow = np.zeros((nclasses, nclasses))
-    flow[:, source] = 1 / (nclasses - 1)
-    flow[source, source] = -1
-    return flow
-
-
-def _channel(labels: Labelled, flow: Array, rows: Array) -> Channel:
-    sizes = np.bincount(labels.classes, labels.mass, labels.nclasses).clip(1e-9)
-    produced = flow.clip(0).max(axis=1)
-    return Channel(flow, rows, CLASS_COST * (labels.mass @ rows) * (produced @ (1 / sizes)))
-
-
-def _rises(labels: Labelled, channel: Channel, mu: Array) -> bool:
-    """Whether the likelihood's slope in a channel's rate, at zero, exceeds its cost."""
-    seen = labels.classes * mu.shape[1] + np.arange(mu.shape[1])
-    slopes = (channel.flow @ mu).take(seen) / np.maximum(mu.take(seen), 1e-14)
-    return bool((labels.mass * channel.rows) @ slopes > channel.cost)
 
 
 def _inverse_information(account: Account) -> tuple[Array, Array]:

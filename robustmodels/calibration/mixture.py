@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from robustmodels.arrays import Array, PerRow, blockwise, counted
+from robustmodels.arrays import Array, PerRow, blockwise, counted, pick, total
 from robustmodels.weighting import Weighting
 
 # Any data set may hold one outlier of about this size and log-spread: a standing suspicion that
@@ -13,6 +13,9 @@ from robustmodels.weighting import Weighting
 LONE_CENTRE, LONE_SPREAD = np.log(3.5), 0.5
 # Contamination nearer than this cannot be told from the normal tail that it would eat into.
 LEAST_CENTRE = np.log(3.5)
+# Unless most of the far rows miss together, on one side. Each may be plausible alone, but not all
+# of them, and at their leverage a small miss bends the fit a long way.
+BLOC_RESIDUAL, BLOC_SHARE, LEAST_BLOC = 1.5, 0.6, 7
 # A narrower bump would fit single rows.
 LEAST_SPREAD = 0.2
 # A bump must hold more rows than this before it counts; far rows are suspect sooner.
@@ -92,6 +95,8 @@ class Mixture:
     ) -> None:
         self.eps, self.far, self.passes = eps, far, 0
         self._sizes = np.bincount(far, counts, minlength=2).astype(float)
+        self._far_rows = np.flatnonzero(far)
+        self._bloc_residual = BLOC_RESIDUAL if pilot else np.inf
         self._pilot = pilot
         self._gain: PerRow = 1.0
         self._step: PerRow = 0.0
@@ -104,12 +109,25 @@ class Mixture:
             suspicion = 1 - self.evaluate(scores)
         else:
             suspicion = 1.0 * (np.abs(scores) >= SEED_RESIDUAL)
-        self.curve = self._fit_bumps(scores, counted(suspicion, counts))
+        least_centres = np.full(4, LEAST_CENTRE)
+        for group, sign in ((2, -1), (3, 1)):
+            bloc = self._far_rows[sign * scores[self._far_rows] > self._bloc_residual]
+            if total(len(bloc), pick(counts, bloc)) > max(LEAST_BLOC, BLOC_SHARE * self._sizes[1]):
+                suspicion[bloc], least_centres[group] = 1, np.log(self._bloc_residual)
+        self.curve = self._fit_bumps(scores, counted(suspicion, counts), least_centres)
         self.scores, self.passes = scores, self.passes + 1
         weights = self.evaluate(scores)
         if last is not None and self.passes > UNDAMPED_PASSES:
             weights = self._damp(weights, last.weights)
         return Weighting(weights)
+
+    def watch_for_bloc(self, leverage: Array) -> None:
+        """Let the far rows, which have these leverages, be condemned together.
+
+        They share their prediction's error, so together they must miss by three times that.
+        """
+        shared = np.median(leverage / (1 + leverage)) + 1 / len(leverage)
+        self._bloc_residual = np.fmax(BLOC_RESIDUAL, 3 * np.sqrt(shared))
 
     def _damp(self, target: Array, weights: Array) -> Array:
         """Halve a row's step each time that it turns back."""
@@ -123,14 +141,14 @@ class Mixture:
         """Weight all the rows by the current curve."""
         return blockwise(self.curve, scores, self.far)
 
-    def _fit_bumps(self, scores: Array, suspicion: Array) -> Curve:
+    def _fit_bumps(self, scores: Array, suspicion: Array, least_centres: Array) -> Curve:
         rows = np.flatnonzero(suspicion > 0)
         scores, suspicion = scores[rows], suspicion[rows]
         group = _group(scores, self.far[rows])
         log_size = np.log(np.abs(scores).clip(SMALLEST_RESIDUAL, LARGEST_RESIDUAL))
         mass, first, second = (np.bincount(group, suspicion * log_size**k, 4) for k in range(3))
         mean, square = first / np.maximum(mass, 1e-300), second / np.maximum(mass, 1e-300)
-        centres = np.maximum(mean, LEAST_CENTRE)
+        centres = np.maximum(mean, least_centres)
         spreads = np.sqrt(np.maximum(square - 2 * centres * mean + centres**2, LEAST_SPREAD**2))
 
         nobs = self._sizes.sum()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from robustmodels.arrays import Array, PerRow, blockwise, counted, total, weighted_sum
+from robustmodels.arrays import Array, PerRow, blockwise, counted, pick, total, weighted_sum
 from robustmodels.backends.newton import NewtonStep, backtrack
 from robustmodels.calibration import start
 from robustmodels.calibration.dispersion import dispersion_step
@@ -246,6 +246,9 @@ def calibrate(problem: Regression, bulk: Bulk, control: Control, pilot: Any) -> 
         weights, params, eta = start.first_weights(problem, family, params, eta, far)
         first = Weighting(weights)
     state = wrapper.advance(first.weights, params, family, eta, None)
+    if far.any() and not pilot:
+        remote = problem.endog[far], state.eta[far], pick(problem.size, far)
+        mixture.watch_for_bloc(state.spans[far] * family.declared().score_and_curvature(*remote)[1])
     # A pilot's curve makes this a full pass, which the driver can continue from.
     begin = Run(
         state, first, Status.MAXITER, [record("calibration", wrapper, first, None, state.move)]

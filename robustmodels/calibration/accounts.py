@@ -1,0 +1,78 @@
+"""The accounts of how labels may have been flipped, and what each must pay to be believed."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from robustmodels.arrays import Array
+from robustmodels.calibration.flip_model import Channel
+from robustmodels.calibration.labels import Labelled
+
+NO_FLIPS, FAR_FLIPS, EVEN_FLIPS = "no flips", "far rows only", "even flips"
+# What each account must gain in log-likelihood to be as probable as no flips at all. The more
+# ways there are to tell a story, the more it pays. Even flips pay only the cost below.
+EVEN_CHARGE, ONE_WAY_CHARGE, UNEVEN_CHARGE, SUREST_CHARGE = 0.0, 3.0, 4.5, 7.0
+# Explaining a whole class away as flips costs this much, which protects rare classes.
+CLASS_COST = 7.0
+# The shares of the rows, surest first, to which targeted flips may be confined.
+SUREST_SHARES = (0.02, 0.04, 0.08, 0.16)
+
+
+def everywhere(labels: Labelled, near: Array) -> Iterator[tuple[str, float, list[Channel]]]:
+    """List the accounts in which any near row's label may be flipped."""
+    nclasses = labels.nclasses
+    outflows = [out_of(source, nclasses) for source in range(nclasses)]
+    yield EVEN_FLIPS, EVEN_CHARGE, [costed_channel(labels, np.sum(outflows, axis=0), near)]
+    channels = [costed_channel(labels, flow, near) for flow in outflows]
+    for source, channel in enumerate(channels):
+        yield f"flips out of class {source}", ONE_WAY_CHARGE, [channel]
+    yield "uneven flips", UNEVEN_CHARGE + nclasses - 2, channels
+
+
+def among_the_surest(
+    labels: Labelled, near: Array, params: Array
+) -> Iterator[tuple[str, Channel, float, float]]:
+    """List the accounts confined to a class's surest rows, with a rate and what it gains."""
+    mu = labels.probabilities(labels.predictor(params))[0]
+    for source in range(labels.nclasses):
+        # A probability near one rounds to ties; the other classes' chances still rank the rows.
+        doubt = np.delete(mu, source, axis=0).sum(axis=0)
+        cutoffs = np.quantile(doubt[near], SUREST_SHARES, method="lower")
+        widest = np.flatnonzero(near & (doubt <= cutoffs[-1]) & (doubt < 0.5))
+        flow = out_of(source, labels.nclasses)
+        chances, classes = mu[:, widest], labels.classes[widest]
+        columns = np.arange(len(widest))
+        relative = (flow @ chances)[classes, columns] / chances[classes, columns].clip(1e-14)
+        for share, cutoff in zip(SUREST_SHARES, cutoffs, strict=True):
+            inside = doubt[widest] <= cutoff
+            mass = labels.mass[widest] * inside
+            surplus = mass @ ((classes != source) - doubt[widest])
+            if surplus > 0:
+                rate = min(surplus / (mass @ (1 - doubt[widest])), 0.95)
+                rows = np.zeros(len(near), bool)
+                rows[widest[inside]] = True
+                channel = costed_channel(labels, flow, rows)
+                gain = mass @ np.log1p(rate * relative) - rate * channel.cost
+                yield f"flips in the surest {share:.0%} of class {source}", channel, gain, rate
+
+
+def out_of(source: int, nclasses: int) -> Array:
+    """Return the flow from one class, evenly, to the others."""
+    flow = np.zeros((nclasses, nclasses))
+    flow[:, source] = 1 / (nclasses - 1)
+    flow[source, source] = -1
+    return flow
+
+
+def costed_channel(labels: Labelled, flow: Array, rows: Array) -> Channel:
+    """Make a channel that pays for the share of each label that it would explain."""
+    sizes = np.bincount(labels.classes, labels.mass, labels.nclasses).clip(1e-9)
+    produced = flow.clip(0).max(axis=1)
+    return Channel(flow, rows, CLASS_COST * (labels.mass @ rows) * (produced @ (1 / sizes)))
+
+
+def rises(labels: Labelled, channel: Channel, mu: Array) -> bool:
+    """Whether the likelihood's slope in a channel's rate, at zero, exceeds its cost."""
+    seen = labels.classes * mu.shape[1] + np.arange(mu.shape[1])
+    slopes = (channel.flow @ mu).take(seen) / np.maximum(mu.take(seen), 1e-14)
+    return bool((labels.mass * channel.rows) @ slopes > channel.cost)
