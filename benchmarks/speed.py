@@ -218,6 +218,18 @@ def constrained():
     return seconds(ours), {"one row-wise solve": seconds(rowwise)}
 
 
+def penalised(n, p, l1_ratio):
+    rng = np.random.default_rng(0)
+    X, bad = design("normal", n, p, rng), np.arange(n) % 10 == 0
+    model = sm.OLS(X[:, :6].sum(axis=1) + rng.normal(size=n) + 30 * bad, X)
+
+    def ours(eps=0.2):
+        return rm.RobustModel(rm.Penalized(model, 0.1, l1_ratio), eps).fit()
+
+    assert ours().weights[bad].max() < 0.5
+    return seconds(ours), {"our own at eps=0": seconds(lambda: ours(0))}
+
+
 def after_the_fit(use, n, p):
     case = Regression("linear", n, p)
     model, times = rm.RobustModel(case.model()), []
@@ -271,6 +283,8 @@ ROWS = [
     ("PCA, 100,000 × 100, rank 5", components),
     ("entropy weights, 100,000 losses", entropy_weights),
     ("constrained, 100,000 × 20", constrained),
+    ("lasso, 100 × 2,000", penalised, 100, 2000, 1),
+    ("ridge, 100,000 × 50", penalised, 100_000, 50, 0),
     *((f"{name}, 100 × 5", after_the_fit, use, 100, 5) for name, use in USES.items()),
     *((f"{name}, 1,000,000 × 20", after_the_fit, use, MILLION, 20) for name, use in USES.items()),
     ("linear, 10,000,000 × 20", ten_million),

@@ -10,6 +10,9 @@ import numpy as np
 from robustmodels.arrays import Array, counted
 from robustmodels.weighting import Weighting, WeightingRule
 
+# No solver's tolerance explains a relative rise in the objective of this size.
+PLAIN_RISE = 1e-2
+
 
 class Alternating(Protocol):
     """The half of the alternation that turns weights into parameters, and those into losses."""
@@ -34,6 +37,7 @@ class Status(StrEnum):
     CONVERGED = "converged"
     MAXITER = "reached maxiter"
     NONFINITE = "parameters not finite"
+    UPHILL = "a solve raised the loss"
     DIVERGING = "coefficients diverge"
 
 
@@ -75,9 +79,8 @@ def alternate(
 
     for _ in range(control.maxiter):
         weighting = rule.reweight(problem.loss(params), problem.counts, last)
-        # Both halves descend, so an objective that fails to fall has nothing left but rounding.
         if last is not None and weighting.objective >= last.objective:
-            return Run(params, last, Status.CONVERGED, history)
+            return Run(params, last, _stalled(history, weighting.objective), history)
         refit = problem.solve(weighting.weights, params)
 
         history.append(record(stage, problem, weighting, last, problem.change(params, refit)))
@@ -98,6 +101,13 @@ def record(
     mass = counted(new.weights, problem.counts)
     effective_n = mass.sum() ** 2 / (mass @ new.weights)
     return Step(stage, new.objective, change, weight_change, effective_n, new.temperature)
+
+
+def _stalled(history: list[Step], objective: float) -> Status:
+    """Explain an objective that failed to fall. Both halves descend, so it should be rounding."""
+    last = history[-1]
+    rose = objective - last.objective > PLAIN_RISE * abs(last.objective)
+    return Status.UPHILL if rose and last.parameter_change > PLAIN_RISE else Status.CONVERGED
 
 
 def _settled(history: list[Step], tol: float) -> bool:

@@ -71,6 +71,7 @@ def _convergence(fit: Fit, control: Control) -> list[Warning]:
     causes = {
         Status.MAXITER: f"in {control.maxiter} iterations. Raise maxiter, and look at `history`.",
         Status.NONFINITE: "because a weighted solve gave parameters that are not finite.",
+        Status.UPHILL: "because a solve raised the weighted loss, which it must minimise.",
     }
     if fit.status not in causes:
         return []

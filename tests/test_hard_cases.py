@@ -318,3 +318,17 @@ def test_more_flipped_labels_than_the_budget(rng):
     with pytest.warns(rm.BudgetWarning, match=r"2\d\.\d%"):
         results = fit(1.0 * y, x, family=F.Binomial())
     assert abs(results.params[1] - 4) < 3 * results.bse[1] < 2
+
+
+def test_a_solve_that_does_not_minimise_is_not_called_converged(line):
+    class Overshooting:
+        nobs = N
+
+        def loss(self, centre):
+            return (line[1] - centre) ** 2
+
+        def solve(self, weights, start):
+            return 0.0 if start is None else start + 5
+
+    with pytest.warns(rm.ConvergenceWarning, match="raised the weighted loss"):
+        assert not rm.RobustModel(Overshooting()).fit(start="classical").converged
