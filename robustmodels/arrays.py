@@ -11,11 +11,11 @@ Array: TypeAlias = NDArray[Any]
 PerRow: TypeAlias = Array | float
 
 # A block of this many numbers stays in the processor's cache through several operations.
-BLOCK_NUMBERS = 2**15
+BLOCK_NUMBERS = 2**16
 # Thinner blocks of a wide matrix would starve BLAS.
 MIN_BLOCK_ROWS = 1024
 # Elementwise work keeps a dozen or so vectors alive at once.
-VECTOR_BLOCK = 2**13
+VECTOR_BLOCK = 12_000
 
 
 def blocks(nrows: int, ncols: int = 1) -> Iterator[slice]:

@@ -17,8 +17,8 @@ from robustmodels.weighting import Rule
 PROBE_EPS = 0.4
 # With fewer spare rows than this, some 60% of clean data fits too well by chance.
 PROBE_SPARE_ROWS = 8
-# Each stage has this many times the rows of its pilot, so all the pilots cost about one pass.
-STAGE_GROWTH = 20
+# Each stage has this many times the rows of its pilot, so all the pilots cost under one pass.
+STAGE_GROWTH = 30
 # A pilot is refined later, so it need only settle well within its own standard errors.
 PILOT_TOLERANCE = 0.1
 # Passes over large data are dear and its standard errors tiny, so tol widens up to this factor.

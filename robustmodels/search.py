@@ -84,7 +84,8 @@ def subsample(problem: P, size: int, rng: np.random.Generator) -> P:
         )
     rows = _rows(problem, np.sort(rng.choice(available, size, replace=False)))
     sample = problem.take(rows)
-    rare = np.setdiff1d(problem.rare_rows(sample, rng), rows)
+    rare = problem.rare_rows(sample, rng)
+    rare = rare[~np.isin(rare, rows)]
     return problem.take(np.append(rows, rare)) if len(rare) else sample
 
 

@@ -42,7 +42,7 @@ SAME_DIRECTION = 0.98
 # Only the accounts that matter are iterated beyond this tolerance.
 ROUGH_TOLERANCE = 0.1
 # Data this large has so good a pilot that one step shows what an account is worth.
-ONE_STEP_ROWS = 400_000
+ONE_STEP_ROWS = 500_000
 # An estimated share of flips is this uncertain, so it may pass eps by as much.
 BUDGET_MARGIN = 0.03
 

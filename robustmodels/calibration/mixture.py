@@ -28,6 +28,7 @@ SNAP = 0.01
 LARGEST_RESIDUAL = 37.0
 # A wide log-normal has a spike near zero, which must not accuse the best-fitting rows.
 SMALLEST_RESIDUAL = 0.5
+QUIET_GRID = np.linspace(0, 6, 121)
 # In a small sample, admitting a row can be what condemns it; damping ends such a cycle.
 UNDAMPED_PASSES = 10
 
@@ -139,7 +140,14 @@ class Mixture:
 
     def evaluate(self, scores: Array) -> Array:
         """Weight all the rows by the current curve."""
-        return blockwise(self.curve, scores, self.far)
+        if len(scores) < 20 * len(QUIET_GRID):
+            return self.curve(scores, self.far)
+        # Most rows lie where the curve is flat at one, and need no arithmetic.
+        doubted = (self.curve(np.array([QUIET_GRID, -QUIET_GRID])) < 1).any(axis=0)
+        quiet = QUIET_GRID[max(np.append(doubted, True).argmax() - 1, 0)]
+        rows, weights = np.flatnonzero(self.far | ~(np.abs(scores) < quiet)), np.ones(len(scores))
+        weights[rows] = blockwise(self.curve, scores[rows], self.far[rows])
+        return weights
 
     def _fit_bumps(self, scores: Array, suspicion: Array, least_centres: Array) -> Curve:
         rows = np.flatnonzero(suspicion > 0)

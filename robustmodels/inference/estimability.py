@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -29,10 +31,14 @@ NOTABLE_INFLATION = 1.05
 NOTABLE_FAN = 2.0
 MOST_NAMED = 6
 
+Predictor = Callable[[], Array]
+
 
 def review(problem: Regression, fit: Fit) -> Fit:
     """Add the notes and complaints that a finished regression calls for."""
-    eta, notes, messages = problem.predictor(fit.params), [], []
+    notes, messages = [], []
+    # A pass over large data is not free, and most linear fits have no use for it here.
+    eta = cache(lambda: problem.predictor(fit.params))
     lost = np.zeros(problem.design.ncols, bool)
 
     def name(columns: Array, cause: str) -> None:
@@ -81,7 +87,9 @@ def _disputed(problem: Regression, fit: Fit) -> Array:
     return disputed
 
 
-def _diverging(problem: Regression, params: Array, eta: Array, rows: Array) -> tuple[Array, Array]:
+def _diverging(
+    problem: Regression, params: Array, eta: Predictor, rows: Array
+) -> tuple[Array, Array]:
     """Mark the columns that only perfectly predicted rows have a say in, and run them out.
 
     Returns the marks, and parameters under which those rows are plainly saturated.
@@ -94,12 +102,12 @@ def _diverging(problem: Regression, params: Array, eta: Array, rows: Array) -> t
         return design.null_space(rows & ~saturated) if saturated.any() else none
 
     # A fit stops once its steps are small in standard errors, which a diverging one soon is.
-    if family.has_walls or not extreme.any() or not unseen(eta, SUSPECT_DEVIANCE).size:
+    if family.has_walls or not extreme.any() or not unseen(eta(), SUSPECT_DEVIANCE).size:
         return involved(none), params
     limit = problem.predictor(problem.solve(1.0 * rows, params))
     directions = unseen(limit, SATURATED_DEVIANCE)
     effects = design.exog[extreme] @ directions
-    lengths = np.linalg.lstsq(effects, (limit - eta)[extreme], rcond=1e-15)[0]
+    lengths = np.linalg.lstsq(effects, (limit - eta())[extreme], rcond=1e-15)[0]
     return involved(directions), params + directions @ lengths
 
 
@@ -112,10 +120,10 @@ def _separation(problem: Regression, fit: Fit) -> str:
     return f"Down-weighting has caused separation of the classes, {ending}"
 
 
-def _kept_rows_separate(problem: Regression, fit: Fit, eta: Array) -> bool:
+def _kept_rows_separate(problem: Regression, fit: Fit, eta: Predictor) -> bool:
     if not problem.family.is_binary or fit.kept.all():
         return False
-    wrong = fit.kept & (np.abs(problem.endog - problem.family.mean(eta)) > 0.5)
+    wrong = fit.kept & (np.abs(problem.endog - problem.family.mean(eta())) > 0.5)
     if np.count_nonzero(wrong) > OVERLAP_PER_COEFFICIENT * problem.dimension:
         return False
     return _separate(problem, fit.kept)
@@ -123,14 +131,14 @@ def _kept_rows_separate(problem: Regression, fit: Fit, eta: Array) -> bool:
 
 def _separate(problem: Regression, rows: Array) -> bool:
     params = problem.solve(1.0 * rows)
-    return bool(_diverging(problem, params, problem.predictor(params), rows)[0].any())
+    return bool(_diverging(problem, params, lambda: problem.predictor(params), rows)[0].any())
 
 
-def _dispersion_notes(problem: Regression, fit: RegressionFit, eta: Array) -> list[str]:
+def _dispersion_notes(problem: Regression, fit: RegressionFit, eta: Predictor) -> list[str]:
     if fit.is_exact:
         return ["Exact fit: the kept rows have no residual, so the scale is 0 and no test applies."]
     if fit.family.has_scale and fit.family.declared() != fit.family:
-        spreads = np.sqrt(fit.family.inflation(fit.family.mean(eta), problem.size))
+        spreads = np.sqrt(fit.family.inflation(fit.family.mean(eta()), problem.size))
         ratio = spreads.max() / spreads.min()
         if ratio > NOTABLE_FAN:
             return [
@@ -138,11 +146,10 @@ def _dispersion_notes(problem: Regression, fit: RegressionFit, eta: Array) -> li
                 "the fitted value. Noisy rows are judged by their own spread, and the intervals "
                 "allow for this."
             ]
-    inflation = fit.inflation(problem, eta)
-    if (
-        inflation < max(NOTABLE_INFLATION, 1 + 2 * np.sqrt(2 / fit.df_resid))
-        or fit.family.reports_dispersion
-    ):
+    if fit.family.has_scale or fit.family.declared() is fit.family:
+        return []
+    inflation = fit.inflation(problem, eta())
+    if inflation < max(NOTABLE_INFLATION, 1 + 2 * np.sqrt(2 / fit.df_resid)):
         return []
     return [
         f"The response is overdispersed: its variance is about {inflation:.3g} times what the "

@@ -81,8 +81,9 @@ def _row_terms(
     slopes[rows] += elasticity * (scores * centred / inflation)[rows] / deviance[rows]
 
     leverage = curvature * spans
-    own = np.where(weights > 0, np.minimum(weights * leverage, 1), 0)
-    psi = np.where((weights > 0) & (own < 1 - SOLE_SUPPORT), weights * centred, 0)
+    own = np.fmin(weights * leverage, np.sign(weights))
+    psi = weights * centred
+    psi[(weights == 0) | (own > 1 - SOLE_SUPPORT)] = 0
     # Leaving rows out overstates the variance by n / (n - p) if the noise is even, and is about
     # right if it is not; this splits the difference.
     rank = state.model.root.shape[1]
