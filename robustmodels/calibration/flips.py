@@ -148,12 +148,12 @@ class Contest:
             start = self.enter(FAR_FLIPS, [], 0.0, start).point.params
         if self.is_open(NO_FLIPS):
             self.enter(NO_FLIPS, [], 0.0, start)
-        if not self.accounts:
-            return None
+        plain = {name: account.evidence for name, account in self.accounts.items()}
+        plain = plain or {name: account[0] for name, account in self.pilot.items()}
         # The other accounts set the far rows apart only if those rows have shown cause.
-        if self.leader == NO_FLIPS:
+        if plain.get(NO_FLIPS, -np.inf) > plain.get(FAR_FLIPS, -np.inf):
             self._far_channels, self.far = [], np.zeros_like(self.far)
-        return self.accounts[self.leader]
+        return self.accounts[self.leader] if self.accounts else None
 
     def enter(
         self, name: str, channels: list[Channel], charge: float, start: Array, rates: Any = None
@@ -205,7 +205,8 @@ class Contest:
             "far": far,
             "complaints": complaints,
         }
-        accounts = {
+        closed = {name: account for name, account in self.pilot.items() if not self.is_open(name)}
+        accounts = closed | {
             name: (account.evidence - lead, account.point.params, account.point.rates)
             for name, account in self.accounts.items()
         }
