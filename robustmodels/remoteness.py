@@ -31,6 +31,8 @@ CONCENTRATION_TAIL = 0.025
 ONE_WAY_CUTOFF = 3.09
 # The best of many directions finds a few normal rows past that cut-off by chance.
 LEAST_CLUSTER, LEAST_CLUSTER_SHARE = 3, 0.01
+# With fewer rows than this, chance alone puts many rows past it in some direction.
+ROWS_PER_COLUMN = 10
 MAD_OF_NORMAL = 0.6744898
 
 
@@ -59,8 +61,10 @@ def covariate_remoteness(exog: Array, rng: np.random.Generator) -> Remoteness:
     points = exog[:, columns]
     if not 0 < 2 * len(columns) < len(exog):
         return nothing_remote
-    # Exposure is in units of a cut-off for all directions at once; one direction's is nearer.
-    exposed = exposure(points, rng) * chdtri(len(columns), FAR_TAIL) / ONE_WAY_CUTOFF**2
+    exposed = exposure(points, rng)
+    if len(points) >= ROWS_PER_COLUMN * len(columns):
+        # Exposure is in units of a cut-off for all directions at once; one direction's is nearer.
+        exposed *= chdtri(len(columns), FAR_TAIL) / ONE_WAY_CUTOFF**2
     inside = ~far_rows(exposed, MOST_REMOTE, None)
     for _ in range(CONCENTRATION_STEPS):
         centre = points[inside].mean(axis=0)
