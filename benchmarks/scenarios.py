@@ -125,7 +125,7 @@ RESPONSES = {
     "Gamma, inverse": Response(F.Gamma, gamma(5), (4, 10), times(12)),
     "Gamma, identity": Response(glm(F.Gamma, L.Identity), gamma(5), (5, 15), times(12)),
     "Gamma, shape 0.5": Response(glm(F.Gamma, L.Log), gamma(0.5), (2, 20), times(100)),
-    "Inverse Gaussian": Response(F.InverseGaussian, wald, (4, 6.5), times(15)),
+    "Inverse Gaussian": Response(F.InverseGaussian, wald, (4, 5.5), times(15)),
     "Inverse Gaussian, log": Response(glm(F.InverseGaussian, L.Log), wald, (2, 10), times(15)),
     "Tweedie 1.5": Response(glm(F.Tweedie, var_power=1.5), compound_poisson(1), (2, 20), times(15)),
     "Tweedie 1.5, 80% zeros": Response(

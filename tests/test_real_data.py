@@ -98,3 +98,8 @@ def test_growing_chicks_fan_out_and_are_kept():
     results = rm.RobustModel.from_formula("weight ~ Time * C(Diet)", frame).fit()
     assert len(results.outliers) < 0.02 * len(frame)
     assert "fans out" in str(results.summary())
+
+
+def test_a_fan_at_the_edge_of_significance_settles():
+    frame = data("AER", "Grunfeld")
+    assert rm.RobustModel.from_formula("invest ~ value + capital + firm", frame).fit().converged

@@ -15,6 +15,7 @@ from robustmodels.calibration.dispersion import dispersion_step
 from robustmodels.calibration.expectations import Expectations, Table
 from robustmodels.calibration.mixture import (
     SEED_RESIDUAL,
+    UNDAMPED_PASSES,
     Mixture,
     shares,
     student_to_normal,
@@ -121,7 +122,9 @@ class Standardised:
         refit, stretch = dispersion_step(
             family, problem, moved, deviance, mass, expected, df, self.least
         )
-        refit = refit.reshaped(moved, deviance, weights, self.counts)
+        # A fan at the edge of significance can come and go for ever, so its steps die away.
+        pace = 0.5 ** max(self.mixture.passes / UNDAMPED_PASSES - 2, 0)
+        refit = refit.reshaped(moved, deviance, weights, self.counts, pace)
         if refit.declared() is not refit or family.declared() is not family:
             deviance = self._deviance(refit, moved)
         # Each coefficient moves, on average, by this many of its standard errors.

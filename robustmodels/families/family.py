@@ -158,8 +158,13 @@ class Family(ABC):
         """Return the family to start a calibration from."""
         return self.with_dispersion(self.initial_dispersion(endog, mean, size))
 
-    def reshaped(self, eta: Array, deviance: Array, weights: Array, counts: Array | None) -> Self:
-        """Update any dependence of the variance on the mean that `dispersion` does not hold."""
+    def reshaped(
+        self, eta: Array, deviance: Array, weights: Array, counts: Array | None, pace: float
+    ) -> Self:
+        """Update any dependence of the variance on the mean that `dispersion` does not hold.
+
+        `pace` is the share of the full step to take.
+        """
         return self
 
     def initial_dispersion(self, endog: Array, mean: Array, size: PerRow) -> tuple[float, ...]:

@@ -67,9 +67,9 @@ def initial_fan(mean: Array, residuals: Array) -> Fan | None:
 
 
 def refit_fan(
-    fan: Fan | None, mean: Array, squares: Array, weights: Array, counts: Array | None
+    fan: Fan | None, mean: Array, squares: Array, weights: Array, counts: Array | None, pace: float
 ) -> Fan | None:
-    """Take one scoring step on the fan; None if the squared residuals show none."""
+    """Take a share `pace` of a scoring step on the fan; None if the squared residuals show none."""
     flat, mass = _flat_fan(mean, counts), counted(weights, counts)
     if flat is None:
         return None
@@ -79,7 +79,7 @@ def refit_fan(
     free = slopes + step.clip(-LONGEST_STEP, LONGEST_STEP)
     # A garrote: weak slopes vanish, strong ones hardly shrink, and nothing jumps in between.
     shrunk = free * np.maximum(1 - SIGNIFICANT**2 * variance / free**2, 0)
-    return flat.sloped(shrunk.clip([-np.inf, 0]), sides, mass)
+    return flat.sloped(slopes + pace * (shrunk.clip([-np.inf, 0]) - slopes), sides, mass)
 
 
 def _flat_fan(mean: Array, counts: Array | None) -> Fan | None:

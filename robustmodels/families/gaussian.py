@@ -55,11 +55,13 @@ class Gaussian(Family):
         fanned = replace(self, fan=initial_fan(mean, (endog - mean) * np.sqrt(size)))
         return fanned.with_dispersion(fanned.initial_dispersion(endog, mean, size))
 
-    def reshaped(self, eta: Array, deviance: Array, weights: Array, counts: Array | None) -> Self:
+    def reshaped(
+        self, eta: Array, deviance: Array, weights: Array, counts: Array | None, pace: float
+    ) -> Self:
         rows = slice(None, None, len(eta) // FAN_ROWS + 1)
         mean = self.mean(eta[rows])
         squares = deviance[rows] * self.inflation(mean, 1.0)
-        fan = refit_fan(self.fan, mean, squares, weights[rows], pick(counts, rows))
+        fan = refit_fan(self.fan, mean, squares, weights[rows], pick(counts, rows), pace)
         return replace(self, fan=fan) if fan or self.fan else self
 
     def judged(self, residuals: Array, mean: Array, size: PerRow) -> Array:
