@@ -97,7 +97,9 @@ class Mixture:
         self.eps, self.far, self.passes = eps, far, 0
         self._sizes = np.bincount(far, counts, minlength=2).astype(float)
         self._far_rows = np.flatnonzero(far)
-        self._bloc_residual = BLOC_RESIDUAL if pilot else np.inf
+        self._bloc_residual = np.inf
+        if pilot and pilot.centres[2:].min() < LEAST_CENTRE:
+            self._bloc_residual = BLOC_RESIDUAL
         self._pilot = pilot
         self._gain: PerRow = 1.0
         self._step: PerRow = 0.0

@@ -8,12 +8,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from robustmodels.arrays import Array, PerRow, blockwise, counted, pick, total, weighted_sum
+from robustmodels.arrays import (
+    Array,
+    PerRow,
+    blockwise,
+    counted,
+    pick,
+    quantile,
+    total,
+    weighted_sum,
+)
 from robustmodels.backends.newton import NewtonStep, backtrack
 from robustmodels.calibration import start
 from robustmodels.calibration.dispersion import dispersion_step
 from robustmodels.calibration.expectations import Expectations, Table
 from robustmodels.calibration.mixture import (
+    LEAST_BLOC,
     SEED_RESIDUAL,
     UNDAMPED_PASSES,
     Mixture,
@@ -43,6 +53,8 @@ UNVERIFIABLE_LEVERAGE = 1e6
 STALE_SHARE, STALE_CURVATURE = 0.003, 0.4
 # A step that moves no mean by more than this many of its variances cannot overshoot.
 SAFE_MOVE = 0.1
+# Far rows are a cluster if most have this many times the leverage of the outer near rows.
+BLOC_GAP = 3.0
 
 
 @dataclass(frozen=True)
@@ -220,6 +232,15 @@ def _equations(
     return mass * (scores - bias), mass * curvature, bias, expected
 
 
+def _stand_apart(spans: Array, far: Array) -> bool:
+    """Whether the far rows are a cluster. A mere tail that misses together shows a bent model."""
+    if np.count_nonzero(far) < LEAST_BLOC or far.all():
+        return False
+    rows = slice(None, None, len(far) // 10_000 + 1)
+    nearby = spans[rows][~far[rows]]
+    return len(nearby) > 0 and quantile(spans[far], 0.25) > BLOC_GAP * quantile(nearby, 0.95)
+
+
 def _is_stale(last: State, curvature: Array, mass: Array) -> bool:
     drift = np.abs(curvature - last.model.curvature)
     drift *= last.spans
@@ -249,7 +270,7 @@ def calibrate(problem: Regression, bulk: Bulk, control: Control, pilot: Any) -> 
         weights, params, eta = start.first_weights(problem, family, params, eta, far)
         first = Weighting(weights)
     state = wrapper.advance(first.weights, params, family, eta, None)
-    if far.any() and not pilot:
+    if _stand_apart(state.spans, far):
         remote = problem.endog[far], state.eta[far], pick(problem.size, far)
         mixture.watch_for_bloc(state.spans[far] * family.declared().score_and_curvature(*remote)[1])
     # A pilot's curve makes this a full pass, which the driver can continue from.
