@@ -146,7 +146,7 @@ class Mixture:
             return self.curve(scores, self.far)
         # Most rows lie where the curve is flat at one, and need no arithmetic.
         doubted = (self.curve(np.array([QUIET_GRID, -QUIET_GRID])) < 1).any(axis=0)
-        quiet = QUIET_GRID[max(np.append(doubted, True).argmax() - 1, 0)]
+        quiet = QUIET_GRID[max(int(np.append(doubted, True).argmax()) - 1, 0)]
         rows, weights = np.flatnonzero(self.far | ~(np.abs(scores) < quiet)), np.ones(len(scores))
         weights[rows] = blockwise(self.curve, scores[rows], self.far[rows])
         return weights
