@@ -258,7 +258,7 @@ def test_level_with_no_events(line, rng):
 def test_level_with_no_events_in_large_data(rng, family):
     x, closed = rng.normal(size=100_000), np.arange(100_000) % 500 == 0
     y = 1.0 * (rng.random(len(x)) < expit(x - 1)) * ~closed
-    with pytest.warns(rm.EstimabilityWarning, match=r"Not estimable: closed\[T.True\]\."):
+    with pytest.warns(rm.EstimabilityWarning, match=r"Not estimable: closed\S*\. "):
         assert not formula("y ~ x + closed", family, x=x, y=y, closed=closed).converged
 
 
@@ -310,6 +310,14 @@ def test_more_outliers_than_the_budget(line):
 def test_bad_input_names_its_cause(line, declare, error, cause):
     with pytest.raises(error, match=cause):
         declare(*line).fit()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_third_of_moderate_outliers_is_found(seed):
+    x, noise = np.random.default_rng(seed).normal(size=(2, 200))
+    with pytest.warns(rm.BudgetWarning):
+        results = fit(x + noise + 6 * (np.arange(200) < 70), x)
+    assert_allclose(results.params, [0, 1], atol=0.3)
 
 
 def test_more_flipped_labels_than_the_budget(rng):

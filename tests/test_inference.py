@@ -155,7 +155,8 @@ def test_tests_of_the_ordinary_fit_are_statsmodels(response, family):
         "scalar": True,
     }
     mine, other = (r.wald_test_terms(**options).table for r in (ours, theirs))
-    pd.testing.assert_frame_equal(mine, other, check_dtype=False)
+    # Under formulaic, statsmodels calls the intercept's term "1".
+    pd.testing.assert_frame_equal(mine, other.rename({"1": "Intercept"}), check_dtype=False)
 
 
 def test_a_joint_test_is_free_of_units():

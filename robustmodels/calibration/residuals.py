@@ -254,7 +254,7 @@ def calibrate(problem: Regression, bulk: Bulk, control: Control, pilot: Any) -> 
     mixture = Mixture(bulk.eps, far, problem.counts, pilot and pilot.curve)
     params = (pilot or bulk.run).params[: problem.design.ncols]
     eta = problem.predictor(params)
-    family = pilot.family if pilot else start.initial_family(problem, eta, ~far)
+    family = pilot.family if pilot else start.initial_family(problem, eta, ~far, bulk.eps)
 
     tied = start.tied_rows(problem)
     least = problem.rounding_scale(params) if family.has_scale else 1.0

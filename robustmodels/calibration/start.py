@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 # Calibration starts from the near rows within this many standard deviations of the search.
 START_RESIDUAL = 3.0
+# Under a wide budget the median is taken again, over the rows within this many deviations. With
+# few rows a coefficient it is not: their residuals are too small already.
+WIDE_BUDGET, RETRIMS, RETRIM, ROWS_TO_RETRIM = 0.3, 3, 2.5, 10
 # A quarter of the rows at one value can pull a scale towards zero.
 TIED_SHARE = 0.25
 # When no more rows than this are untied, they are the outliers of an exact fit.
@@ -26,10 +29,20 @@ MEDIAN_STEPS = 40
 MAJORITY = 0.53
 
 
-def initial_family(problem: Regression, eta: Array, near: Array) -> Family:
-    """Estimate the dispersion from the near rows, outliers included."""
-    family = problem.family
-    return family.started(problem.endog[near], family.mean(eta[near]), pick(problem.size, near))
+def initial_family(problem: Regression, eta: Array, near: Array, eps: float = 0.0) -> Family:
+    """Estimate the dispersion from the near rows, of which a share `eps` may be outliers."""
+    mean = problem.family.mean(eta)
+
+    def started(rows: Array) -> Family:
+        return problem.family.started(problem.endog[rows], mean[rows], pick(problem.size, rows))
+
+    family = started(near)
+    # So many outliers inflate even a median, enough to let the nearest of them in.
+    if eps >= WIDE_BUDGET and near.sum() >= ROWS_TO_RETRIM * problem.dimension:
+        for _ in range(RETRIMS):
+            inner = near & (np.abs(family.residuals(problem.endog, eta, problem.size)) < RETRIM)
+            family = started(inner) if 2 * inner.sum() > near.sum() else family
+    return family
 
 
 def tied_rows(problem: Regression) -> Array | None:
