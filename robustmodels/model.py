@@ -128,6 +128,7 @@ class RobustModel:
         tol : float, optional
             How far the weights and parameters may still be from settling. The default is 1e-3
             (of a standard error) when calibrated, and otherwise 1e-6 (of the parameters' size).
+            A calibrated fit's tolerance widens past 1,000 rows, up to tenfold.
         seed : int, numpy.random.Generator or None
             Decides the random starts, subsamples and resamples.
         progress : bool, optional

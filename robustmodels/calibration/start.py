@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 START_RESIDUAL = 3.0
 # Under a wide budget the median is taken again, over the rows within this many deviations. With
 # few rows a coefficient it is not: their residuals are too small already.
-WIDE_BUDGET, RETRIMS, RETRIM, ROWS_TO_RETRIM = 0.3, 3, 2.5, 10
+WIDE_BUDGET, RETRIMS, RETRIM, ROWS_TO_RETRIM = 0.3, 3, 2.5, 15
 # A quarter of the rows at one value can pull a scale towards zero.
 TIED_SHARE = 0.25
 # When no more rows than this are untied, they are the outliers of an exact fit.
