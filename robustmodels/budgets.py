@@ -9,6 +9,7 @@ import numpy as np
 
 from robustmodels.arrays import total
 from robustmodels.driver import Control
+from robustmodels.estimation import calibrated_form
 from robustmodels.fit import Fit
 from robustmodels.pipeline import STAGE_GROWTH, Pipeline
 from robustmodels.problems.problem import BaseProblem
@@ -27,7 +28,7 @@ def estimate_each(problem: BaseProblem, settings: Settings, budgets: list[float]
     Budgets that lead to the same fit get the same object.
     """
     problem.check(budgets[0])
-    calibrates = settings.calibrate and settings.rule.constraints is None and problem.calibratable()
+    calibrates = calibrated_form(problem, settings.rule, settings.calibrate)
     shared = [eps for eps in budgets if eps > 0 and calibrates]
     if shared:
         yield from _calibrated(problem, settings, shared)

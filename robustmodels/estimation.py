@@ -10,7 +10,7 @@ from robustmodels.complaints import BudgetWarning, ConvergenceWarning
 from robustmodels.driver import Control, Status, alternate
 from robustmodels.fit import Fit
 from robustmodels.pipeline import Pipeline
-from robustmodels.problems.problem import BaseProblem
+from robustmodels.problems.problem import BaseProblem, Calibratable
 from robustmodels.search import Search, bound, read_start, search_size, subsample
 from robustmodels.weighting import Rule
 
@@ -30,13 +30,19 @@ def estimate(
         problem.check(rule.eps)
         if rule.eps == 0 and rule.constraints is None:
             fit = problem.classical()
-        elif calibrate and rule.constraints is None and (form := problem.calibratable()):
+        elif form := calibrated_form(problem, rule, calibrate):
             fit = Pipeline(form, rule, control, start, seed).fit(rule.eps)
         else:
             fit = _uncalibrated(problem, rule, control, start, seed)
         fit = problem.review(fit)
     complaints = _budget(problem, fit, rule.eps) + _convergence(fit, control)
     return replace(fit, complaints=(*fit.complaints, *complaints))
+
+
+def calibrated_form(problem: BaseProblem, rule: Rule, calibrate: bool) -> Calibratable | None:
+    """Return the problem to calibrate; None if the search is to be the answer."""
+    # A calibration would ignore constraints on the weights.
+    return problem.calibratable() if calibrate and rule.constraints is None else None
 
 
 def _uncalibrated(problem: BaseProblem, rule: Rule, control: Control, start: Any, seed: Any) -> Fit:

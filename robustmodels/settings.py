@@ -8,7 +8,7 @@ import numpy as np
 from tqdm import tqdm
 
 from robustmodels.driver import Control, Step
-from robustmodels.estimation import estimate
+from robustmodels.estimation import calibrated_form, estimate
 from robustmodels.fit import Fit
 from robustmodels.inference.covariance import CovarianceRequest
 from robustmodels.problems.problem import BaseProblem
@@ -65,7 +65,7 @@ class Settings:
 
     def estimate(self, problem: BaseProblem, **options: Any) -> Fit:
         """Fit `problem`, raising no warning. `options` override those of `estimation.estimate`."""
-        calibrated = self.calibrate and self.rule.constraints is None and problem.calibratable()
+        calibrated = calibrated_form(problem, self.rule, self.calibrate)
         tol = self.tol or (CALIBRATED_TOLERANCE if calibrated else SEARCH_TOLERANCE)
         options = {"calibrate": self.calibrate, "start": self.start, "seed": self.seed} | options
         if self.progress is False:

@@ -28,6 +28,7 @@ SNAP = 0.01
 LARGEST_RESIDUAL = 37.0
 # A wide log-normal has a spike near zero, which must not accuse the best-fitting rows.
 SMALLEST_RESIDUAL = 0.5
+# Where the curve is read to find how far it stays at one; its bumps are wider than these steps.
 QUIET_GRID = np.linspace(0, 6, 121)
 # In a small sample, admitting a row can be what condemns it; damping ends such a cycle.
 UNDAMPED_PASSES = 10
@@ -42,14 +43,11 @@ class Curve:
 
     Attributes
     ----------
-    shares : ndarray of shape (4,)
-        Each bump's share of all the rows.
     odds, centres, spreads : ndarray of shape (4,)
         Each bump's size against the clean rows, and its mean and deviation of log |r|.
     """
 
     nobs: float
-    shares: Array
     odds: Array
     centres: Array
     spreads: Array
@@ -57,7 +55,7 @@ class Curve:
     @classmethod
     def unsuspecting(cls, nobs: float) -> "Curve":
         """Return the curve with no bumps."""
-        return cls(nobs, np.zeros(4), np.zeros(4), np.full(4, LEAST_CENTRE), np.ones(4))
+        return cls(nobs, np.zeros(4), np.full(4, LEAST_CENTRE), np.ones(4))
 
     def __call__(self, scores: Array, far: Array | bool = False) -> Array:
         size = np.abs(scores).clip(SMALLEST_RESIDUAL, LARGEST_RESIDUAL)
@@ -165,7 +163,7 @@ class Mixture:
         mass = np.maximum(mass.reshape(2, 2) - [[NEAR_CHARGE], [FAR_CHARGE]], 0)
         mass *= np.minimum(1, self.eps * nobs / np.maximum(mass.sum(axis=1), 1e-300))[:, None]
         clean = np.maximum(self._sizes - mass.sum(axis=1), 1)
-        return Curve(nobs, mass.ravel() / nobs, (mass / clean[:, None]).ravel(), centres, spreads)
+        return Curve(nobs, (mass / clean[:, None]).ravel(), centres, spreads)
 
 
 def student_to_normal(t_squared: Array, df: PerRow) -> Array:

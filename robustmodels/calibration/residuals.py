@@ -34,7 +34,7 @@ from robustmodels.driver import Control, Run, Status, alternate, record
 from robustmodels.families import Family
 from robustmodels.fit import Bulk, Fit
 from robustmodels.inference.regression_fit import RegressionFit
-from robustmodels.inference.sandwich import sandwich
+from robustmodels.inference.sandwich import SOLE_SUPPORT, sandwich
 from robustmodels.weighting.rule import HUGE_LOSS, Weighting
 
 if TYPE_CHECKING:
@@ -42,8 +42,6 @@ if TYPE_CHECKING:
 
 # Fewer degrees of freedom would leave none once a row is left out.
 LEAST_DF = 1.5
-# A row this close to leverage one has a parameter to itself, so nothing can contradict it.
-SOLE_SUPPORT = 1e-7
 # Under this leverage, the uncertainty of a prediction is small enough to treat as linear.
 REMOTE_LEVERAGE = 0.01
 # A rejected row that the rest predict a thousand times worse than the noise cannot be cleared.
@@ -273,13 +271,11 @@ def calibrate(problem: Regression, bulk: Bulk, control: Control, pilot: Any) -> 
     if _stand_apart(state.spans, far):
         remote = problem.endog[far], state.eta[far], pick(problem.size, far)
         mixture.watch_for_bloc(state.spans[far] * family.declared().score_and_curvature(*remote)[1])
-    # A pilot's curve makes this a full pass, which the driver can continue from.
-    begin = Run(
-        state, first, Status.MAXITER, [record("calibration", wrapper, first, None, state.move)]
-    )
-    state, _, status, history = alternate(
-        wrapper, mixture, begin if pilot else state, control, "calibration"
-    )
+    begin: State | Run = state
+    if pilot:  # Its curve makes this a full pass, which the driver can continue from.
+        step = record("calibration", wrapper, first, None, state.move)
+        begin = Run(state, first, Status.MAXITER, [step])
+    state, _, status, history = alternate(wrapper, mixture, begin, control, "calibration")
     return RegressionFit(
         params=np.append(state.params, state.family.dispersion * family.reports_dispersion),
         weights=state.weights,
@@ -292,6 +288,7 @@ def calibrate(problem: Regression, bulk: Bulk, control: Control, pilot: Any) -> 
         curve=mixture.curve,
         normal_scores=mixture.scores,
         tied=tied,
+        ruler=ruler,
         is_exact=family.has_scale and state.family.scale <= least,
         **shares(state.weights, problem.counts),
         **sandwich(problem, state, mixture),

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from copy import copy
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -88,7 +88,6 @@ def calibrate(problem: Regression, bulk: Bulk, control: Control) -> Fit:
     weights, kept = weighting.weights, copy(problem)
     kept.counts = counted(1.0 * (weights >= 0.5), problem.counts)
     fit = classical_fit(kept, problem.solve(1.0 * (weights >= 0.5), wrapper.params), problem.family)
-    found: dict[str, Any] = shares(weights, problem.counts)
     return replace(
         fit,
         weights=weights,
@@ -97,5 +96,5 @@ def calibrate(problem: Regression, bulk: Bulk, control: Control) -> Fit:
         far=far,
         curve=mixture.curve,
         normal_scores=state.scores,
-        **found,
+        **shares(weights, problem.counts),
     )

@@ -7,7 +7,6 @@ import numpy as np
 from robustmodels.arrays import Array
 from robustmodels.calibration.mixture import Mixture
 from robustmodels.calibration.residuals import Standardised, State
-from robustmodels.calibration.start import untied_scale
 from robustmodels.inference.information import weighted_model
 from robustmodels.inference.regression_fit import RegressionFit
 from robustmodels.weighting.rule import HUGE_LOSS
@@ -35,13 +34,7 @@ def residual_weights(fit: RegressionFit, fitted: Any, new: Any, far: Array) -> A
         bias=0.0,
         move=0.0,
     )
-    ruler = 0.0
-    if fit.tied is not None and fit.bulk is not None:
-        # The fit set its ruler where it began: at the search's answer, or a pilot's, near its own.
-        piloted = any(step.stage == "pilot" for step in fit.history)
-        began = fitted.predictor(params if piloted else fit.bulk.run.params)
-        ruler = untied_scale(fitted, began, fit.tied)
-    scores = Standardised(new, Mixture(0.0, far, None, fit.curve), 0.0, ruler).loss(state)
+    scores = Standardised(new, Mixture(0.0, far, None, fit.curve), 0.0, fit.ruler).loss(state)
     return np.where(np.isnan(deviance), np.nan, fit.curve(scores, far))
 
 

@@ -57,6 +57,8 @@ class RegressionFit(Fit):
         For labels, each account of their flips; see `calibration.flips.Average`.
     tied : ndarray or None
         The rows that share one response, where they are too many for a continuous family.
+    ruler : float
+        The least scale that rows were judged by because of those ties; zero without them.
     is_exact : bool
         Whether the kept rows fit to within rounding, so that the scale is really zero.
     inestimable : ndarray or None
@@ -73,6 +75,7 @@ class RegressionFit(Fit):
     curve: Any = None
     accounts: dict[str, tuple[float, Array, Array]] | None = None
     tied: Array | None = None
+    ruler: float = 0.0
     is_exact: bool = False
     inestimable: Array | None = None
 

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 # One borderline row can make the bread singular in a small sample, although the estimate can
 # move no further than that row's whole pull. So down-weighting at most doubles an error.
 LEAST_BREAD = 0.5
+# A row this close to leverage one has a parameter to itself, so nothing can contradict it.
 SOLE_SUPPORT = 1e-7
 DIFFERENCE = 1e-4
 

@@ -129,7 +129,8 @@ class Regression(Calibratable):
         return NewtonStep(self.design_at(params), curvature)
 
     def loss(self, params: Array) -> Array:
-        return self._loss_at(self.predictor(params), params)
+        losses = blockwise(self.family.loss, self.endog, self.predictor(params), self.size)
+        return losses if self.is_free else losses + self.penalty(params)
 
     def solve(self, weights: Array, start: Array | None = None) -> Array:
         weights = counted(weights, self.counts)
@@ -207,10 +208,6 @@ class Regression(Calibratable):
 
     def review(self, fit: Fit) -> Fit:
         return estimability.review(self, fit)
-
-    def _loss_at(self, eta: Array, params: Array) -> Array:
-        losses = blockwise(self.family.loss, self.endog, eta, self.size)
-        return losses if self.is_free else losses + self.penalty(params)
 
     def _newton(self, weights: Array, params: Array) -> tuple[Array, float]:
         """Return the scoring step, and the fall in the loss that it predicts."""
