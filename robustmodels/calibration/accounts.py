@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from robustmodels.arrays import Array
-from robustmodels.calibration.flip_model import Channel
+from robustmodels.calibration.flip_likelihood import Channel
 from robustmodels.calibration.labels import Labelled
 
 NO_FLIPS, FAR_FLIPS, EVEN_FLIPS = "no flips", "far rows only", "even flips"

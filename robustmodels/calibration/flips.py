@@ -23,7 +23,8 @@ from robustmodels.calibration.accounts import (
     rises,
 )
 from robustmodels.calibration.confusions import confusions
-from robustmodels.calibration.flip_model import Channel, FlipModel, Point
+from robustmodels.calibration.flip_likelihood import Channel, Derivatives
+from robustmodels.calibration.flip_model import FlipModel, Point
 from robustmodels.calibration.labels import Labelled
 from robustmodels.complaints import BudgetWarning
 from robustmodels.driver import Control, Run, alternate
@@ -43,6 +44,8 @@ SAME_DIRECTION = 0.98
 ROUGH_TOLERANCE = 0.1
 # Data this large has so good a pilot that one step shows what an account is worth.
 ONE_STEP_ROWS = 500_000
+# With more rows than this, the accounts that trail keep no derivatives in memory.
+MANY_ROWS = 100_000
 # An estimated share of flips is this uncertain, so it may pass eps by as much.
 BUDGET_MARGIN = 0.03
 
@@ -62,6 +65,10 @@ class Account(NamedTuple):
     def evidence(self) -> float:
         return self.point.value - self.charge - self.model.far_charge(self.point)
 
+    def lightened(self) -> "Account":
+        """Let go of what only a further step would need."""
+        return self._replace(run=self.run._replace(params=self.point.lightened()))
+
 
 @dataclass(frozen=True)
 class Average:
@@ -71,16 +78,16 @@ class Average:
     ----------
     fields : dict
         The arguments of a `Fit`.
-    best, root, inverse : Point, ndarray, ndarray
-        The most probable account, the root of its information, and its inverse information: one
-        row per coefficient and rate, and one column per coefficient.
+    best, root, inverse : Derivatives, ndarray, ndarray
+        The most probable account's derivatives, the root of its information, and its inverse
+        information: one row per coefficient and rate, and one column per coefficient.
     accounts : dict
         For each account by name: its evidence less the best's, its parameters and its rates.
     """
 
     fields: dict[str, Any]
     covariance: Array
-    best: Point
+    best: Derivatives
     root: Array
     inverse: Array
     accounts: dict[str, tuple[float, Array, Array]]
@@ -95,7 +102,7 @@ def calibrate(labels: Labelled, bulk: Bulk, control: Control, pilot: Any) -> Fit
     start = base.point.params if base else start
     near = ~contest.far
 
-    mu = labels.probabilities(base.point.eta)[0] if base else None
+    mu = labels.probabilities(labels.predictor(start))[0] if base else None
     for name, charge, channels in everywhere(labels, near):
         # If some rate would not rise from zero, the account is just a simpler one.
         if contest.is_open(name) and (mu is None or all(rises(labels, c, mu) for c in channels)):
@@ -153,7 +160,7 @@ class Contest:
         # The other accounts set the far rows apart only if those rows have shown cause.
         if plain.get(NO_FLIPS, -np.inf) > plain.get(FAR_FLIPS, -np.inf):
             self._far_channels, self.far = [], np.zeros_like(self.far)
-        return self.accounts[self.leader] if self.accounts else None
+        return self.accounts[self.leader].lightened() if self.accounts else None
 
     def enter(
         self, name: str, channels: list[Channel], charge: float, start: Array, rates: Any = None
@@ -164,13 +171,22 @@ class Contest:
         rates = np.array([0.3] * len(far) + (rates or [START_RATE] * len(channels)))
         rough = self.control._replace(tol=max(self.control.tol, ROUGH_TOLERANCE))
         if name in self.pilot and len(self.pilot[name][2]) == len(rates):
-            _, start, rates = self.pilot[name]
+            start, rates = self.pilot[name][1] + self._pilot_error(), self.pilot[name][2]
             rough = rough._replace(maxiter=1) if len(self.far) > ONE_STEP_ROWS else rough
         run = alternate(model, model, model.at(start, rates), rough, "calibration")
         account = Account(model, run, charge)
         if name not in self.accounts or account.evidence > self.accounts[name].evidence:
             self.accounts[name] = account
-        return account
+        if len(self.far) > MANY_ROWS:
+            for beaten in self.accounts.keys() - {self.leader}:
+                self.accounts[beaten] = self.accounts[beaten].lightened()
+        return account.lightened()
+
+    def _pilot_error(self) -> Array | float:
+        """Return how far the leader has moved since the pilot, as the other accounts will too."""
+        if not (self.accounts and self.leader in self.pilot and self.labels.problem.is_free):
+            return 0.0
+        return self.accounts[self.leader].point.params - self.pilot[self.leader][1]
 
     def average(self, far: Array, eps: float) -> Average:
         """Finish the accounts that matter, and average them by exp(evidence)."""
@@ -186,7 +202,9 @@ class Contest:
         estimates = np.array([account.point.params for account in finalists])
         params = chances @ estimates
         weights = (chances @ [account.point.clean for account in finalists]).clip(0, 1)
-        roots, inverses = zip(*map(_inverse_information, finalists), strict=True)
+        inverses = [np.empty((0, 0))] * len(finalists)
+        if self.labels.problem.has_covariance:
+            inverses = [account.point.information.inverse() for account in finalists]
         reported = inverses[0].shape[1]
         gaps = (estimates - params)[:, :reported]
         covariance = (gaps.T * chances) @ gaps
@@ -210,7 +228,8 @@ class Contest:
             name: (account.evidence - lead, account.point.params, account.point.rates)
             for name, account in self.accounts.items()
         }
-        return Average(fields, covariance, best.point, roots[0], inverses[0], accounts)
+        slopes = best.point.derivatives or best.model.at(*best.point[:2]).derivatives
+        return Average(fields, covariance, slopes, best.point.information.root, inverses[0], accounts)
 
     def _enforce_budget(self, eps: float) -> tuple[Warning, ...]:
         """Drop the lopsided accounts that flip more than `eps` of the labels.
@@ -274,15 +293,3 @@ def _origins(labels: Labelled, classical: Array, bulk: Bulk) -> list[Array]:
         second
     )
     return [classical] if alike else [classical, searched]
-
-
-def _inverse_information(account: Account) -> tuple[Array, Array]:
-    """Return the coefficients' root, and their columns of the whole inverse information."""
-    model, _, cross, information, free = account.model.linearise(account.point)
-    if not account.model.labels.problem.has_covariance:
-        return model.root, np.empty((0, 0))
-    plain = model.root @ model.root.T
-    drag = cross[free] @ plain
-    rates = np.zeros((len(free), len(plain)))
-    rates[free] = -np.linalg.solve(information, drag)
-    return model.root, np.vstack([plain - drag.T @ rates[free], rates])

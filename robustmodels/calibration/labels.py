@@ -87,8 +87,6 @@ class BinaryLabels:
     def report(self, average: Any) -> Any:
         problem, best = self.problem, average.best
         copies = counted(np.ones(problem.nobs), problem.counts)
-        eta = problem.predictor(average.fields["params"])
-        deviance = problem.family.loss(problem.endog, eta, 1.0)
         return RegressionFit(
             **average.fields,
             family=problem.family,
@@ -99,6 +97,5 @@ class BinaryLabels:
             ),
             df_resid=copies.sum() - problem.dimension,
             leverage=problem.design.squared_norms(average.root) * best.curvature[0, 0] / copies,
-            normal_scores=np.copysign(np.sqrt(deviance), problem.endog - 0.5),
             accounts=average.accounts,
         )

@@ -286,7 +286,6 @@ def calibrate(problem: Regression, bulk: Bulk, control: Control, pilot: Any) -> 
         family=state.family,
         df_resid=state.df,
         curve=mixture.curve,
-        normal_scores=mixture.scores,
         tied=tied,
         ruler=ruler,
         is_exact=family.has_scale and state.family.scale <= least,

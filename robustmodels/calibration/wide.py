@@ -95,6 +95,5 @@ def calibrate(problem: Regression, bulk: Bulk, control: Control) -> Fit:
         history=history,
         far=far,
         curve=mixture.curve,
-        normal_scores=state.scores,
         **shares(weights, problem.counts),
     )

@@ -49,8 +49,6 @@ class RegressionFit(Fit):
         The weights' sum less the number of coefficients.
     leverage : ndarray
         Each row's leverage in the weighted fit. A rejected row's can exceed one.
-    normal_scores : ndarray
-        Each row's leave-one-out residual, as a standard normal score.
     curve : Curve or None
         Turns a normal score into a weight; None for labels, and for the classical fit.
     accounts : dict or None
@@ -71,7 +69,6 @@ class RegressionFit(Fit):
     influence: Influence
     df_resid: float
     leverage: Array
-    normal_scores: Array
     curve: Any = None
     accounts: dict[str, tuple[float, Array, Array]] | None = None
     tied: Array | None = None

@@ -114,7 +114,6 @@ def classical_fit(problem: Regression, params: Array, family: Family) -> Regress
         inverse = model.root @ model.root.T
         influence = Influence(scores, no_nuisance(len(ones)), inverse)
         inference = _with_dispersion(problem, family, eta, ones, family.scale * inverse, influence)
-    deviance = family.deviance(problem.endog, mean, problem.size) / family.scale
     return RegressionFit(
         params=np.append(params, family.dispersion * family.reports_dispersion),
         weights=ones,
@@ -126,7 +125,6 @@ def classical_fit(problem: Regression, params: Array, family: Family) -> Regress
         cov_type="nonrobust",
         df_resid=df,
         leverage=curvature * spans,
-        normal_scores=np.copysign(np.sqrt(deviance), pearson),
         is_exact=family.scale <= least,
         **inference,
     )

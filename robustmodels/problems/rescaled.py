@@ -8,7 +8,8 @@ from scipy.stats import rankdata
 
 from robustmodels.arrays import Array
 from robustmodels.calibration.confusions import confusions
-from robustmodels.calibration.flip_model import Channel, FlipModel
+from robustmodels.calibration.flip_likelihood import Channel
+from robustmodels.calibration.flip_model import FlipModel
 from robustmodels.driver import Control, Run, alternate
 from robustmodels.fit import Bulk, Fit
 from robustmodels.problems.softmax import Softmax, contrasts, information_root
