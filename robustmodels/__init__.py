@@ -12,7 +12,8 @@ from robustmodels.problems.nonlinear import Nonlinear
 from robustmodels.problems.pca import PCA
 from robustmodels.problems.penalized import Penalized
 from robustmodels.problems.problem import Problem
-from robustmodels.results import RegressionResults, RobustResults
+from robustmodels.results.base import RobustResults
+from robustmodels.results.regression import RegressionResults
 from robustmodels.weighting import Entropy, Quadratic, Trimmed
 from robustmodels.weighting.side import keep_shares, trust
 

@@ -23,7 +23,7 @@ SAME_MEAN_WEIGHT = 0.03
 
 
 def estimate_each(problem: BaseProblem, settings: Settings, budgets: list[float]) -> Iterator[Fit]:
-    """Fit under each of the falling `budgets`, as `estimate` does when it does not probe.
+    """Fit under each of the falling `budgets`, without widening one that proves too small.
 
     Budgets that lead to the same fit get the same object.
     """
@@ -34,6 +34,11 @@ def estimate_each(problem: BaseProblem, settings: Settings, budgets: list[float]
         yield from _calibrated(problem, settings, shared)
     for eps in budgets[len(shared) :]:
         yield settings.with_eps(eps).estimate(problem)
+
+
+def exceeds(fit: Fit, eps: float) -> bool:
+    """Tell whether a fit rejects more rows than `eps` allows, by more than rounding."""
+    return fit.rejected_share > eps + 1e-9
 
 
 def _calibrated(problem: Any, settings: Settings, budgets: list[float]) -> Iterator[Fit]:

@@ -4,12 +4,10 @@ import warnings
 from copy import copy, deepcopy
 from typing import Any
 
-from robustmodels.inference.covariance import read_request
+from robustmodels.inference.cov_type import read_request
 from robustmodels.problems.declare import problem_for
-from robustmodels.problems.problem import BaseProblem
 from robustmodels.reading import read_formula
-from robustmodels.results import results_for
-from robustmodels.results.base import check_cov_type
+from robustmodels.results import results_class
 from robustmodels.settings import DEFAULT_MAXITER, Settings, read_seed
 from robustmodels.weighting import Entropy, Quadratic, Rule, Trimmed
 from robustmodels.weighting.rule import DEFAULT_EPS, Unset, check_eps
@@ -143,6 +141,10 @@ class RobustModel:
         -----
         BudgetWarning, EstimabilityWarning, ConvergenceWarning
         """
+        covariance = read_request(cov_type, cov_kwds, self.problem.labels, self._table)
+        results_type = results_class(self.problem)
+        if covariance.kind is not None:
+            results_type._check_cov_type(self.problem, covariance.kind)
         settings = Settings(
             self.rule,
             calibrate=calibrate,
@@ -152,36 +154,15 @@ class RobustModel:
             seed=read_seed(seed),
             progress=progress,
             use_t=use_t,
-            covariance=read_request(cov_type, cov_kwds, self.problem.labels, self._table),
+            covariance=covariance,
             columns=self._columns,
         )
-        _check_covariance(self.problem, settings)
         fit = settings.estimate(self.problem)
-        results = results_for(self.problem, fit, settings)
+        results = results_type(self.problem, fit, settings)
         for complaint in fit.complaints:
             # The results keep the complaint, so the one that may be raised is a copy.
             warnings.warn(copy(complaint), stacklevel=2)
         return results
-
-
-def _check_covariance(problem: BaseProblem, settings: Settings) -> None:
-    kind, rule = settings.covariance.kind, settings.rule
-    if kind is None:
-        return
-    check_cov_type(problem, kind)
-    if kind == "bootstrap" and rule.constraints is not None:
-        raise ValueError("constraints on the weights name particular rows, so rule out a bootstrap")
-    if kind == "bootstrap" or (rule.eps == 0 and rule.constraints is None):
-        return
-    if kind == "nonrobust":
-        raise ValueError(
-            'cov_type="nonrobust" is valid only for the ordinary fit; leave cov_type out, '
-            "or see the results' `classical`"
-        )
-    if not settings.calibrate:
-        raise ValueError(
-            f'cov_type={kind!r} needs a calibrated fit; with calibrate=False use "bootstrap"'
-        )
 
 
 def _read_rule(weighting: str | Rule, eps: float) -> Rule:

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from robustmodels.driver import Control, Step
 from robustmodels.estimation import calibrated_form, estimate
 from robustmodels.fit import Fit
-from robustmodels.inference.covariance import CovarianceRequest
+from robustmodels.inference.cov_type import CovarianceRequest
 from robustmodels.problems.problem import BaseProblem
 from robustmodels.weighting import Rule
 
@@ -19,6 +19,8 @@ DEFAULT_MAXITER = 500
 CALIBRATED_TOLERANCE, SEARCH_TOLERANCE = 1e-3, 1e-6
 # Work that ends within this many seconds needs no progress bar.
 PROGRESS_DELAY = 2.0
+# Why such a fit has no standard errors of any kind.
+CONSTRAINED_WEIGHTS = "constraints on the weights rule out both calibration and a bootstrap"
 
 
 @dataclass(frozen=True)
@@ -58,16 +60,25 @@ class Settings:
             raise ValueError(f"maxiter must be a whole number, at least 1; got {self.maxiter!r}")
         if self.tol is not None and not (isinstance(self.tol, Real) and 0 < self.tol < np.inf):
             raise ValueError(f"tol must be a positive number; got {self.tol!r}")
+        if self.covariance.kind is not None and not self.is_classical:
+            self._check_cov_type(self.covariance.kind)
+
+    @property
+    def is_classical(self) -> bool:
+        """Whether every row is to keep its full weight."""
+        return self.rule.eps == 0 and self.rule.constraints is None
 
     def with_eps(self, eps: float) -> "Settings":
         """Return the same settings under another budget."""
-        return replace(self, rule=self.rule.adjusted(eps=eps))
+        # "nonrobust" only spells out the classical fit's default, so other fits get their own.
+        covariance = CovarianceRequest() if self.covariance.kind == "nonrobust" else self.covariance
+        return replace(self, rule=self.rule.adjusted(eps=eps), covariance=covariance)
 
-    def estimate(self, problem: BaseProblem, **options: Any) -> Fit:
-        """Fit `problem`, raising no warning. `options` override those of `estimation.estimate`."""
+    def estimate(self, problem: BaseProblem) -> Fit:
+        """Fit `problem`, raising no warning."""
         calibrated = calibrated_form(problem, self.rule, self.calibrate)
         tol = self.tol or (CALIBRATED_TOLERANCE if calibrated else SEARCH_TOLERANCE)
-        options = {"calibrate": self.calibrate, "start": self.start, "seed": self.seed} | options
+        options = {"calibrate": self.calibrate, "start": self.start, "seed": self.seed}
         if self.progress is False:
             return estimate(problem, self.rule, Control(self.maxiter, tol), **options)
         with self.bar(desc="Fitting", unit=" steps") as bar:
@@ -83,6 +94,19 @@ class Settings:
         if self.progress is None:
             return tqdm(iterable, disable=None, delay=PROGRESS_DELAY, leave=False, **options)
         return tqdm(iterable, disable=not self.progress, leave=False, **options)
+
+    def _check_cov_type(self, kind: str) -> None:
+        if self.rule.constraints is not None:
+            raise ValueError(f"cov_type does not apply: {CONSTRAINED_WEIGHTS}")
+        if kind == "nonrobust":
+            raise ValueError(
+                'cov_type="nonrobust" is valid only for the ordinary fit; leave cov_type out, '
+                "or see the results' `classical`"
+            )
+        if kind != "bootstrap" and not self.calibrate:
+            raise ValueError(
+                f'cov_type={kind!r} needs a calibrated fit; with calibrate=False use "bootstrap"'
+            )
 
 
 def read_seed(seed: Any) -> int:

@@ -11,8 +11,8 @@ from scipy.stats import fisher_exact
 
 import robustmodels as rm
 from robustmodels.problems.regression import Regression
-from robustmodels.results.bunching import _likeliest
-from robustmodels.results.disagreement import classical_params
+from robustmodels.results.checks.bunching import _likeliest
+from robustmodels.results.checks.disagreement import classical_params
 
 FAMILIES = {"y": None, "count": sm.families.Poisson(), "label": sm.families.Binomial()}
 
@@ -91,6 +91,12 @@ def test_path_keeps_the_other_settings():
     path = literal.eps_path([0.1, 0.2])
     np.testing.assert_allclose(path.params.loc[0.2], literal.params)
     assert path.bse.isna().all(axis=None) and "interval" not in str(path)
+
+
+def test_path_from_the_ordinary_covariance_gives_robust_fits_their_own():
+    path = fit(frame(), eps=0, cov_type="nonrobust").eps_path([0, 0.2])
+    for eps in (0, 0.2):
+        np.testing.assert_allclose(path.bse.loc[eps], fit(frame(), eps=eps).bse, rtol=1e-4)
 
 
 def test_path_of_problems_without_a_response():

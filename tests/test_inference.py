@@ -216,3 +216,13 @@ def test_ratios_need_their_link():
     )
     with pytest.raises(ValueError, match="Log link"):
         results.rate_ratios()
+
+
+@pytest.mark.parametrize("options", [{}, {"cov_type": "HAC"}])
+@pytest.mark.parametrize(
+    "declare", [lambda d: sm.OLS(d.y, d.x), lambda d: rm.Location(d[["x", "z"]])]
+)
+def test_use_t_false_gives_normal_intervals(declare, options):
+    results = rm.RobustModel(declare(frame(40))).fit(use_t=False, **options)
+    assert_allclose(results.conf_int()[1] - results.params, 1.959964 * results.bse, rtol=1e-6)
+    assert "degrees of freedom" not in " ".join(results.summary().notes)

@@ -11,7 +11,7 @@ import statsmodels.api as sm
 from test_checking import FAMILIES, fit, frame
 
 import robustmodels as rm
-from robustmodels.results import plots
+from robustmodels.results.plots import drawing
 
 plt = pytest.importorskip("matplotlib.pyplot")
 plt.switch_backend("Agg")
@@ -75,7 +75,7 @@ def test_labels_are_plain_text_and_never_overlap():
     figure.draw_without_rendering()  # As mathematics, these labels would not parse.
     for ax in figure.axes[:4]:
         labels = [text.get_text().replace("\\$", "$") for text in ax.texts]
-        assert labels and set(labels) <= set(results.outliers.index[: plots.LABELLED])
+        assert labels and set(labels) <= set(results.outliers.index[: drawing.LABELLED])
         boxes = [text.get_window_extent() for text in ax.texts]
         assert not any(one.overlaps(two) for one, two in combinations(boxes, 2))
 
@@ -94,7 +94,7 @@ def test_gross_value_leaves_the_bulk_readable(value):
 def test_thinning_keeps_strays_and_few_points():
     x, y = np.random.default_rng(0).normal(size=(2, 200_000))
     x[12345] = 9
-    chosen = plots.thin(x, y)
+    chosen = drawing.thin(x, y)
     assert 12345 in chosen and len(chosen) < 10_000
 
 
@@ -130,7 +130,7 @@ def test_path_plot_draws_the_table():
 
 
 def test_dates_and_tuples_are_written_shortly():
-    assert plots.plain(("a", pd.Timestamp("2020-01-02"))) == "a, 2020-01-02"
+    assert drawing.plain(("a", pd.Timestamp("2020-01-02"))) == "a, 2020-01-02"
 
 
 def test_without_matplotlib_only_plotting_fails():

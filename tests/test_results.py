@@ -329,6 +329,11 @@ def test_a_bad_argument_is_named(options):
         fit(options=options)
 
 
+def test_use_correction_is_not_read_from_text():
+    with pytest.raises(TypeError, match="use_correction"):
+        fit(options={"cov_type": "HAC", "cov_kwds": {"use_correction": "no"}})
+
+
 def test_progress_shows_only_when_asked_or_watched(capsys):
     fit()
     assert capsys.readouterr() == ("", "")

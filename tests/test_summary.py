@@ -9,7 +9,7 @@ import statsmodels.api as sm
 from statsmodels.iolib.summary2 import summary_col
 
 import robustmodels as rm
-from robustmodels.results.summary import Summary, Table, number
+from robustmodels.results.text.summary import Summary, Table, number
 
 AWKWARD = ["<b>x</b>", "a_b%", "=1+1", 'say "a, b"', "[1] \\x ^{~}"]
 
@@ -129,3 +129,23 @@ def test_summary_col_sets_it_beside_statsmodels():
     robust, ordinary = rm.RobustModel(model()).fit(), model().fit()
     table = summary_col([robust, ordinary], model_names=["robust", "OLS"]).tables[0]
     assert table.loc["x"].tolist() == [f"{r.params['x']:.4f}" for r in (robust, ordinary)]
+
+
+def test_a_table_with_no_rows_leaves_only_its_footer():
+    summary = Summary("Title", {"n": "3"}, [Table(footer="Nothing to list.")])
+    assert summary.as_latex().count(r"\begin{tabular}") == summary.as_html().count("<table") == 1
+    assert summary.as_csv() == "Title\nn,3\n\nNothing to list.\n"
+    assert "tabular" not in Summary("Title", {}, []).as_latex()
+
+
+def test_a_number_that_rounds_to_zero_has_no_sign():
+    assert (number(-1e-16, ".3f"), number(-0.0)) == ("0.000", "0.0000")
+
+
+def test_constrained_weights_are_not_offered_the_bootstrap_that_they_refuse():
+    declared = rm.RobustModel(model(), weighting=rm.Entropy(0.2, constraints=rm.trust([7])))
+    text = words(declared.fit().summary())
+    assert "rule out both" in text and "cov_type" not in text
+    for cov_type in ("bootstrap", "HC1"):
+        with pytest.raises(ValueError, match="rule out both"):
+            declared.fit(cov_type=cov_type)

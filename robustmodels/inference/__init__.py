@@ -1,1 +1,1 @@
-"""Standard errors, and what the data cannot determine."""
+"""Standard errors, tests and intervals on plain arrays, and what the data cannot determine."""

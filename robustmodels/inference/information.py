@@ -5,10 +5,16 @@ from typing import Any
 import numpy as np
 
 from robustmodels.arrays import Array, counted
+from robustmodels.backends.design import Design, involved
 from robustmodels.backends.newton import NewtonStep
-from robustmodels.inference.covariance import Feedback
+from robustmodels.families import Family
+from robustmodels.fit import Fit
 from robustmodels.inference.estimability import SATURATED_DEVIANCE
+from robustmodels.inference.influence import Feedback
 from robustmodels.inference.regression_fit import RegressionFit
+
+# A column that earlier ones match to this share of its length costs the covariance ten digits.
+NEARLY_REPEATED = 1e-5
 
 
 def weighted_model(fit: RegressionFit, problem: Any) -> NewtonStep:
@@ -18,6 +24,15 @@ def weighted_model(fit: RegressionFit, problem: Any) -> NewtonStep:
     with np.errstate(all="ignore"):
         curvature = fit.family.declared().score_and_curvature(problem.endog, eta, problem.size)[1]
     return problem.linearise(np.where(mass > 0, mass * curvature, 0), params, mass.sum())
+
+
+def leverage(fit: Fit, problem: Any, family: Family) -> Array:
+    """Return each row's leverage in the last weighted solve of an uncalibrated fit."""
+    design, eta = problem.design_at(fit.params), problem.predictor(fit.params)
+    with np.errstate(all="ignore"):
+        curvature = family.score_and_curvature(problem.endog, eta, problem.size)[1]
+        root = design.root(counted(fit.weights * curvature, problem.counts))
+        return curvature * design.squared_norms(root)
 
 
 def feedback(fit: RegressionFit, problem: Any) -> Feedback:
@@ -37,3 +52,16 @@ def blind_directions(fit: RegressionFit, problem: Any) -> Array:
     losses = fit.family.loss(problem.endog, problem.predictor(fit.params), problem.size)
     saturated = fit.family.at_boundary(problem.endog) & (losses < SATURATED_DEVIANCE)
     return problem.design_at(fit.params).null_space(fit.kept & ~saturated)
+
+
+def distinct_basis(design: Design, mass: Array) -> Array | None:
+    """Return B such that no column of exog·B nearly repeats the earlier ones; None if none does."""
+    root = design.root(mass)
+    used = np.flatnonzero(involved(root))
+    pivots = root[used].diagonal()
+    weak = np.abs(pivots) * np.sqrt(design.gram(mass).diagonal()[used]) > 1 / NEARLY_REPEATED
+    if not weak.any():
+        return None
+    basis = np.eye(design.ncols)
+    basis[:, used[weak]] = root[:, weak] / pivots[weak]
+    return basis

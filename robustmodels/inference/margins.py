@@ -1,6 +1,5 @@
 """Marginal effects of a regression's columns on its mean, with their derivatives."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +22,7 @@ class Margins(NamedTuple):
     shares: Array
     method: str
 
-    def effects(self, columns: Iterable[int], steps: dict[int, list[int]]) -> tuple[Array, Array]:
+    def effects(self, columns: list[int], steps: dict[int, list[int]]) -> tuple[Array, Array]:
         """Return the effects of these columns, and their Jacobian.
 
         `steps` maps each column that moves by a whole unit to the dummies that are zeroed first.
@@ -34,14 +33,15 @@ class Margins(NamedTuple):
         bends = self._response(eta + nudge)[1] - self._response(eta - nudge)[1]
         bends = self.shares * bends / (2 * nudge)
         in_logs = self.method.endswith("ex")
+        # An effect is its coefficient times a height, and a tilt is a height's gradient.
         heights = slopes @ self.exog if in_logs else np.full(len(self.params), slopes.sum())
         tilts = (self.exog.T * bends) @ self.exog if in_logs else bends @ self.exog
         effects, jacobian = self.params * heights, np.diag(heights) + self.params[:, None] * tilts
         for column, zeroed in steps.items():
             effects[column], jacobian[column] = self._step(eta, column, zeroed)
-        return effects[list(columns)], jacobian[list(columns)]
+        return effects[columns], jacobian[columns]
 
-    def by_row(self, columns: Iterable[int], steps: dict[int, list[int]]) -> Array:
+    def by_row(self, columns: list[int], steps: dict[int, list[int]]) -> Array:
         """Return each row's own effects, whose average `effects` takes."""
         eta = self.exog @ self.params + self.offset
         effects = np.outer(self._response(eta)[1], self.params)
@@ -49,7 +49,7 @@ class Margins(NamedTuple):
         for column, zeroed in steps.items():
             (low, _), (high, _) = self._ends(eta, column, zeroed)
             effects[:, column] = high - low
-        return effects[:, list(columns)]
+        return effects[:, columns]
 
     def _ends(self, eta: Array, column: int, zeroed: list[int]) -> list[tuple[Array, Array]]:
         before = eta - self.exog[:, zeroed] @ self.params[zeroed]
@@ -68,3 +68,19 @@ class Margins(NamedTuple):
         if self.method.startswith("ey"):
             return np.log(np.abs(mean)), slope / mean
         return mean, slope * np.ones_like(mean)
+
+
+def whole_steps(
+    exog: Array, varies: Array, terms: dict[str, list[int]], dummy: bool, count: bool
+) -> dict[int, list[int]]:
+    """Find the columns that move by a whole unit, and the dummies to zero before each does."""
+    if not (dummy or count):
+        return {}
+    binary = varies & [np.isin(column, (0, 1)).all() for column in exog.T]
+    whole = varies & ~binary & [(column == column.round()).all() for column in exog.T]
+    steps: dict[int, list[int]] = {j: [] for j in np.flatnonzero(whole & count).tolist()}
+    for columns in terms.values() if dummy else []:
+        # A level is compared with the reference level, not stacked on a row's own.
+        levels = binary[columns].all() and exog[:, columns].sum(axis=1).max() == 1
+        steps |= {j: list(columns) if levels else [j] for j in columns if binary[j]}
+    return steps

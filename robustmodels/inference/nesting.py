@@ -24,22 +24,31 @@ def deviance_explained(regression: Any, family: Family, mean: Array, weights: Ar
     return 1 - left / whole if whole > 0 and np.ptp(endog[weights > 0]) > 0 else np.nan
 
 
-def restrictions(larger: Design, smaller: Array) -> Array:
-    """Return R such that R·params = 0 confines a design to the span of the `smaller` matrix."""
-    coordinates = _coordinates(larger, smaller)
+def restrictions(larger: Regression, smaller: Regression) -> Array:
+    """Return R such that R·params = 0 makes the `larger` regression the `smaller`."""
+    if not np.array_equal(larger.endog, smaller.endog):
+        raise ValueError(
+            f"the fits differ in their response or their rows ({larger.nobs} and {smaller.nobs}); "
+            "drop the rows with missing values before fitting either"
+        )
+    forms = [(model.family.name, model.family.link.name) for model in (larger, smaller)]
+    if forms[0] != forms[1] or not np.allclose(larger.offset, smaller.offset):
+        raise ValueError("the models are not nested: they differ in family, link or offset")
+    design = larger.design
+    coordinates = _coordinates(design, smaller.design.exog)
     if coordinates is None:
         raise ValueError(
             "the models are not nested: the restricted one has a column that this one cannot "
             "reproduce. Call this on the larger model, and fit both to the same rows."
         )
-    used = ~larger.aliased
-    lengths = np.linalg.norm(larger.exog, axis=0)[used]
+    used = ~design.aliased
+    lengths = np.linalg.norm(design.exog, axis=0)[used]
     spanned = coordinates[used] * lengths[:, None]
     spanned /= np.linalg.norm(spanned, axis=0).clip(1e-300)
     rows = null_space(np.where(np.abs(spanned) > IN_SPAN**2, spanned, 0).T, IN_SPAN**1.5).T
     if not len(rows):
         raise ValueError("the two models span the same columns, so there is nothing to test")
-    return np.where(np.abs(rows) > IN_SPAN**2, rows, 0) * lengths @ np.eye(larger.ncols)[used]
+    return np.where(np.abs(rows) > IN_SPAN**2, rows, 0) * lengths @ np.eye(design.ncols)[used]
 
 
 def spans_constant(exog: Array) -> bool:

@@ -1,15 +1,55 @@
-"""Results objects. Importing a module registers its classes with `results_for`."""
+"""What `RobustModel.fit` returns: a class for each kind of problem, in a file of the same name.
 
-from robustmodels.results import multinomial, multivariate, nonlinear, restricted
-from robustmodels.results.base import RobustResults, results_for
+Each class adds to the one that it stands under::
+
+    RobustResults                 weights, outliers, convergence, summary
+        StandardErrorResults      the covariance that cov_type asks for
+            CoefficientResults    intervals and tests
+                Multinomial
+                PredictingResults     new rows
+                    RegressionResults     residuals, effects, nested models
+                        NegativeBinomial, Nonlinear, Penalized, Constrained
+        MultivariateResults       distances
+            Covariance, PCA, Location (which is a CoefficientResults too)
+
+The packages `text`, `plots` and `checks` do the longer jobs that these classes offer.
+"""
+
+from robustmodels.problems.constrained import Constrained
+from robustmodels.problems.covariance import Covariance
+from robustmodels.problems.location import Location
+from robustmodels.problems.multinomial import Multinomial
+from robustmodels.problems.negative_binomial import NegativeBinomialRegression
+from robustmodels.problems.nonlinear import Nonlinear
+from robustmodels.problems.pca import PCA
+from robustmodels.problems.penalized import Penalized
+from robustmodels.problems.problem import BaseProblem
+from robustmodels.problems.regression import Regression
+from robustmodels.results.base import RobustResults
+from robustmodels.results.constrained import ConstrainedResults
+from robustmodels.results.covariance import CovarianceResults
+from robustmodels.results.location import LocationResults
+from robustmodels.results.multinomial import MultinomialResults
+from robustmodels.results.negative_binomial import NegativeBinomialResults
+from robustmodels.results.nonlinear import NonlinearResults
+from robustmodels.results.pca import PCAResults
+from robustmodels.results.penalized import PenalizedResults
 from robustmodels.results.regression import RegressionResults
 
-__all__ = [
-    "RegressionResults",
-    "RobustResults",
-    "multinomial",
-    "multivariate",
-    "nonlinear",
-    "restricted",
-    "results_for",
-]
+RESULTS: dict[type, type[RobustResults]] = {
+    BaseProblem: RobustResults,
+    Regression: RegressionResults,
+    NegativeBinomialRegression: NegativeBinomialResults,
+    Nonlinear: NonlinearResults,
+    Penalized: PenalizedResults,
+    Constrained: ConstrainedResults,
+    Multinomial: MultinomialResults,
+    Location: LocationResults,
+    Covariance: CovarianceResults,
+    PCA: PCAResults,
+}
+
+
+def results_class(problem: BaseProblem) -> type[RobustResults]:
+    """Return the results of the problem's own class, or else of its nearest base class."""
+    return next(RESULTS[kind] for kind in type(problem).__mro__ if kind in RESULTS)

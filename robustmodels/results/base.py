@@ -2,7 +2,7 @@
 
 from copy import copy, deepcopy
 from dataclasses import replace
-from functools import cached_property, singledispatch
+from functools import cached_property
 from typing import Any, Self
 
 import cloudpickle
@@ -11,11 +11,13 @@ import pandas as pd
 
 from robustmodels.arrays import Array, total
 from robustmodels.driver import Status, Step
-from robustmodels.fit import Fit
-from robustmodels.inference.covariance import CovarianceRequest
+from robustmodels.inference.cov_type import CovarianceRequest
 from robustmodels.problems.problem import BaseProblem
-from robustmodels.results.checking import Checks
-from robustmodels.results.summary import Summary, Table
+from robustmodels.results.checks.eps_path import EpsPath, trace_path
+from robustmodels.results.plots import diagnostics
+from robustmodels.results.plots.drawing import draw
+from robustmodels.results.text.paragraph import write_paragraph
+from robustmodels.results.text.summary import Summary, Table
 from robustmodels.settings import Settings
 
 LISTED_OUTLIERS = 10
@@ -26,7 +28,7 @@ SAME_OBJECTIVE = 0.1
 MOST_PRINTED = 50
 
 
-class RobustResults(Checks):
+class RobustResults:
     """What `RobustModel.fit` found.
 
     Anything with one value per row is a Series under the data's labels if the data was labelled,
@@ -40,14 +42,13 @@ class RobustResults(Checks):
         The estimate, as plain arrays.
     settings : Settings
         The arguments that the fit was made with.
-
-    Notes
-    -----
-    A subclass registers itself with ``@results_for.register(ItsProblem)``, and overrides what it
-    needs of `_title`, `_facts`, `_tables`, `_notes`, `_describe` and `_severity`.
     """
 
     _title = "Robust Fit Results"
+    # What the methods paragraph says was estimated.
+    _subject = "the model's parameters"
+    # The methods that draw this class's own panels of `plot_diagnostics`.
+    _panels: tuple[str, ...] = ()
     # Columns of `outliers` that the summary has no room for.
     _unprinted: tuple[str, ...] = ()
 
@@ -121,15 +122,14 @@ class RobustResults(Checks):
     @cached_property
     def raw(self) -> Self:
         """The search's own result on all the rows, without calibration."""
-        if not self.fit_.calibrated or self._is_classical:
+        if not self.fit_.calibrated or self.settings.is_classical:
             return self
-        return self._refit(replace(self.settings, calibrate=False, tol=None))
+        return self._refit(calibrate=False, tol=None)
 
     @cached_property
     def classical(self) -> Self:
         """The ordinary fit, with every row at full weight and its usual standard errors."""
-        rule = self.settings.rule.adjusted(eps=0.0, constraints=None)
-        return self._refit(replace(self.settings, rule=rule))
+        return self._refit(rule=self.settings.rule.adjusted(eps=0.0, constraints=None))
 
     def summary(self, *, title: str | None = None, max_outliers: int = LISTED_OUTLIERS) -> Summary:
         """Summarise the fit.
@@ -147,6 +147,42 @@ class RobustResults(Checks):
         """
         return self._summarise(self._tables(), title, max_outliers)
 
+    def eps_path(self, eps: Any = None, alpha: float = 0.05) -> EpsPath:
+        """Refit under a range of budgets, to see whether a conclusion depends on eps.
+
+        Each budget is taken at its word, where `fit` would widen one that proves too small.
+        No warning is raised.
+
+        Parameters
+        ----------
+        eps : array_like, optional
+            The budgets. The default is 0, 0.05, ..., 0.45, as far as the rows allow.
+        alpha : float
+            The intervals have level 1 - `alpha`.
+
+        Returns
+        -------
+        EpsPath
+            Print it, call its ``plot``, or read its ``table``.
+        """
+        return trace_path(self, eps, alpha)
+
+    def methods_paragraph(self) -> str:
+        """Describe the fit, its settings and its findings for a paper, with the work to cite."""
+        return write_paragraph(self)
+
+    def plot_diagnostics(self, **options: Any) -> Any:
+        """Draw all the panels, and return the figure. `options` go to ``pyplot.figure``."""
+        return diagnostics.overview(self, options)
+
+    def plot_weights(self, ax: Any = None) -> Any:
+        """Plot each row's weight against its position, on `ax` if given; return the figure."""
+        return draw(diagnostics.weights, self, ax)
+
+    def plot_convergence(self, ax: Any = None) -> Any:
+        """Plot the size of each iteration's step, on `ax` if given; return the figure."""
+        return draw(diagnostics.convergence, self, ax)
+
     def __repr__(self) -> str:
         return (
             f"<{type(self).__name__}: {self.nobs:.10g} rows, {self._count_outliers()} "
@@ -161,11 +197,12 @@ class RobustResults(Checks):
         vars(self).update(cloudpickle.loads(state))
 
     def _prepare(self) -> None:
-        """Do what must not wait until it is asked for."""
+        """Take what is needed from the data now, since the user may overwrite it."""
 
     @classmethod
-    def _check_cov_type(cls, name: str, kind: str) -> None:
-        """Refuse a ``cov_type`` that no fit of the named problem can have."""
+    def _check_cov_type(cls, problem: BaseProblem, kind: str) -> None:
+        """Refuse, before any fit is made, a ``cov_type`` that these results cannot serve."""
+        name = type(getattr(problem, "problem", problem)).__name__  # A user's problem is wrapped.
         raise ValueError(f"{name} has no standard errors, so cov_type does not apply")
 
     def _facts(self) -> dict[str, str]:
@@ -174,15 +211,16 @@ class RobustResults(Checks):
         facts = {"No. Observations": f"{self.nobs:.10g}"}
         if labels.supplied > len(labels.rows):
             facts["Rows dropped"] = str(labels.supplied - len(labels.rows))
+        converged = "yes" if self.converged else f"no, {self.status}"
         facts["eps"] = f"{self.eps:g}"
-        if self._is_classical:
-            return facts | {"Method": "classical", "Converged": self._verdict()}
+        if self.settings.is_classical:
+            return facts | {"Method": "classical", "Converged": converged}
         rule = type(self.settings.rule).__name__.lower()
         facts["Method"] = f"{rule}, {'calibrated' if fit.calibrated else 'uncalibrated'}"
         if fit.calibrated:
             facts["Est. contamination"] = f"{self.contamination:.1%}"
         facts["Down-weighted rows"] = str(self._count_outliers())
-        facts |= {"Converged": self._verdict(), "No. Iterations": str(len(fit.history))}
+        facts |= {"Converged": converged, "No. Iterations": str(len(fit.history))}
         if self.n_starts > 1:
             facts["Starts at best fit"] = f"{self.n_best_starts} of {self.n_starts}"
         return facts
@@ -194,12 +232,22 @@ class RobustResults(Checks):
             rows = np.atleast_1d(params)
             frame = pd.DataFrame(rows.reshape(len(rows), -1))
             return [Table(frame.set_axis(["estimate"], axis=1) if rows.ndim == 1 else frame)]
-        return [Table(pd.DataFrame(), footer="The estimate is in `params`.")]
+        return [Table(footer="The estimate is in `params`.")]
+
+    def _path_table(self, alpha: float) -> pd.DataFrame:
+        """Return the estimates that `eps_path` follows: by default, the summary's first table."""
+        frame = self._tables()[0].frame.select_dtypes("number")
+        terms = [
+            f"{column}: {row}" if frame.shape[1] > 1 else str(row)
+            for column in frame.columns
+            for row in frame.index
+        ]
+        return pd.DataFrame({"estimate": frame.to_numpy(float).ravel("F")}, terms)
 
     def _notes(self) -> list[str]:
         """Return the sentences to print under the tables."""
         notes = list(self.fit_.notes)
-        if not self.fit_.calibrated and not self._is_classical:
+        if not self.fit_.calibrated and not self.settings.is_classical:
             notes.append(
                 "This fit is not calibrated: it minimises the loss of the rows that fit best, and "
                 "may differ from the classical fit even on clean data. The method always spends "
@@ -222,26 +270,15 @@ class RobustResults(Checks):
         labels = self.problem.labels
         return pd.Series(values, labels.rows, name=name) if labels.pandas else values
 
-    def _refit(self, settings: Settings) -> Any:
+    def _refit(self, **changes: Any) -> Self:
         self._require_unchanged()
-        settings = replace(settings, covariance=CovarianceRequest())
-        return results_for(self.problem, settings.estimate(self.problem), settings)
-
-    @property
-    def _name(self) -> str:
-        return _name_of(self.problem)
-
-    @property
-    def _is_classical(self) -> bool:
-        return self.eps == 0 and self.settings.rule.constraints is None
+        settings = replace(self.settings, covariance=CovarianceRequest(), **changes)
+        return type(self)(self.problem, settings.estimate(self.problem), settings)
 
     @cached_property
     def _losses(self) -> Array:
         with np.errstate(all="ignore"):
             return self.problem.loss(self.fit_.params)
-
-    def _verdict(self) -> str:
-        return "yes" if self.converged else f"no, {self.status}"
 
     def _count_outliers(self) -> int:
         return int(np.count_nonzero(~self.fit_.kept))
@@ -256,7 +293,7 @@ class RobustResults(Checks):
     def _summarise(self, tables: list[Table], title: str | None, most: int) -> Summary:
         if not isinstance(most, int | np.integer) or most < 0:
             raise ValueError(f"max_outliers must be a whole number from 0; got {most!r}")
-        if not self._is_classical:
+        if not self.settings.is_classical:
             tables = [*tables, self._outlier_table(most)]
         warnings = [str(complaint) for complaint in self.fit_.complaints]
         return Summary(title or self._title, self._facts(), tables, self._notes(), warnings)
@@ -264,7 +301,7 @@ class RobustResults(Checks):
     def _outlier_table(self, most: int) -> Table:
         listed, count = self._list_outliers(most), self._count_outliers()
         if not count:
-            return Table(pd.DataFrame(), footer="No observation is down-weighted.")
+            return Table(footer="No observation is down-weighted.")
         title = "Down-weighted" if self.fit_.calibrated else "Lowest-weighted"
         rest = count - len(listed)
         footer = f"... and {rest} more; all {count} are in `outliers`." if rest else ""
@@ -272,23 +309,6 @@ class RobustResults(Checks):
         whole = (listed.filter(["observed"]).select_dtypes(float) % 1 == 0).all()
         formats = dict.fromkeys(whole.index[whole], ".0f") | {"weight": ".3f"}
         return Table(listed, f"{title} observations, worst first", formats, footer)
-
-
-@singledispatch
-def results_for(problem: BaseProblem, fit: Fit, settings: Settings) -> Any:
-    """Wrap a fit in the results class that is registered for its problem."""
-    return RobustResults(problem, fit, settings)
-
-
-def check_cov_type(problem: BaseProblem, kind: str) -> None:
-    """Refuse, before any fit is made, a ``cov_type`` that the problem's results cannot serve."""
-    maker: Any = results_for.dispatch(type(problem))
-    results: Any = maker if isinstance(maker, type) else RobustResults
-    results._check_cov_type(_name_of(problem), kind)
-
-
-def _name_of(problem: BaseProblem) -> str:
-    return type(getattr(problem, "problem", problem)).__name__
 
 
 def _snapshot(problem: BaseProblem) -> Any:

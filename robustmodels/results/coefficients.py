@@ -1,4 +1,4 @@
-"""Results whose parameters have names and standard errors."""
+"""Results with statsmodels' table of coefficients, intervals and tests."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -12,18 +12,14 @@ from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 from robustmodels.arrays import Array
 from robustmodels.inference.estimates import Estimates
 from robustmodels.results.base import LISTED_OUTLIERS
-from robustmodels.results.errors import StandardErrors
-from robustmodels.results.summary import Summary, Table
+from robustmodels.results.standard_errors import StandardErrorResults
+from robustmodels.results.text.summary import Summary, Table
 
 
-class CoefficientResults(StandardErrors):
+class CoefficientResults(StandardErrorResults):
     """Adds statsmodels' standard errors, intervals and tests to `RobustResults`.
 
     A parameter with no valid standard error has NaN for it, and the summary says why.
-
-    Notes
-    -----
-    Beyond the hooks of `StandardErrors`, a subclass may override `_terms` and `_by_param`.
     """
 
     @cached_property
@@ -149,11 +145,9 @@ class CoefficientResults(StandardErrors):
             if not len(hypothesis):
                 return [np.nan, np.nan, 0]
             test = self.wald_test(hypothesis)
-            return [
-                test.statistic,
-                float(test.pvalue),
-                test.df_num if self.use_t else test.df_denom,
-            ]
+            # statsmodels keeps a chi-squared test's degrees of freedom in df_denom.
+            df = test.df_num if self.use_t else test.df_denom
+            return [test.statistic, float(test.pvalue), df]
 
         table = pd.DataFrame(
             [row(hypothesis) for _, hypothesis in hypotheses],
@@ -193,10 +187,10 @@ class CoefficientResults(StandardErrors):
         if len(names) != len(self._names):
             raise ValueError(f"xname must hold {len(self._names)} names; got {len(names)}")
         table = estimates_table(replace(self._estimates, names=names), alpha, "coef", self._marks())
-        summary = self._summarise([table, *self._tables()], title, max_outliers)
-        return replace(
-            summary, facts={"Dep. Variable": yname or self._response_name} | summary.facts
-        )
+        summary = self._summarise([self._abridged(table), *self._tables()], title, max_outliers)
+        if yname:
+            summary.facts["Dep. Variable"] = yname
+        return summary
 
     @property
     def _response_name(self) -> str:
@@ -209,6 +203,10 @@ class CoefficientResults(StandardErrors):
     def _by_param(self, values: Array) -> Any:
         """Give a flat vector the shape and labels of `params`."""
         return pd.Series(values, self._names) if self.problem.labels.pandas else values
+
+    def _abridged(self, coefficients: Table) -> Table:
+        """Cut the table of coefficients down, for a problem that may have thousands."""
+        return coefficients
 
     def _tables(self) -> list[Table]:
         """Return the tables that follow the coefficients'."""

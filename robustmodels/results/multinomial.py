@@ -10,12 +10,9 @@ from scipy.special import softmax
 
 from robustmodels.arrays import Array, counted
 from robustmodels.inference.nesting import spans_constant
-from robustmodels.problems.multinomial import Multinomial
-from robustmodels.results.base import results_for
 from robustmodels.results.coefficients import CoefficientResults
 
 
-@results_for.register(Multinomial)
 class MultinomialResults(CoefficientResults):
     """A robust multinomial logit, in the shapes that statsmodels gives it.
 
@@ -24,6 +21,7 @@ class MultinomialResults(CoefficientResults):
     """
 
     _title = "Robust MNLogit Results"
+    _subject = "a multinomial logistic regression"
 
     @property
     def classes(self) -> list[Any]:
@@ -135,4 +133,5 @@ class MultinomialResults(CoefficientResults):
         return -self._chances[rows, self.problem.classes[rows]]
 
     def _facts(self) -> dict[str, str]:
-        return {"Model": "MNLogit", "Reference class": str(self.classes[0])} | super()._facts()
+        facts = {"Dep. Variable": self._response_name, "Model": "MNLogit"}
+        return facts | {"Reference class": str(self.classes[0])} | super()._facts()

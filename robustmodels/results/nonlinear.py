@@ -1,19 +1,18 @@
-"""The results of a robust curve fit."""
+"""The results of `Nonlinear`."""
 
 from typing import Any
 
 import pandas as pd
 
-from robustmodels.problems.nonlinear import Nonlinear, row_labels
-from robustmodels.results.base import results_for
+from robustmodels.problems.nonlinear import row_labels
 from robustmodels.results.regression import RegressionResults
 
 
-@results_for.register(Nonlinear)
 class NonlinearResults(RegressionResults):
     """A fitted curve. `predict` and `get_prediction` take new x in the form that `f` does."""
 
     _title = "Robust Nonlinear Regression Results"
+    _subject = "a nonlinear regression"
 
     @property
     def df_model(self) -> int:

@@ -7,34 +7,28 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
 
 from robustmodels.arrays import Array, counted
-from robustmodels.backends.design import Design, inverse_root, involved
+from robustmodels.backends.design import Design, inverse_root
 from robustmodels.families import Family
 from robustmodels.inference.estimates import Estimates, covariance_root
+from robustmodels.inference.information import distinct_basis
 from robustmodels.inference.new_weights import label_weights, residual_weights
 from robustmodels.inference.prediction import Prediction, linear_errors
 from robustmodels.problems.declare import problem_for
 from robustmodels.reading import Encoder, MatrixEncoder, align, as_floats
 from robustmodels.reading.columns import as_frame, column_names, is_table
 from robustmodels.reading.rows import all_rows
-from robustmodels.results.base import results_for
 from robustmodels.results.coefficients import CoefficientResults
 
 # Summing in another order moves a predictor by less than this share of its terms.
 SAME_PREDICTOR = 1e-9
-# A column that earlier ones match to this share of its length costs the covariance ten digits.
-NEARLY_REPEATED = 1e-5
+NEUTRAL = {"offset": 0, "exposure": 1}
 
 
 class PredictingResults(CoefficientResults):
-    """Adds prediction to the results of a `Regression`.
-
-    Notes
-    -----
-    A subclass overrides `_new_rows` if new data does not go through ``data.encoder`` into a
-    `Design`. All else goes through the problem's `predictor` and `design_at`.
-    """
+    """Adds prediction to the results of a `Regression`."""
 
     def predict(
         self,
@@ -98,14 +92,12 @@ class PredictingResults(CoefficientResults):
         rows, eta, index = self._locate(exog, offset, exposure, transform)
         if exog is None:
             self._require_unchanged()
-        if weights is None:
+        if not self.fit_.calibrated:  # The search says nothing valid about the noise.
+            size = np.full(rows.nobs, np.nan)
+        elif weights is None:
             size = np.ones(rows.nobs) * (rows.size if exog is None else 1)
         else:
             size = _per_row(weights, "weights", exog, index, rows.nobs)
-
-        if not self.fit_.calibrated:  # The search says nothing valid about the noise.
-            size = np.full(rows.nobs, np.nan)
-
         matrix = rows.design_at(self.fit_.params).exog
         errors = linear_errors(self._without_aliases(), matrix)
         return Prediction(self._family, eta.copy(), errors, size, self._estimates.df, index)
@@ -136,7 +128,7 @@ class PredictingResults(CoefficientResults):
             From 0 to 1, as `weights` is; NaN for a row with a missing value.
         """
         fit, fitted = self.fit_, self._regression
-        if not fit.calibrated or self._is_classical:
+        if not fit.calibrated or self.settings.is_classical:
             raise ValueError("only a calibrated fit with eps above 0 can weigh new rows")
         if (endog is None) != (fitted.data.formula is not None):
             raise ValueError("pass the response in exog for a formula, and as endog otherwise")
@@ -183,6 +175,7 @@ class PredictingResults(CoefficientResults):
         return rows, index
 
     def _prepare(self) -> None:
+        # The design is too large to copy, and its predictor is all that most results need of it.
         self._eta = self._regression.predictor(self.fit_.params)
         super()._prepare()
 
@@ -211,24 +204,26 @@ class PredictingResults(CoefficientResults):
             rows, index = self._encoded(MatrixEncoder.of(fitted.labels), exog)
         if exposure is not None and self._family.link.name != "Log":
             raise ValueError("exposure needs a family with the log link; otherwise pass offset")
-        shifts = []
-        for name, given, used, neutral in [
-            ("offset", offset, fitted.data.offset, 0),
-            ("exposure", exposure, fitted.data.log_exposure, 1),
-        ]:
-            column = self.settings.columns.get(name)
-            if given is None and is_table(exog) and column in column_names(exog):
-                given = column
-            if given is None and used is not None:
-                raise ValueError(
-                    f"the model has an {name}, so new rows need one: pass {name}= "
-                    f"({neutral} leaves it out)" + f", or add the column {column!r}" * bool(column)
-                )
-            shifts.append(
-                _per_row(neutral if given is None else given, name, exog, index, rows.nobs)
-            )
-        rows.offset = shifts[0] + np.log(shifts[1])
+        offset = self._find("offset", offset, exog, fitted.data.offset is not None)
+        exposure = self._find("exposure", exposure, exog, fitted.data.log_exposure is not None)
+        rows.offset = _per_row(offset, "offset", exog, index, rows.nobs)
+        rows.offset += np.log(_per_row(exposure, "exposure", exog, index, rows.nobs))
         return rows, rows.predictor(self.fit_.params), index
+
+    def _find(self, name: str, given: Any, exog: Any, is_needed: bool) -> Any:
+        """Find new rows' offset or exposure: as given, or in the column that the fit used."""
+        column = self.settings.columns.get(name)
+        if given is not None:
+            return given
+        if is_table(exog) and column in column_names(exog):
+            return column
+        if is_needed:
+            hint = f", or add the column {column!r}" if column else ""
+            raise ValueError(
+                f"the model has an {name}, so new rows need one: pass {name}= "
+                f"({NEUTRAL[name]} leaves it out){hint}"
+            )
+        return NEUTRAL[name]
 
     def _without_aliases(self) -> Estimates:
         """Return the estimates with the aliased coefficients as the known zeros that they are."""
@@ -248,32 +243,24 @@ class PredictingResults(CoefficientResults):
 
         It comes from the same fit in columns that do not nearly repeat one another.
         """
-        regression = self._regression
-        if not regression.is_free or self._is_well_conditioned:
+        regression, known = self._regression, self._estimates.bse > 0
+        if not regression.is_free or not known.any():
+            return None
+        # The covariance alone shows most fits to be well conditioned, with no pass over the data.
+        if inverse_root(self._estimates.covariance[np.ix_(known, known)]) is not None:
             return None
         self._require_unchanged()
-        design, mass = regression.design, counted(self.fit_.weights, regression.counts)
-        root = design.root(mass)
-        used = np.flatnonzero(involved(root))
-        pivots = root[used].diagonal()
-        weak = np.abs(pivots) * np.sqrt(design.gram(mass).diagonal()[used]) > 1 / NEARLY_REPEATED
-        if not weak.any():
+        basis = distinct_basis(regression.design, counted(self.fit_.weights, regression.counts))
+        if basis is None:
             return None
-        basis = np.eye(len(self._names))
-        basis[: design.ncols, used[weak]] = root[:, weak] / pivots[weak]
-        exog = design.exog @ basis[: design.ncols, : design.ncols]
+        exog = regression.design.exog @ basis
         problem = problem_for(replace(regression.data, exog=exog, endog=regression.endog))
+        basis = block_diag(basis, np.eye(len(self._names) - len(basis)))
         settings = self.settings
         if not isinstance(settings.start, str):
             settings = replace(settings, start=np.linalg.solve(basis, self.fit_.params))
-        twin = results_for(problem, settings.estimate(problem), settings)
+        twin = type(self)(problem, settings.estimate(problem), settings)
         return basis @ covariance_root(twin._estimates.finite_covariance)
-
-    @property
-    def _is_well_conditioned(self) -> bool:
-        """Tell from the covariance alone, which spares most fits a pass over the data."""
-        known = self._estimates.bse > 0
-        return inverse_root(self._estimates.covariance[np.ix_(known, known)]) is not None
 
 
 def _per_row(values: Any, name: str, exog: Any, index: pd.Index | None, nrows: int) -> Array:
@@ -283,6 +270,8 @@ def _per_row(values: Any, name: str, exog: Any, index: pd.Index | None, nrows: i
     elif np.ndim(values):
         values = align(values, all_rows(index, nrows, []), name)
     numbers = np.ones(nrows) * as_floats(values, name).ravel()
-    if np.isinf(numbers).any() or (name != "offset" and (numbers <= 0).any()):
-        raise ValueError(f"{name} must be finite" + " and positive" * (name != "offset"))
+    if np.isinf(numbers).any():
+        raise ValueError(f"{name} must be finite")
+    if name != "offset" and (numbers <= 0).any():
+        raise ValueError(f"{name} must be positive")
     return numbers

@@ -8,34 +8,28 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from robustmodels.arrays import Array, counted, pick
-from robustmodels.families import Family
-from robustmodels.inference.bootstrap import resample
-from robustmodels.inference.covariance import Feedback
-from robustmodels.inference.information import blind_directions, feedback
+from robustmodels.arrays import Array, pick
+from robustmodels.inference.influence import Feedback
+from robustmodels.inference.information import blind_directions, feedback, leverage
 from robustmodels.inference.nesting import deviance_explained, restrictions, spans_constant
-from robustmodels.problems.negative_binomial import NegativeBinomialRegression
-from robustmodels.problems.regression import Regression
-from robustmodels.results.base import results_for
-from robustmodels.results.checking import RegressionChecks
-from robustmodels.results.effects import MarginalEffects, RowEffects, marginal_effects
+from robustmodels.results.checks.bunching import bunching_notes
+from robustmodels.results.checks.disagreement import disagreement_notes
+from robustmodels.results.marginal_effects import MarginalEffects, RowEffects, marginal_effects
+from robustmodels.results.plots import diagnostics
+from robustmodels.results.plots.drawing import draw
 from robustmodels.results.predicting import PredictingResults
-from robustmodels.results.summary import number
+from robustmodels.results.text.paragraph import regression_subject
+from robustmodels.results.text.summary import number
 
 # The customary line for high leverage, in multiples of the average.
 HIGH_LEVERAGE = 3
 
 
-@results_for.register(Regression)
-class RegressionResults(RegressionChecks, PredictingResults):
-    """A robust regression, with statsmodels' names for what statsmodels has too.
-
-    Notes
-    -----
-    A subclass adds to the summary through `_extra_notes`; its base classes list their own hooks.
-    """
+class RegressionResults(PredictingResults):
+    """A robust regression, with statsmodels' names for what statsmodels has too."""
 
     _title = "Robust Regression Results"
+    _panels = ("plot_residuals", "plot_qq", "plot_leverage")
     _unprinted = ("leverage",)
 
     @cached_property
@@ -112,11 +106,6 @@ class RegressionResults(RegressionChecks, PredictingResults):
         """`rsquared`, less what as many useless columns would explain."""
         return 1 - (1 - self.rsquared) * (self.df_resid + self.df_model) / self.df_resid
 
-    @property
-    def _prefers_t(self) -> bool:
-        """Whether tests use Student's t. Only an ordinary GLM does not, as in statsmodels."""
-        return self.cov_type != "nonrobust" or self._regression.data.model_name in ("OLS", "WLS")
-
     def compare_f_test(self, restricted: "RegressionResults") -> tuple[float, float, int]:
         """Test this model against a smaller one that is nested in it.
 
@@ -135,19 +124,10 @@ class RegressionResults(RegressionChecks, PredictingResults):
         """
         if not isinstance(restricted, RegressionResults):
             raise TypeError(f"restricted must be a robust fit; got {type(restricted).__name__}")
-        ours, theirs = self._regression, restricted._regression
-        if not np.array_equal(ours.endog, theirs.endog):
-            raise ValueError(
-                f"the fits differ in their response or their rows ({ours.nobs} and {theirs.nobs}); "
-                "drop the rows with missing values before fitting either"
-            )
-        forms = [(r.family.name, r.family.link.name) for r in (ours, theirs)]
-        if forms[0] != forms[1] or not np.allclose(ours.offset, theirs.offset):
-            raise ValueError("the models are not nested: they differ in family, link or offset")
         self._require_unchanged()
         restricted._require_unchanged()
-        matrix = restrictions(ours.design, theirs.design.exog)
-        test = self.f_test(matrix @ np.eye(ours.design.ncols, len(self._names)))
+        matrix = restrictions(self._regression, restricted._regression)
+        test = self.f_test(matrix @ np.eye(matrix.shape[1], len(self._names)))
         return float(test.fvalue), float(test.pvalue), int(test.df_num)
 
     def odds_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -193,6 +173,27 @@ class RegressionResults(RegressionChecks, PredictingResults):
             self._regression, self._family, estimates, sound, at, method, atexog, dummy, count
         )
 
+    def plot_residuals(self, ax: Any = None) -> Any:
+        """Plot standardised residuals against fitted means, on `ax` if given; return the figure."""
+        return draw(diagnostics.residuals, self, ax)
+
+    def plot_qq(self, ax: Any = None) -> Any:
+        """Plot the residuals against the model's quantiles, on `ax` if given; return the figure."""
+        return draw(diagnostics.quantiles, self, ax)
+
+    def plot_leverage(self, ax: Any = None) -> Any:
+        """Plot the residuals against robust distance, on `ax` if given; return the figure."""
+        return draw(diagnostics.leverage, self, ax)
+
+    @property
+    def _prefers_t(self) -> bool:
+        """Whether tests use Student's t. Only an ordinary GLM does not, as in statsmodels."""
+        return self.cov_type != "nonrobust" or self._regression.data.model_name in ("OLS", "WLS")
+
+    @property
+    def _subject(self) -> str:  # type: ignore[override]
+        return regression_subject(self._regression.data, self._family)
+
     @property
     def _response_name(self) -> str:
         return self._regression.data.response_name
@@ -203,15 +204,10 @@ class RegressionResults(RegressionChecks, PredictingResults):
 
     @cached_property
     def _leverage(self) -> Array:
-        fit, problem = self.fit_, self._regression
-        if fit.calibrated:
-            return fit.leverage
+        if self.fit_.calibrated:
+            return self.fit_.leverage
         self._require_unchanged()
-        design = problem.design_at(fit.params)
-        with np.errstate(all="ignore"):
-            curvature = self._family.score_and_curvature(problem.endog, self._eta, problem.size)[1]
-            root = design.root(counted(fit.weights * curvature, problem.counts))
-            return curvature * design.squared_norms(root)
+        return leverage(self.fit_, self._regression, self._family)
 
     @cached_property
     def _far(self) -> Array:
@@ -228,7 +224,7 @@ class RegressionResults(RegressionChecks, PredictingResults):
         return fit.influence.rows(exog), fit.weights * fit.leverage
 
     def _feedback(self) -> Feedback | None:
-        return None if self._is_classical else feedback(self.fit_, self._regression)
+        return None if self.settings.is_classical else feedback(self.fit_, self._regression)
 
     def _blind(self) -> Array:
         single = super()._blind()
@@ -236,6 +232,7 @@ class RegressionResults(RegressionChecks, PredictingResults):
             return single
         with np.errstate(all="ignore"):
             joint = blind_directions(self.fit_, self._regression)
+        # Keep the joint directions to the marked coefficients, and add any that they miss.
         joint = np.pad(joint, [(0, len(single) - len(joint)), (0, 0)]) * single.sum(axis=1)[:, None]
         return np.hstack([joint, single[:, ~(joint.T @ single).any(axis=0)]])
 
@@ -266,25 +263,36 @@ class RegressionResults(RegressionChecks, PredictingResults):
 
     def _facts(self) -> dict[str, str]:
         data, family = self._regression.data, self._family
-        facts = {"Event": str(data.classes[-1])} if data.classes else {}
+        facts = {"Dep. Variable": data.response_name}
+        if data.classes:
+            facts["Event"] = str(data.classes[-1])
         facts["Model"] = data.model_name
         if data.model_name == "GLM":
             facts |= {"Family": family.name, "Link": family.link.name}
         if self.fit_.calibrated:
             if family.has_scale:
                 facts["Scale"] = number(self.scale)
-            elif not (family.is_binary or family.reports_dispersion or self._is_classical):
+            elif not (family.is_binary or family.reports_dispersion or self.settings.is_classical):
                 facts["Dispersion"] = number(self.dispersion, ".2f")
             name = "R-squared (weighted)" if family.is_linear else "Deviance explained"
             facts[name] = number(self.rsquared, ".3f")
         return facts | super()._facts()
 
-    def _extra_notes(self) -> list[str]:
-        """Return a subclass's own notes for the summary."""
-        return []
-
     def _notes(self) -> list[str]:
-        return super()._notes() + self._extra_notes() + self._check_notes()
+        return super()._notes() + self._outlier_notes
+
+    @cached_property
+    def _outlier_notes(self) -> list[str]:
+        """What the down-weighted rows change, and whether they gather in one place."""
+        if self.fit_.weights.min() == 1:
+            return []
+        try:
+            self._require_unchanged()
+        except ValueError:
+            return ["The covariates have changed since the fit, so it was not checked further."]
+        with np.errstate(all="ignore"):
+            # An uncalibrated fit spends its budget wherever the loss is largest, even if clean.
+            return disagreement_notes(self) + (bunching_notes(self) if self.fit_.calibrated else [])
 
     def _ratios(self, name: str, link: str, alpha: float) -> pd.DataFrame:
         if self._family.link.name != link:
@@ -296,23 +304,3 @@ class RegressionResults(RegressionChecks, PredictingResults):
         with np.errstate(over="ignore"):
             ratios = np.exp(table[["estimate", "conf_low", "conf_high"]])
         return ratios.rename(columns={"estimate": name}).assign(p_value=table["p_value"].to_numpy())
-
-
-@results_for.register(NegativeBinomialRegression)
-class NegativeBinomialResults(RegressionResults):
-    """A negative binomial regression, whose last parameter is the dispersion alpha."""
-
-    @property
-    def _regression(self) -> Regression:
-        return self.problem.regression
-
-    @property
-    def _family(self) -> Family:
-        return self._regression.family.with_dispersion(self.fit_.params[-1:])
-
-    @property
-    def _names(self) -> list[str]:
-        return [*super()._names, "alpha"]
-
-    def _resampled(self, times: Array) -> NegativeBinomialRegression:
-        return NegativeBinomialRegression(resample(self._regression, times))

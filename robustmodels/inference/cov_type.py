@@ -1,4 +1,4 @@
-"""Covariances for dependent rows, from each row's influence on the parameters."""
+"""Read and check ``cov_type`` and ``cov_kwds``."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -7,22 +7,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
 from statsmodels.stats.sandwich_covariance import weights_bartlett, weights_uniform
 
-from robustmodels.arrays import Array, counted, total
+from robustmodels.arrays import Array
 from robustmodels.reading import Labels, align
 from robustmodels.reading.columns import as_frame
 
-# The power of 1 - leverage that each of White's estimators divides a squared score by.
-LEVERAGE_POWER = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
+# The ``cov_kwds`` that each ``cov_type`` takes.
 KEYWORDS: dict[str, tuple[str, ...]] = {
     "sandwich": (),
     "nonrobust": (),
     "cluster": ("groups", "use_correction"),
     "HAC": ("maxlags", "kernel", "use_correction"),
     "bootstrap": ("reps", "groups"),
-    **dict.fromkeys(LEVERAGE_POWER, ()),
+    **dict.fromkeys(["HC0", "HC1", "HC2", "HC3"], ()),
 }
 KERNELS = {"bartlett": weights_bartlett, "uniform": weights_uniform}
 # This many resamples give a standard error to within 5%; fewer than the least give noise.
@@ -31,11 +29,6 @@ DEFAULT_REPS, LEAST_REPS = 200, 20
 FEW_CLUSTERS = 20
 # The default window is this times √n: wide, since a narrow one makes tests reject too often.
 LAGS_PER_ROOT = 1.3
-# Terms of the series for leaving a cluster out. Stopping here bounds one of leverage near one.
-JACKKNIFE_TERMS = 3
-
-# Given one move of the parameters per row, returns how far each row would pull the fit along.
-Feedback = Callable[[Array], Array]
 
 
 @dataclass(frozen=True)
@@ -75,7 +68,9 @@ class CovarianceRequest:
             units = f"{clusters} clusters" if self.groups else "rows"
             return f"Standard errors come from {self.reps} refits to resamples of the {units}."
         if self.kind == "cluster":
-            caveat = " With so few they are only rough." * (min(self.nclusters) < FEW_CLUSTERS)
+            caveat = (
+                " With so few they are only rough." if min(self.nclusters) < FEW_CLUSTERS else ""
+            )
             return f"Standard errors allow for correlation within {clusters} clusters.{caveat}"
         if self.kind == "HAC":
             return f"Standard errors allow for autocorrelation up to lag {self.maxlags}."
@@ -97,6 +92,8 @@ def read_request(cov_type: Any, cov_kwds: Any, labels: Labels, table: Any) -> Co
             f"it takes {list(KEYWORDS[kind]) or 'none'}"
         )
 
+    if not isinstance(correction := options.get("use_correction", True), Integral | np.bool_):
+        raise TypeError(f"use_correction must be True or False; got {correction!r}")
     groups = options.pop("groups", None)
     if groups is not None:
         options["groups"] = _read_groups(groups, labels, table, 1 if kind == "bootstrap" else 2)
@@ -117,68 +114,8 @@ def read_request(cov_type: Any, cov_kwds: Any, labels: Labels, table: Any) -> Co
     return CovarianceRequest(None if cov_type is None else kind, **options)
 
 
-def from_influence(
-    request: CovarianceRequest,
-    influence: Array,
-    counts: Array | None,
-    leverage: Array,
-    df: float,
-    feedback: Feedback | None = None,
-) -> Array:
-    """Add up the rows' influences, of shape (n, parameters), as `request` asks.
-
-    `leverage` is each row's share in its own fit, and `df` the rows' count less the coefficients'.
-    With `feedback`, clusters get the jackknife's correction in place of the usual factor.
-    """
-    nobs = total(len(influence), counts)
-    if request.kind == "cluster":
-        copies, rows = counted(np.ones(len(influence)), counts), np.arange(len(influence))
-
-        def one_way(codes: Array) -> Array:
-            members = csr_array((copies, (codes, rows)))
-            moves = sums = members @ influence
-            size = len(sums)
-            if not request.use_correction:
-                return sums.T @ sums
-            if feedback is None:
-                return sums.T @ sums * (size / (size - 1) * (nobs - 1) / df)
-            for _ in range(JACKKNIFE_TERMS):
-                moves = sums + members @ feedback(moves[codes])
-            return moves.T @ moves * ((size - 1) / size)
-
-        return _clustered(one_way, request.groups)
-    if request.kind == "HAC":
-        from scipy.signal import oaconvolve  # Slow to import, and needed nowhere else.
-
-        if counts is not None:
-            if (counts != counts.round()).any():
-                raise ValueError('cov_type="HAC" needs freq_weights that are whole numbers')
-            influence = np.repeat(influence, counts.astype(int), axis=0)
-        smoothed = oaconvolve(influence, request.window[:, None], mode="same", axes=0)
-        covariance = _positive_part(influence.T @ smoothed)
-        return covariance * (nobs / df if request.use_correction else 1)
-    spare = np.maximum(1 - leverage, 1e-7) ** LEVERAGE_POWER.get(str(request.kind), 2)
-    covariance = (influence.T * counted(1 / spare, counts)) @ influence
-    return covariance * (nobs / df if request.kind == "HC1" else 1)
-
-
-def _clustered(one_way: Callable[[Array], Array], groups: tuple[Array, ...]) -> Array:
-    if len(groups) == 1:
-        return one_way(groups[0])
-    first, second = groups
-    cells = pd.factorize(first * (second.max() + 1) + second)[0]
-    return _positive_part(one_way(first) + one_way(second) - one_way(cells))
-
-
-def _positive_part(covariance: Array) -> Array:
-    """Drop negative eigenvalues, in units where every variance is one."""
-    units = np.sqrt(np.abs(covariance.diagonal())).clip(1e-150)
-    values, vectors = np.linalg.eigh(covariance / units / units[:, None])
-    return (vectors * values.clip(0)) @ vectors.T * units * units[:, None]
-
-
 def _read_groups(groups: Any, labels: Labels, table: Any, most: int) -> tuple[Array, ...]:
-    # A list this short names the ways of clustering, and a longer one the rows' clusters.
+    # A short list holds the ways of clustering, and a long one the cluster of each row.
     several = isinstance(groups, list | tuple) and 0 < len(groups) < min(len(labels.rows), 5)
     ways = []
     for values in groups if several else [groups]:

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from robustmodels.arrays import Array, counted, pick, quantile
+from robustmodels.arrays import Array, counted, pick, quantile, total
 from robustmodels.families import Family
 from robustmodels.inference.estimates import Estimates
-from robustmodels.inference.margins import METHODS, Margins
+from robustmodels.inference.margins import METHODS, Margins, whole_steps
 from robustmodels.reading.columns import abridged
 from robustmodels.results.coefficients import estimates_table
-from robustmodels.results.summary import Summary
+from robustmodels.results.text.summary import Summary
 
 PLACES = ("overall", "mean", "median", "zero", "all")
 HEADINGS = dict(zip(METHODS, ["dy/dx", "d(lny)/d(lnx)", "dy/d(lnx)", "d(lny)/dx"], strict=True))
@@ -91,7 +91,7 @@ def marginal_effects(
     dummy: bool,
     count: bool,
 ) -> MarginalEffects | RowEffects:
-    """Take the effects over the rows that a mask marks. See `RegressionResults.get_margeff`."""
+    """Take the effects over the `sound` rows. See `RegressionResults.get_margeff`."""
     for name, value, allowed in [("at", at, PLACES), ("method", method, METHODS)]:
         if value not in allowed:
             raise ValueError(f"{name} must be one of {list(allowed)}; got {value!r}")
@@ -99,21 +99,17 @@ def marginal_effects(
         raise ValueError(f"dummy and count take whole steps, which method={method!r} does not")
     names, rows = regression.labels.columns, slice(None) if at == "all" or sound.all() else sound
     exog, offset = regression.design.exog[rows], pick(regression.offset, rows)
-    shares = counted(np.ones(len(exog)), pick(regression.counts, rows))
-    shares = shares / shares.sum()
+    counts = pick(regression.counts, rows)
+    shares = counted(np.ones(len(exog)), counts) / total(len(exog), counts)
     varies = np.ptp(exog, axis=0) > 0
-    steps = _steps(exog, varies, regression.data.terms, dummy, count)
+    steps = whole_steps(exog, varies, regression.data.terms, dummy, count)
 
     if at not in ("overall", "all"):
         if at == "median":
-            copies = pick(regression.counts, rows)
-            low, high = (
-                np.array([s * quantile(s * x, 0.5, copies) for x in exog.T]) for s in (1, -1)
-            )
-            exog = (low + high)[None] / 2
+            point = np.array([_median(column, counts) for column in exog.T])
         else:
-            exog = (shares @ exog * (~varies if at == "zero" else 1))[None]
-        offset, shares = float(np.sum(shares * offset)), np.ones(1)
+            point = shares @ exog * (~varies if at == "zero" else 1)
+        exog, offset, shares = point[None], float(np.sum(shares * offset)), np.ones(1)
     exog = exog.copy() if atexog else exog
     for key, level in (atexog or {}).items():
         if key not in names and key not in range(len(names)):
@@ -133,17 +129,6 @@ def marginal_effects(
     return MarginalEffects(estimates, regression.data.response_name, method, at)
 
 
-def _steps(
-    exog: Array, varies: Array, terms: dict[str, list[int]], dummy: bool, count: bool
-) -> dict[int, list[int]]:
-    """Find the columns that move by a whole unit, and the dummies to zero before each does."""
-    if not (dummy or count):
-        return {}
-    binary = varies & [np.isin(column, (0, 1)).all() for column in exog.T]
-    whole = varies & ~binary & [(column == column.round()).all() for column in exog.T]
-    steps: dict[int, list[int]] = {j: [] for j in np.flatnonzero(whole & count).tolist()}
-    for columns in terms.values() if dummy else []:
-        # A level is compared with the reference level, not stacked on a row's own.
-        levels = binary[columns].all() and exog[:, columns].sum(axis=1).max() == 1
-        steps |= {j: list(columns) if levels else [j] for j in columns if binary[j]}
-    return steps
+def _median(values: Array, counts: Array | None) -> float:
+    """Return the midpoint of the lower and the upper median."""
+    return (quantile(values, 0.5, counts) - quantile(-values, 0.5, counts)) / 2

@@ -7,8 +7,8 @@ from scipy.special import ndtri
 
 from robustmodels.arrays import Array, counted, pick
 from robustmodels.families import Family
-from robustmodels.results import plots
-from robustmodels.results.disagreement import sample_of
+from robustmodels.results.checks.sampling import sample_of
+from robustmodels.results.plots import drawing
 from robustmodels.search import search_size, subsample
 
 # Beyond this many standard deviations an axis turns logarithmic, or the bulk would be a line.
@@ -16,15 +16,27 @@ LINEAR_REACH, CROWDED_REACH = 4, 12
 RESIDUAL_GUIDE = 3
 # Under a log link, means that span more than this ratio crowd near zero.
 LOG_RANGE = 100
-# These many rows' outcomes trace the distribution of a discrete family's residuals.
+# This many rows' outcomes trace the distribution of a discrete family's residuals.
 REFERENCE_ROWS = 500
 RESIDUAL = "standardised residual"
+
+
+def overview(results: Any, options: dict[str, Any]) -> Any:
+    """Draw all the panels that `results` has in one figure, and return it."""
+    names = (*results._panels, "plot_weights", "plot_convergence")
+    figure, panels = drawing.panels(len(names), **options)
+    for name, ax in zip(names, panels, strict=True):
+        getattr(results, name)(ax=ax)
+    if not results.fit_.kept.all():
+        entries = panels[names.index("plot_weights")].get_legend_handles_labels()
+        figure.legend(*entries, loc="outside lower center", ncols=2)
+    return figure
 
 
 def weights(results: Any, ax: Any) -> None:
     """Draw each row's weight against its position."""
     values = np.asarray(results.weights)
-    plots.describe(ax, "Weights", "row number", "weight")
+    drawing.describe(ax, "Weights", "row number", "weight")
     ax.set_ylim(-0.12, 1.12)
     ax.locator_params(axis="x", integer=True, nbins=5)
     positions = results.problem.labels.positions
@@ -35,7 +47,7 @@ def convergence(results: Any, ax: Any) -> None:
     """Draw how far the weights and parameters moved in each iteration, stage by stage."""
     history = results.history
     title = "Convergence" if results.converged else f"Not converged: {results.status}"
-    plots.describe(ax, title, "iteration", "change")
+    drawing.describe(ax, title, "iteration", "change")
     changes = history[["parameter_change", "weight_change"]].astype(float)
     changes = changes.where(changes > 0)
     if changes.isna().all(axis=None):
@@ -47,21 +59,23 @@ def convergence(results: Any, ax: Any) -> None:
     stages = history["stage"]
     for number, steps in changes.groupby((stages != stages.shift()).cumsum()):
         for (column, values), style, colour in zip(
-            steps.items(), ["o-", "s--"], [plots.KEPT, plots.GUIDE], strict=True
+            steps.items(), ["o-", "s--"], [drawing.KEPT, drawing.GUIDE], strict=True
         ):
             name = column.replace("_change", "s") if number == 1 else None
             ax.plot(values, style, color=colour, markersize=3, label=name)
         start = steps.index[0] - 0.5
-        plots.guides(ax, x=[start])
+        drawing.guides(ax, x=[start])
         where = {"transform": ax.get_xaxis_transform(), "rotation": 90, "va": "bottom"}
-        ax.text(start, 0.02, f"\n{stages[steps.index[0]]}", color=plots.GUIDE, fontsize=8, **where)
+        ax.text(
+            start, 0.02, f"\n{stages[steps.index[0]]}", color=drawing.GUIDE, fontsize=8, **where
+        )
     ax.legend(fontsize=8, loc="best")
 
 
 def residuals(results: Any, ax: Any) -> None:
     """Draw the standardised residuals against the fitted means."""
-    mean, values = results._mean, standardised(results)
-    plots.describe(ax, "Residuals against fitted", f"fitted {results._response_name}", RESIDUAL)
+    mean, values = results._mean, _standardised(results)
+    drawing.describe(ax, "Residuals against fitted", f"fitted {results._response_name}", RESIDUAL)
     if results._family.link.name == "Log" and mean.max() > LOG_RANGE * mean.min() > 0:
         ax.set_xscale("log")
         ax.xaxis.set_minor_formatter("")
@@ -72,7 +86,7 @@ def residuals(results: Any, ax: Any) -> None:
 
 def quantiles(results: Any, ax: Any) -> None:
     """Draw the residuals against those of the model, with the rejected rows at the two ends."""
-    values = standardised(results)
+    values = _standardised(results)
     order = np.argsort(values)
     fit = results.fit_
     mass = fit.weights if fit.calibrated else np.ones(len(values))
@@ -80,35 +94,35 @@ def quantiles(results: Any, ax: Any) -> None:
     shares, edge = np.empty(len(values)), 0.25 / mass.sum()
     shares[order] = ((mass.cumsum() - mass / 2) / mass.sum()).clip(edge, 1 - edge)
     expected = _model_quantiles(results, shares)
-    plots.describe(ax, "Q-Q plot", "quantile under the model", RESIDUAL)
+    drawing.describe(ax, "Q-Q plot", "quantile under the model", RESIDUAL)
     _stretch(ax, "y", values)
     line = np.linspace(expected.min(), expected.max())
-    ax.plot(line, line, "--", color=plots.GUIDE, linewidth=0.8)
+    ax.plot(line, line, "--", color=drawing.GUIDE, linewidth=0.8)
     _scatter(results, ax, expected, values)
 
 
 def leverage(results: Any, ax: Any) -> None:
     """Draw the residuals against robust distance; with no continuous column, against leverage."""
-    distances, values = robust_distances(results), standardised(results)
+    distances, values = _robust_distances(results), _standardised(results)
     if distances.any():
-        plots.describe(ax, "Residuals against distance", "robust distance / cut-off", RESIDUAL)
-        plots.guides(ax, x=[1])
+        drawing.describe(ax, "Residuals against distance", "robust distance / cut-off", RESIDUAL)
+        drawing.guides(ax, x=[1])
     else:
         distances = results._leverage
-        plots.describe(ax, "Residuals against leverage", "leverage", RESIDUAL)
-        plots.guides(ax, x=[0])
+        drawing.describe(ax, "Residuals against leverage", "leverage", RESIDUAL)
+        drawing.guides(ax, x=[0])
     _stretch(ax, "x", distances)
     _residual_axis(results, ax, values)
     _scatter(results, ax, distances, values)
 
 
-def standardised(results: Any) -> Array:
+def _standardised(results: Any) -> Array:
     """Return the deviance residuals, in units of the clean rows' spread."""
     problem, family, mean = results._regression, _fitted_family(results), results._mean
     return _residual(family, problem.endog, mean, problem.size)
 
 
-def robust_distances(results: Any) -> Array:
+def _robust_distances(results: Any) -> Array:
     """Return each row's distance in the continuous covariates; above 1 is far."""
     results._require_unchanged()
     problem, bulk = results._regression, results.fit_.bulk
@@ -153,7 +167,7 @@ def _model_quantiles(results: Any, shares: Array) -> Array:
 
 def _residual_axis(results: Any, ax: Any, values: Array) -> None:
     _stretch(ax, "y", values)
-    plots.guides(ax, y=[0] if results._family.is_binary else [-RESIDUAL_GUIDE, 0, RESIDUAL_GUIDE])
+    drawing.guides(ax, y=[0] if results._family.is_binary else [-RESIDUAL_GUIDE, 0, RESIDUAL_GUIDE])
 
 
 def _stretch(ax: Any, axis: str, values: Array) -> None:
@@ -173,4 +187,4 @@ def _stretch(ax: Any, axis: str, values: Array) -> None:
 def _scatter(results: Any, ax: Any, x: Array, y: Array) -> None:
     kept, severity = results.fit_.kept, np.zeros(len(x))
     severity[~kept] = results._severity(np.flatnonzero(~kept))
-    plots.scatter_rows(ax, x, y, kept, results.problem.labels.rows, severity)
+    drawing.scatter_rows(ax, x, y, kept, results.problem.labels.rows, severity)

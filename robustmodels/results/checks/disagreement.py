@@ -6,6 +6,7 @@ import numpy as np
 
 from robustmodels.arrays import Array, counted
 from robustmodels.reading.columns import abridged
+from robustmodels.results.checks.sampling import sample_of
 
 # From a fit to this many rows of each kind, two steps on all the rows leave no error to speak of.
 SAMPLED_ROWS = 2500
@@ -48,9 +49,3 @@ def classical_params(results: Any) -> Array:
     if len(params) > ncols:
         whole.family = whole.family.with_dispersion(params[ncols:])
     return np.append(whole.solve(ones, whole.solve(ones, params[:ncols])), params[ncols:])
-
-
-def sample_of(marked: Array, most: int, rng: np.random.Generator) -> Array:
-    """Return the positions of the marked rows, or of `most` of them drawn at random."""
-    rows = np.flatnonzero(marked)
-    return rows if len(rows) <= most else rng.choice(rows, most, replace=False)

@@ -3,6 +3,9 @@
 from importlib.metadata import version
 from typing import Any
 
+from robustmodels.budgets import exceeds
+from robustmodels.families import Family
+from robustmodels.reading import RegressionData
 from robustmodels.weighting import Entropy, Quadratic, Trimmed
 
 # What each rule does, and the work to cite for it.
@@ -15,23 +18,12 @@ SEARCHES: dict[Any, tuple[str, str]] = {
     Quadratic: (
         "quadratically regularised weights on the observations (Vainsencher et al., 2017)",
         "Vainsencher, D., Mannor, S. and Xu, H. (2017). Ignoring is a bliss: learning with large "
-        "noise through reweighting-minimization. Conference on Learning Theory.",
+        "noise through reweighting-minimization. Proceedings of the 2017 Conference on Learning "
+        "Theory, PMLR 65, 1849-1881.",
     ),
     Trimmed: ("weights that trim the observations of largest loss", ""),
 }
 OTHER_SEARCH = ("weights on the observations given by a custom rule", "")
-SUBJECTS = {
-    "Location": "the mean",
-    "Covariance": "the mean and covariance",
-    "PCA": "the principal components",
-    "Multinomial": "a multinomial logistic regression",
-}
-REGRESSIONS = {
-    "Penalized": "{0}, under an elastic-net penalty (alpha = {1.alpha:g}, l1_ratio = "
-    "{1.l1_ratio:g}),",
-    "Constrained": "{0}, under constraints on the coefficients,",
-    "Nonlinear": "a nonlinear regression",
-}
 ERRORS = {
     "sandwich": "Standard errors come from a sandwich estimator that allows for the weighting.",
     "nonrobust": "Standard errors are the usual model-based ones.",
@@ -40,7 +32,7 @@ ERRORS = {
 }
 
 
-def paragraph(results: Any) -> str:
+def write_paragraph(results: Any) -> str:
     """Write the paragraph, and under it the references."""
     package = f"the Python package robustmodels (version {version('robustmodels')})"
     labels = results.problem.labels
@@ -48,24 +40,23 @@ def paragraph(results: Any) -> str:
     rows = f"{results.nobs:,.10g} observations"
     if dropped:
         rows += f" (after leaving out {_rows(dropped)} that the model could not use)"
-    if results._is_classical:
-        opening = f"We estimated {results._subject()} from {rows} by the classical method"
+    if results.settings.is_classical:
+        opening = f"We estimated {results._subject} from {rows} by the classical method"
         sentences, reference = [f"{opening}, with no down-weighting, using {package}."], ""
     else:
         search, reference = SEARCHES.get(type(results.settings.rule), OTHER_SEARCH)
-        sentences = [f"We robustly estimated {results._subject()} from {rows}, using {package}."]
+        sentences = [f"We robustly estimated {results._subject} from {rows}, using {package}."]
         sentences += _search(results, search) + _findings(results)
     sentences += _errors(results)
-    if results.fit_.rejected_share > results.eps + 1e-9:
+    if exceeds(results.fit_, results.eps):
         sentences.append("The rows that were rejected are more than eps allows.")
     if not results.converged:
         sentences.append(f"The iteration did not converge ({results.status}).")
     return "\n\n".join(filter(None, [" ".join(sentences), reference]))
 
 
-def regression_subject(results: Any) -> str:
+def regression_subject(data: RegressionData, family: Family) -> str:
     """Name a regression's kind, response and terms."""
-    data, family = results._regression.data, results._family
     if family.is_linear:
         kind = "a linear regression"
     else:
@@ -81,8 +72,7 @@ def regression_subject(results: Any) -> str:
         "frequency weights": data.counts,
     }
     used = [name for name, values in extras.items() if values is not None]
-    subject += f" with {' and '.join(used)}" if used else ""
-    return REGRESSIONS.get(results._name, "{0}").format(subject, results.problem)
+    return f"{subject} with {' and '.join(used)}" if used else subject
 
 
 def _search(results: Any, weights: str) -> list[str]:

@@ -13,7 +13,7 @@ from scipy.special import xlogy
 from scipy.stats import hypergeom
 
 from robustmodels.arrays import Array
-from robustmodels.results.disagreement import sample_of
+from robustmodels.results.checks.sampling import sample_of
 
 # The chance of a false alarm, over all the covariates together.
 LEVEL = 0.01
@@ -79,7 +79,8 @@ def _likeliest(
     """Find one covariate's best set.
 
     The first `nrejected` of `values` belong to rejected rows. `stands_for` says how many rows of
-    the data each of those represents, and each of the rest.
+    the data each of those represents, and each of the rest. Without `ranges`, a number of many
+    values is passed over.
     """
     is_number = values.dtype.kind in "iuf"
     if is_number:
@@ -101,6 +102,7 @@ def _likeliest(
         return running[last + 1] - running[first]
 
     hits, sizes, total = within(codes[:nrejected]), within(codes), len(values)
+    # Each set's table: inside or outside it, by rejected or kept.
     cells = np.array([[hits, sizes - hits], [nrejected - hits, total - sizes - nrejected + hits]])
     rows = stands_for @ cells
     # The two rates are compared without dividing, since either set may be empty.

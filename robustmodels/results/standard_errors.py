@@ -1,25 +1,24 @@
-"""Where a result gets the covariance of its parameters."""
+"""Results whose parameters have a covariance."""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from robustmodels.arrays import Array
 from robustmodels.inference.bootstrap import bootstrap, resample, spread
-from robustmodels.inference.covariance import Feedback, from_influence
 from robustmodels.inference.estimates import Estimates, blanked
+from robustmodels.inference.influence import Feedback, from_influence
 from robustmodels.problems.problem import BaseProblem
 from robustmodels.results.base import RobustResults
+from robustmodels.settings import CONSTRAINED_WEIGHTS
 
 
-class StandardErrors(RobustResults):
+class StandardErrorResults(RobustResults):
     """Works out the covariance that ``cov_type`` asks for, as soon as the fit ends.
 
-    Notes
-    -----
-    The parameters are one flat vector. A subclass gives `_names`, and overrides what it needs of
-    `_own_covariance`, `_influence`, `_marks` and `_resampled`. The outcome is `_estimates`.
+    The outcome is `_estimates`, in which the parameters are one flat vector.
     """
 
     @property
@@ -33,13 +32,13 @@ class StandardErrors(RobustResults):
         return self._prefers_t if self.settings.use_t is None else bool(self.settings.use_t)
 
     @property
-    def _prefers_t(self) -> bool:
-        return True
-
-    @property
     def cov_type(self) -> str:
         """The kind of covariance behind the standard errors."""
         return self.settings.covariance.kind or getattr(self.fit_, "cov_type", "none")
+
+    @property
+    def _prefers_t(self) -> bool:
+        return True
 
     @property
     def _names(self) -> list[str]:
@@ -54,14 +53,14 @@ class StandardErrors(RobustResults):
         """Return the directions, one per column, in which the covariance is not valid."""
         return np.eye(len(self._names))[:, list(self._marks())]
 
-    def _own_covariance(self) -> Array | None:
-        """Return the default covariance; None if the fit has no valid one."""
-        covariance = getattr(self.fit_, "covariance", None)
-        return covariance if covariance is not None and covariance.size else None
+    @property
+    def _has_own_covariance(self) -> bool:
+        """Whether the fit has valid standard errors short of a bootstrap."""
+        return self.fit_.calibrated and self.fit_.covariance.size > 0
 
     def _influence(self) -> tuple[Array, Array]:
         """Return one copy of each row's influence on each parameter, and its own leverage."""
-        raise ValueError(f'{self._name} has no cov_type={self.cov_type!r}; use "bootstrap"')
+        raise NotImplementedError
 
     def _feedback(self) -> Feedback | None:
         """Return what lets clustered errors allow for the clusters' leverage."""
@@ -73,53 +72,51 @@ class StandardErrors(RobustResults):
 
     def _resampled(self, times: Array) -> BaseProblem:
         """Return the problem in which each row occurs this many times."""
-        if not self.problem.divisible:
-            raise ValueError(f"{self._name} cannot be resampled, so it has no bootstrap")
         return resample(self.problem, times)
 
     @classmethod
-    def _check_cov_type(cls, name: str, kind: str) -> None:
-        pass
+    def _check_cov_type(cls, problem: BaseProblem, kind: str) -> None:
+        """Accept every kind."""
 
     def _prepare(self) -> None:
-        size = len(self._names)
-        covariance = self._requested_covariance()
-        covariance = np.full((size, size), np.nan) if covariance is None else covariance
-        if getattr(self.fit_, "is_exact", False):
-            covariance = np.where(np.isnan(covariance), np.nan, 0)
-        blind = np.hstack([self._blind(), np.eye(size)[:, np.isnan(covariance.diagonal())]])
-        self._df = self._reference_df()
-        self._estimates = Estimates(
-            self._names,
-            np.ravel(self.fit_.params),
-            blanked(covariance, np.asarray(blind.any(axis=1))),
-            self._df if self.use_t else np.inf,
-            covariance,
-            blind,
-        )
+        super()._prepare()
+        self._estimates = self._make_estimates()
 
-    def _reference_df(self) -> float:
-        """Count the independent pieces of information in the standard errors."""
+    def _make_estimates(self) -> Estimates:
+        known = self._requested_covariance()
+        if getattr(self.fit_, "is_exact", False):
+            known = np.where(np.isnan(known), np.nan, 0)
+        blind = np.hstack([self._blind(), np.eye(len(known))[:, np.isnan(known.diagonal())]])
+        shown = blanked(known, np.asarray(blind.any(axis=1)))
+        return Estimates(self._names, np.ravel(self.fit_.params), shown, self._df(), known, blind)
+
+    def _df(self, use_t: bool | None = None) -> float:
+        """Return the degrees of freedom of tests, which are infinite for the normal."""
+        return self._t_df if (self.use_t if use_t is None else use_t) else np.inf
+
+    @property
+    def _t_df(self) -> float:
+        """The number of independent pieces of information in the standard errors."""
         request = self.settings.covariance
         df = min(request.nclusters) - 1 if request.groups else self.df_resid
         if request.kind == "bootstrap":  # A finite number of resamples adds its own noise.
             return 1 / (1 / df + 1 / (request.reps - 1))
-        if request.kind == "HAC" and not self._is_classical:
+        if request.kind == "HAC" and not self.settings.is_classical:
             return float(np.clip(self.nobs / request.window.sum(), 1, df))
         return df
 
-    def _requested_covariance(self) -> Array | None:
-        request, own = self.settings.covariance, self._own_covariance()
+    def _requested_covariance(self) -> Array:
+        request = self.settings.covariance
         if request.kind == "bootstrap":
             return self._bootstrap_covariance()
-        if request.kind is None:
-            return own
-        if own is None:
+        if not self._has_own_covariance:
+            if request.kind is None:
+                return np.full((len(self._names),) * 2, np.nan)
             raise ValueError(
                 f'cov_type={request.kind!r} is not valid for this fit; use cov_type="bootstrap"'
             )
-        if request.kind == getattr(self.fit_, "cov_type", None):
-            return own
+        if request.kind in (None, getattr(self.fit_, "cov_type", None)):
+            return self.fit_.covariance
         influence, leverage = self._influence()
         df = self.nobs - self.problem.dimension
         feedback = self._feedback() if request.groups else None
@@ -147,15 +144,25 @@ class StandardErrors(RobustResults):
 
     def _for_tests(self, use_t: bool | None) -> Estimates:
         self._require_errors()
-        use_t = self.use_t if use_t is None else use_t
-        return replace(self._estimates, df=self._df if use_t else np.inf)
+        return replace(self._estimates, df=self._df(use_t))
 
     def _require_errors(self) -> None:
-        if self._own_covariance() is None and self.cov_type != "bootstrap":
-            raise ValueError(
-                "this fit has no valid standard errors; summary() says why. "
-                'Fit with cov_type="bootstrap" to get some.'
-            )
+        if reason := self._why_no_errors():
+            raise ValueError(f"this fit has no standard errors: {reason}")
+
+    def _why_no_errors(self) -> str | None:
+        """Say why no parameter has a standard error; None if some do."""
+        if self._has_own_covariance or self.cov_type == "bootstrap":
+            return None
+        if self.settings.rule.constraints is not None:
+            return CONSTRAINED_WEIGHTS
+        return (
+            "those of the last weighted fit are far too small. For valid ones, fit with "
+            'cov_type="bootstrap"'
+        )
+
+    def _path_table(self, alpha: float) -> pd.DataFrame:
+        return self._estimates.tidy(alpha)
 
     def _facts(self) -> dict[str, str]:
         facts = {"Covariance Type": self.cov_type}
@@ -165,18 +172,16 @@ class StandardErrors(RobustResults):
 
     def _notes(self) -> list[str]:
         notes, request = super()._notes(), self.settings.covariance
-        if request.kind not in (None, "sandwich", "nonrobust"):
-            degrees = f" Tests and intervals use {self._df:.0f} degrees of freedom."
-            notes.append(request.describe() + (degrees if self._df != self.df_resid else ""))
-            if request.kind == "bootstrap" and np.isnan(self._estimates.bse).sum() > len(
-                self._marks()
-            ):
+        if reason := self._why_no_errors():
+            notes.append(f"No standard errors are shown: {reason}.")
+        elif request.kind not in (None, "sandwich", "nonrobust"):
+            note, df = request.describe(), self._estimates.df
+            if df not in (self.df_resid, np.inf):
+                note += f" Tests and intervals use {df:.0f} degrees of freedom."
+            notes.append(note)
+            unexplained = np.isnan(self._estimates.bse).sum() - len(self._marks())
+            if request.kind == "bootstrap" and unexplained > 0:
                 notes.append("A coefficient that most resamples cannot determine has no error.")
-        elif not self.fit_.calibrated and self._own_covariance() is None:
-            notes.append(
-                "No standard errors are shown, since those of the last weighted fit are far too "
-                'small. For valid ones, fit with cov_type="bootstrap".'
-            )
         return notes
 
 

@@ -1,8 +1,6 @@
-"""What every plot shares: axes, thinning a crowd of points, and labelling the outliers.
+"""What every plot shares: axes, thinning a crowd of points, and labelling the outliers."""
 
-matplotlib is optional, so it is imported only inside these functions.
-"""
-
+from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
 
@@ -10,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from robustmodels.arrays import Array
-from robustmodels.results.summary import LONGEST_CELL, _text
+from robustmodels.results.text.summary import as_line, clipped
 
 # Blue and vermilion stay apart for colour-blind readers; the markers differ too, for print.
 KEPT, REJECTED, GUIDE = "#0072B2", "#D55E00", "0.45"
@@ -27,13 +25,13 @@ LABEL_POINTS = 8
 PLACES = [(1, 1), (-1, 1), (1, -1), (-1, -1)]
 
 
-def panels(count: int, columns: int = 3, **options: Any) -> tuple[Any, list[Any]]:
+def panels(count: int, **options: Any) -> tuple[Any, list[Any]]:
     """Open a figure of `count` panels, and return it with their axes."""
     if find_spec("matplotlib") is None:
         raise ImportError('plots need matplotlib: pip install "robustmodels[plot]"')
     import matplotlib.pyplot as plt
 
-    columns = min(columns, count)
+    columns = 2 if count == 4 else min(count, 3)
     rows = -(-count // columns)
     size = (PANEL_INCHES[0] * columns, PANEL_INCHES[1] * rows)
     options = {"figsize": size, "layout": "constrained"} | options
@@ -41,14 +39,18 @@ def panels(count: int, columns: int = 3, **options: Any) -> tuple[Any, list[Any]
     return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
 
 
-def axes(ax: Any) -> Any:
-    """Return the user's axes, or those of a new figure."""
-    return panels(1, figsize=None)[1][0] if ax is None else ax
+def draw(panel: Callable[[Any, Any], None], results: Any, ax: Any) -> Any:
+    """Draw one panel of a fit, on the user's axes or else a new figure; return the figure."""
+    if ax is None:
+        _, (ax,) = panels(1, figsize=None)
+    with np.errstate(all="ignore"):
+        panel(results, ax)
+    return ax.figure
 
 
 def plain(label: Any) -> str:
     """Write a user's label so that matplotlib draws it as it is, and not as mathematics."""
-    return _text(label).replace("$", r"\$")
+    return as_line(label).replace("$", r"\$")
 
 
 def describe(ax: Any, title: str, xlabel: str, ylabel: str) -> None:
@@ -58,21 +60,15 @@ def describe(ax: Any, title: str, xlabel: str, ylabel: str) -> None:
 
 def guides(ax: Any, x: Any = (), y: Any = ()) -> None:
     """Draw dashed reference lines at these values."""
-    for draw, values in [(ax.axvline, x), (ax.axhline, y)]:
+    for line, values in [(ax.axvline, x), (ax.axhline, y)]:
         for value in values:
-            draw(value, color=GUIDE, linestyle="--", linewidth=0.8, zorder=1)
+            line(value, color=GUIDE, linestyle="--", linewidth=0.8, zorder=1)
 
 
 def scatter_rows(
-    ax: Any,
-    x: Array,
-    y: Array,
-    kept: Array,
-    labels: pd.Index,
-    severity: Array,
-    most: int = LABELLED,
+    ax: Any, x: Array, y: Array, kept: Array, labels: pd.Index, severity: Array
 ) -> None:
-    """Draw one point per row, and label up to `most` of the worst rows that are not `kept`.
+    """Draw one point per row, and label the worst of the rows that are not `kept`.
 
     Set the axes' scales and titles first, since thinning and labelling go by what is seen.
     Rows that are not finite are left out.
@@ -80,7 +76,7 @@ def scatter_rows(
     seen = ax.transScale.transform(np.column_stack([x, y]))
     finite = np.isfinite(seen[:, 0]) & np.isfinite(seen[:, 1])
     rejected = np.flatnonzero(finite & ~kept)
-    worst = rejected[np.argsort(-severity[rejected], kind="stable")[:most]]
+    worst = rejected[np.argsort(-severity[rejected], kind="stable")[:LABELLED]]
     shown = np.flatnonzero(finite)
     shown = np.union1d(shown[thin(seen[shown, 0], seen[shown, 1])], worst)
     for rows, colour, marker, name in [
@@ -111,8 +107,7 @@ def label_points(ax: Any, x: Array, y: Array, labels: Any) -> None:
     frame = ax.get_window_extent()
     taken: list[Any] = []
     for *point, label in zip(x, y, labels, strict=True):
-        text = _text(label)
-        text = plain(text if len(text) <= LONGEST_CELL else text[: LONGEST_CELL - 3] + "...")
+        text = plain(clipped(as_line(label)))
         for across, up in PLACES:
             note = ax.annotate(
                 text,

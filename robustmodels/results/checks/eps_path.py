@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from robustmodels.budgets import estimate_each
+from robustmodels.budgets import estimate_each, exceeds
 from robustmodels.inference.estimates import critical_value
 from robustmodels.reading import as_floats
 from robustmodels.reading.columns import abridged
-from robustmodels.results import plots
-from robustmodels.results.summary import Summary, Table
+from robustmodels.results.plots import drawing
+from robustmodels.results.text.summary import Summary, Table
 from robustmodels.weighting.rule import check_eps
 
 DEFAULT_BUDGETS = np.arange(10) / 20
-INFERENCE = ["std_error", "p_value", "conf_low", "conf_high"]
+COLUMNS = ["estimate", "std_error", "p_value", "conf_low", "conf_high"]
 # With the panel of down-weighted rows, these fill a page.
 MOST_TERMS = 11
 
@@ -92,13 +92,13 @@ class EpsPath:
                 raise ValueError(f"ax holds one term, so name one of {abridged(known)} in terms")
             self._draw(known.index(terms[0]), ax)
             return ax.figure
-        figure, (*panels, last) = plots.panels(len(terms) + 1, 2 if len(terms) == 3 else 3)
+        figure, (*panels, last) = drawing.panels(len(terms) + 1)
         for term, panel in zip(terms, panels, strict=True):
             self._draw(known.index(term), panel)
-        last.plot(self.fits.index, self.fits["outliers"], "^-", color=plots.REJECTED)
+        last.plot(self.fits.index, self.fits["outliers"], "^-", color=drawing.REJECTED)
         last.set_ylim(0, 1.1 * max(self.fits["outliers"].max(), 1))
         last.locator_params(axis="y", integer=True)
-        plots.describe(last, "Down-weighted rows", "eps", "rows")
+        drawing.describe(last, "Down-weighted rows", "eps", "rows")
         return figure
 
     def __repr__(self) -> str:
@@ -115,13 +115,13 @@ class EpsPath:
     def _draw(self, place: int, ax: Any) -> None:
         rows = self.table.iloc[place :: self.params.shape[1]]
         eps, low, high = self.fits.index, rows["conf_low"], rows["conf_high"]
-        ax.fill_between(eps, low, high, color=plots.KEPT, alpha=0.2, lw=0)
-        ax.plot(eps, rows["estimate"], "o-", color=plots.KEPT, markersize=4)
+        ax.fill_between(eps, low, high, color=drawing.KEPT, alpha=0.2, lw=0)
+        ax.plot(eps, rows["estimate"], "o-", color=drawing.KEPT, markersize=4)
         # A distant zero would flatten the path.
         reach = (high - low).max()
-        plots.guides(ax, y=[0] if low.min() - reach < 0 < high.max() + reach else [])
+        drawing.guides(ax, y=[0] if low.min() - reach < 0 < high.max() + reach else [])
         interval = f" and {100 * (1 - self.alpha):g}% interval" if reach >= 0 else ""
-        plots.describe(ax, self.params.columns[place], "eps", f"estimate{interval}")
+        drawing.describe(ax, self.params.columns[place], "eps", f"estimate{interval}")
 
     def _notes(self) -> list[str]:
         notes, level = [], f"{100 * (1 - self.alpha):g}%"
@@ -142,7 +142,7 @@ class EpsPath:
         return notes
 
 
-def eps_path(results: Any, eps: Any, alpha: float) -> EpsPath:
+def trace_path(results: Any, eps: Any, alpha: float) -> EpsPath:
     """Refit `results` under each budget, with its other settings as they are."""
     critical_value(alpha, np.inf)  # A bad alpha is refused before the work is done.
     results._require_unchanged()
@@ -155,29 +155,15 @@ def eps_path(results: Any, eps: Any, alpha: float) -> EpsPath:
     for fit, budget in zip(fits, budgets, strict=True):
         if fit is not last:
             refit = type(results)(problem, fit, quiet.with_eps(budget))
-            table, rejected, last = _estimates(refit, alpha), problem.labels.rows[~fit.kept], fit
+            table = refit._path_table(alpha).reindex(columns=COLUMNS)
+            rejected, last = problem.labels.rows[~fit.kept], fit
         tables[budget], outliers[budget] = table, rejected
         contamination = fit.contamination if budget else 0.0
-        over_budget = fit.rejected_share > budget + 1e-9
-        records.append((len(rejected), contamination, refit.converged, over_budget))
+        records.append((len(rejected), contamination, refit.converged, exceeds(fit, budget)))
     columns = ["outliers", "contamination", "converged", "over_budget"]
     overview = pd.DataFrame(records, pd.Index(budgets, name="eps"), columns).sort_index()
     table = pd.concat(tables, keys=overview.index, names=["eps", "term"])
     return EpsPath(table, overview, dict(reversed(outliers.items())), alpha)
-
-
-def _estimates(results: Any, alpha: float) -> pd.DataFrame:
-    """Return a fit's coefficients; failing those, the numbers in its summary's first table."""
-    if hasattr(results, "_estimates"):
-        return results._estimates.tidy(alpha).drop(columns="statistic")
-    frame = results._tables()[0].frame.select_dtypes("number")
-    terms = [
-        f"{column}: {row}" if frame.shape[1] > 1 else str(row)
-        for column in frame.columns
-        for row in frame.index
-    ]
-    values = {"estimate": frame.to_numpy(float).ravel("F")} | dict.fromkeys(INFERENCE, np.nan)
-    return pd.DataFrame(values, pd.Index(terms, dtype=object))
 
 
 def _read_budgets(eps: Any, problem: Any) -> list[float]:

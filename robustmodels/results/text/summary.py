@@ -44,20 +44,22 @@ class Table:
         A sentence to print under the table.
     """
 
-    frame: pd.DataFrame
+    frame: pd.DataFrame = field(default_factory=pd.DataFrame)
     title: str = ""
     formats: Mapping[str, str] = field(default_factory=dict)
     footer: str = ""
 
     def cells(self) -> list[list[str]]:
-        """Write the header and then each row, with its label first."""
-        columns = [["", *map(_text, self.frame.index)]]
+        """Write the header and then each row, with its label first; nothing if there is no row."""
+        if not len(self.frame):
+            return []
+        columns = [["", *map(as_line, self.frame.index)]]
         for name, column in self.frame.items():
             style = self.formats.get(str(name))
             if column.dtype.kind == "f":
-                columns.append([_text(name), *(number(value, style) for value in column)])
+                columns.append([as_line(name), *(number(value, style) for value in column)])
             else:
-                columns.append([_text(name), *map(_text, column)])
+                columns.append([as_line(name), *map(as_line, column)])
         return [list(row) for row in zip(*columns, strict=True)]
 
 
@@ -86,21 +88,14 @@ class Summary:
 
     def as_html(self) -> str:
         """Return HTML tables, of the class that statsmodels gives its own."""
-
-        def tag(name: str, text: str) -> str:
-            return f"<{name}>{html.escape(text)}</{name}>" if text or name[0] == "t" else ""
-
-        def table(title: str, rows: list[str]) -> str:
-            body = "\n".join(f"<tr>{row}</tr>" for row in rows)
-            return f'<table class="simpletable">{tag("caption", title)}\n{body}\n</table>'
-
-        pairs = [tag("th", f"{name}:") + tag("td", value) for name, value in self.facts.items()]
-        parts = [table(self.title, [left + right for left, right in _side_by_side(pairs, "")])]
-        for item in self.tables:
-            header, *body = item.cells()
-            rows = ["".join(tag("th", cell) for cell in header)]
-            rows += [tag("th", row[0]) + "".join(tag("td", c) for c in row[1:]) for row in body]
-            parts += [table(item.title, rows), tag("p", item.footer)]
+        pairs = [_tag("th", f"{name}:") + _tag("td", value) for name, value in self.facts.items()]
+        parts = [_html_table(self.title, [a + b for a, b in _side_by_side(pairs, "")])]
+        for table in self.tables:
+            if cells := table.cells():
+                rows = [_html_row(cells[0], "th"), *(_html_row(row, "td") for row in cells[1:])]
+                parts.append(_html_table(table.title, rows))
+            if table.footer:
+                parts.append(_tag("p", table.footer))
         for heading, remarks in self._remarks():
             parts.append(f"<p>{heading}:<br>{'<br>'.join(map(html.escape, remarks))}</p>")
         # A notebook would otherwise typeset the text between two dollar signs.
@@ -108,20 +103,14 @@ class Summary:
 
     def as_latex(self) -> str:
         """Return LaTeX, which needs the ``booktabs`` package."""
-
-        def tabular(title: str, layout: str, rows: list[list[str]], header: bool) -> str:
-            lines = [" & ".join(map(_latex, row)) + r" \\" for row in rows]
-            lines[1:1] = [r"\midrule"] * header
-            top = [r"\begin{center}", *[rf"\textbf{{{_latex(title)}}}\par\smallskip"] * bool(title)]
-            top += [rf"\begin{{tabular}}{{{layout}}}", r"\toprule"]
-            return "\n".join([*top, *lines, r"\bottomrule", r"\end{tabular}", r"\end{center}"])
-
         pairs = [[f"{name}:", value] for name, value in self.facts.items()]
         facts = [left + right for left, right in _side_by_side(pairs, ["", ""])]
-        parts = [tabular(self.title, "lrlr", facts, header=False)]
+        parts = [_latex_table(self.title, "lrlr", facts)]
         for table in self.tables:
-            layout = "l" + "r" * table.frame.shape[1]
-            parts += [tabular(table.title, layout, table.cells(), True), _latex(table.footer)]
+            if cells := table.cells():
+                layout = "l" + "r" * table.frame.shape[1]
+                parts.append(_latex_table(table.title, layout, cells[:1], cells[1:]))
+            parts.append(_latex(table.footer))
         for heading, remarks in self._remarks():
             parts.append(" \\newline\n".join([rf"\noindent {heading}:", *map(_latex, remarks)]))
         return "\n\n".join(filter(None, parts)) + "\n"
@@ -130,8 +119,8 @@ class Summary:
         """Return CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
         rows = [[self.title], *map(list, self.facts.items())]
         for table in self.tables:
-            rows += [[], *[[table.title]] * bool(table.title), *table.cells()]
-            rows += [[table.footer]] * bool(table.footer)
+            lines = [[table.title], *table.cells(), [table.footer]]
+            rows += [[], *(line for line in lines if any(line))]
         for heading, remarks in self._remarks():
             rows += [[], [heading], *([remark] for remark in remarks)]
         output = io.StringIO()
@@ -158,15 +147,21 @@ def number(value: float, style: str | None = None) -> str:
     if size >= 1e7 or (style is None and 0 < size < 1e-3):
         return f"{value:.2e}"
     decimals = 5 if 0 < size < 0.01 else 4 if size < 1e3 else 2 if size < 1e5 else 0
-    return format(value + 0.0, style or f".{decimals}f")  # Adding zero unsigns a negative one.
+    return format(value, "z" + (style or f".{decimals}f"))  # "z" prints -0.000 as 0.000.
 
 
-def _text(label: Any) -> str:
+def as_line(label: Any) -> str:
+    """Write any label as one line of text."""
     if isinstance(label, tuple):
-        return ", ".join(map(_text, label))
+        return ", ".join(map(as_line, label))
     if isinstance(label, pd.Timestamp) and label == label.normalize():
         label = label.date()
     return " ".join(str(label).split())
+
+
+def clipped(text: str) -> str:
+    """Cut text down to what a cell of a table has room for."""
+    return text if len(text) <= LONGEST_CELL else text[: LONGEST_CELL - 3] + "..."
 
 
 def _wrap(text: str, indent: str = "") -> list[str]:
@@ -182,7 +177,7 @@ def _fact_lines(facts: dict[str, str]) -> list[str]:
     half = WIDTH // 2 - GAP
     short, long = [], []
     for name, value in facts.items():
-        value, room = _text(value), half - len(name) - 1
+        value, room = as_line(value), half - len(name) - 1
         if len(value) < room:
             short.append(f"{name}:{value:>{room}}")
         else:
@@ -192,14 +187,14 @@ def _fact_lines(facts: dict[str, str]) -> list[str]:
 
 def _table_lines(cells: list[list[str]]) -> list[str]:
     """Lay a table out, in several bands of columns if it is too wide for one."""
-    names, *columns = zip(*cells, strict=True)
-    if len(names) == 1:
+    if not cells:
         return []
+    names, *columns = zip(*cells, strict=True)
     name_width = max(map(len, names))
     room = WIDTH - min(name_width, LEAST_NAME_WIDTH)
     bands: list[list[list[str]]] = [[]]
     for column in columns:
-        cut = [c if len(c) <= LONGEST_CELL else c[: LONGEST_CELL - 3] + "..." for c in column]
+        cut = [clipped(cell) for cell in column]
         width = max(map(len, cut)) + GAP
         if width + sum(len(other[0]) for other in bands[-1]) > room:
             bands.append([])
@@ -215,13 +210,40 @@ def _table_lines(cells: list[list[str]]) -> list[str]:
                 lines += _wrap(name, " " * GAP)
                 name = ""
             lines.append(name.ljust(width) + "".join(padding + column[row] for column in band))
-            lines += ["-" * WIDTH] * (row == 0)
+            if row == 0:
+                lines.append("-" * WIDTH)
         lines.append("")
     return lines[:-1]
 
 
+def _tag(name: str, text: str) -> str:
+    return f"<{name}>{html.escape(text)}</{name}>"
+
+
+def _html_row(cells: list[str], tag: str) -> str:
+    return _tag("th", cells[0]) + "".join(_tag(tag, cell) for cell in cells[1:])
+
+
+def _html_table(title: str, rows: list[str]) -> str:
+    caption = _tag("caption", title) if title else ""
+    body = "\n".join(f"<tr>{row}</tr>" for row in rows)
+    return f'<table class="simpletable">{caption}\n{body}\n</table>'
+
+
+def _latex_table(title: str, layout: str, *parts: list[list[str]]) -> str:
+    """Centre a table under its title, with a rule between its `parts`."""
+    lines = [rf"\textbf{{{_latex(title)}}}\par\smallskip"] if title else []
+    if any(parts):
+        blocks = [
+            "\n".join(" & ".join(map(_latex, row)) + r" \\" for row in rows) for rows in parts
+        ]
+        lines += [rf"\begin{{tabular}}{{{layout}}}", r"\toprule", "\n\\midrule\n".join(blocks)]
+        lines += [r"\bottomrule", r"\end{tabular}"]
+    return "\n".join([r"\begin{center}", *lines, r"\end{center}"])
+
+
 def _latex(text: str) -> str:
-    return _text(text).translate(str.maketrans(LATEX))  # type: ignore[arg-type]
+    return as_line(text).translate(str.maketrans(LATEX))  # type: ignore[arg-type]
 
 
 def _inert(cell: str) -> str:

@@ -1,11 +1,11 @@
-"""The outlier maps of a cloud of rows: one distance against another, with their cut-offs."""
+"""The outlier maps of a multivariate fit: one distance against another, with their cut-offs."""
 
 from typing import Any
 
 import numpy as np
 
 from robustmodels.arrays import Array
-from robustmodels.results import plots
+from robustmodels.results.plots import drawing
 
 # A row this many cut-offs out would squeeze the others into a corner of a linear axis.
 LINEAR_REACH = 10
@@ -14,7 +14,9 @@ TICKS = 6
 
 def against_classical(results: Any, ax: Any) -> None:
     """Draw robust against classical distances; rows at the top left were masked."""
-    plots.describe(ax, "Robust against classical distance", "classical distance", "robust distance")
+    drawing.describe(
+        ax, "Robust against classical distance", "classical distance", "robust distance"
+    )
     classical = results.classical
     distances = np.array([classical.distances, results.distances])
     _map(results, ax, distances, classical.cutoff, results.cutoff)
@@ -22,7 +24,7 @@ def against_classical(results: Any, ax: Any) -> None:
 
 def against_scores(results: Any, ax: Any) -> None:
     """Draw orthogonal against score distances; bad leverage is at the top right."""
-    plots.describe(ax, "Outlier map", "score distance", "orthogonal distance")
+    drawing.describe(ax, "Outlier map", "score distance", "orthogonal distance")
     distances = np.array([results.score_distances, results.distances])
     _map(results, ax, distances, results.score_cutoff, results.cutoff)
 
@@ -33,8 +35,8 @@ def _map(results: Any, ax: Any, distances: Array, across: float, up: float) -> N
             decades = np.log10(values.max() / cutoff)
             getattr(ax, f"set_{name}scale")("symlog", linthresh=cutoff, linscale=decades / 2)
             ax.locator_params(axis=name, numticks=TICKS)
-    plots.guides(ax, [across], [up])
+    drawing.guides(ax, [across], [up])
     ax.update_datalim([(0, 0), (across, up)])
     severity = np.maximum(distances[0] / across, distances[1] / up)
     labels = results.problem.labels.rows
-    plots.scatter_rows(ax, distances[0], distances[1], results.fit_.kept, labels, severity)
+    drawing.scatter_rows(ax, distances[0], distances[1], results.fit_.kept, labels, severity)
