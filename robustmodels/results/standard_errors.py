@@ -23,7 +23,7 @@ class StandardErrorResults(RobustResults):
 
     @property
     def df_resid(self) -> float:
-        """The sum of the weights, less the number of coefficients."""
+        """The sum of the weights (for two classes, the rows), less the number of coefficients."""
         return getattr(self.fit_, "df_resid", self.nobs - self.problem.dimension)
 
     @property
