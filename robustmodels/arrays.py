@@ -34,14 +34,25 @@ def blockwise(function: Callable[..., Any], *columns: Any) -> Any:
     if nrows <= 2 * VECTOR_BLOCK:
         return function(*columns)
     outputs: list[Array] = []
-    for start in range(0, nrows, VECTOR_BLOCK):
-        rows = slice(start, start + VECTOR_BLOCK)
-        result = function(*(pick(column, rows) for column in columns))
+    for rows, result in _each_block(function, columns):
         parts = result if isinstance(result, tuple) else (result,)
         outputs = outputs or [np.empty(nrows) for _ in parts]
         for output, part in zip(outputs, parts, strict=True):
             output[rows] = part
     return tuple(outputs) if isinstance(result, tuple) else outputs[0]
+
+
+def by_block(function: Callable[..., Any], *columns: Any) -> Array:
+    """Like `blockwise`, for a `function` that reduces its rows; returns one result per block."""
+    if len(columns[0]) <= 2 * VECTOR_BLOCK:
+        return np.array([function(*columns)])
+    return np.array([result for _, result in _each_block(function, columns)])
+
+
+def _each_block(function: Callable[..., Any], columns: tuple[Any, ...]) -> Iterator[Any]:
+    for start in range(0, len(columns[0]), VECTOR_BLOCK):
+        rows = slice(start, start + VECTOR_BLOCK)
+        yield rows, function(*[pick(column, rows) for column in columns])
 
 
 def pick(values: Any, rows: Array | slice) -> Any:

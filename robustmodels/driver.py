@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from robustmodels.arrays import Array, counted
+from robustmodels.arrays import Array, by_block, counted
 from robustmodels.weighting import Weighting, WeightingRule
 
 # No solver's tolerance explains a relative rise in the objective of this size.
@@ -92,7 +92,7 @@ def alternate(
         if math.isnan(history[-1].parameter_change):
             return Run(params, weighting, Status.NONFINITE, history)
         params, last = refit, weighting
-        if _settled(history, control.tol):
+        if has_settled(history, control.tol):
             return Run(params, last, Status.CONVERGED, history)
     return Run(params, weighting, Status.MAXITER, history)
 
@@ -101,10 +101,14 @@ def record(
     stage: str, problem: Alternating, new: Weighting, old: Weighting | None, change: float
 ) -> Step:
     """Describe one iteration."""
-    weight_change = np.abs(new.weights - old.weights).max() if old else np.nan
+    weight_change = by_block(_largest_gap, new.weights, old.weights).max() if old else np.nan
     mass = counted(new.weights, problem.counts)
     effective_n = mass.sum() ** 2 / (mass @ new.weights)
     return Step(stage, new.objective, change, weight_change, effective_n, new.temperature)
+
+
+def _largest_gap(new: Array, old: Array) -> float:
+    return np.abs(new - old).max()
 
 
 def _stalled(history: list[Step], objective: float) -> Status:
@@ -114,7 +118,7 @@ def _stalled(history: list[Step], objective: float) -> Status:
     return Status.UPHILL if rose and last.parameter_change > PLAIN_RISE else Status.CONVERGED
 
 
-def _settled(history: list[Step], tol: float) -> bool:
+def has_settled(history: list[Step], tol: float) -> bool:
     """Whether the distance still to go is under `tol`, judging by how fast the steps shrink."""
     if len(history) < 2:
         return False

@@ -48,7 +48,7 @@ class Ellipsoid:
     towards_cluster: Array | None
 
     def __call__(self, problem: Any) -> Array:
-        scores = problem.design.squared_norms(self.root, self.centre)
+        scores = problem.design.rough_norms(self.root, self.centre)
         if self.towards_cluster is None:
             return scores
         along = problem.design.exog @ self.towards_cluster - self.centre @ self.towards_cluster

@@ -13,6 +13,9 @@ CHOLESKY_CONDITION = 1e4
 ALIASED_CONDITION = 1e12
 # Enough rows to show that a design is well conditioned without reading all of it.
 GLANCE_ROWS = 2000
+# From this many rows single precision is worth a trial, and must give this relative error. A norm
+# this many times the usual one may be a leverage near 1, which needs all its digits.
+MANY_ROWS, ROUGH_ERROR, UNUSUAL_NORM = 20_000, 1e-4, 100.0
 
 
 class Design:
@@ -48,12 +51,20 @@ class Design:
 
     def squared_norms(self, root: Array, centre: Array | None = None) -> Array:
         """‖Rᵀ(x - centre)‖² for every row x."""
-        norms = np.empty(self.nobs)
-        for rows in blocks(self.nobs, self.ncols):
-            whitened = root.T @ self.exog[rows].T
-            if centre is not None:
-                whitened -= (centre @ root)[:, None]
-            np.einsum("ij,ij->j", whitened, whitened, out=norms[rows])
+        return _squared_norms(self.exog, root, centre, np.float64)
+
+    def rough_norms(self, root: Array, centre: Array | None = None) -> Array:
+        """`squared_norms` in half the time, where four digits serve for the ordinary rows."""
+        if self.nobs < MANY_ROWS:
+            return self.squared_norms(root, centre)
+        exact, rough = (
+            _squared_norms(self._glance, root, centre, kind) for kind in (np.float64, np.float32)
+        )
+        if not np.all(np.abs(rough - exact) <= ROUGH_ERROR * exact):
+            return self.squared_norms(root, centre)
+        norms = _squared_norms(self.exog, root, centre, np.float32)
+        unusual = np.flatnonzero(~(norms <= UNUSUAL_NORM * np.median(exact)))
+        norms[unusual] = _squared_norms(self.exog[unusual], root, centre, np.float64)
         return norms
 
     def null_space(self, rows: Array) -> Array:
@@ -117,6 +128,17 @@ def inverse_root(gram: Array) -> Array | None:
     factor, failed = lapack.dpotrf(gram / norms / norms[:, None], clean=True)
     root = lapack.dtrtri(factor)[0]
     return None if failed or not np.abs(root).max() < CHOLESKY_CONDITION else root / norms[:, None]
+
+
+def _squared_norms(exog: Array, root: Array, centre: Array | None, precision: type) -> Array:
+    norms, whitener = np.empty(len(exog)), root.T.astype(precision)
+    shift = None if centre is None else (centre @ root)[:, None].astype(precision)
+    for rows in blocks(*exog.shape):
+        whitened = whitener @ exog[rows].T.astype(precision, copy=False)
+        if shift is not None:
+            whitened -= shift
+        norms[rows] = np.einsum("ij,ij->j", whitened, whitened)
+    return norms
 
 
 def _gram(exog: Array, weights: Array, basis: Array | None) -> Array:

@@ -8,7 +8,8 @@ from robustmodels.arrays import Array
 from robustmodels.calibration.flip_likelihood import Channel
 from robustmodels.calibration.labels import Labelled
 
-NO_FLIPS, FAR_FLIPS, EVEN_FLIPS = "no flips", "far rows only", "even flips"
+NO_FLIPS, FAR_FLIPS = "no flips", "far rows only"
+EVEN_FLIPS, UNEVEN_FLIPS = "even flips", "uneven flips"
 # What each account must gain in log-likelihood to be as probable as no flips at all. The more
 # ways there are to tell a story, the more it pays. Even flips pay only the cost below.
 EVEN_CHARGE, ONE_WAY_CHARGE, UNEVEN_CHARGE, SUREST_CHARGE = 0.0, 3.0, 4.5, 7.0
@@ -22,11 +23,11 @@ def everywhere(labels: Labelled, near: Array) -> Iterator[tuple[str, float, list
     """List the accounts in which any near row's label may be flipped."""
     nclasses = labels.nclasses
     outflows = [out_of(source, nclasses) for source in range(nclasses)]
-    yield EVEN_FLIPS, EVEN_CHARGE, [costed_channel(labels, np.sum(outflows, axis=0), near)]
-    channels = [costed_channel(labels, flow, near) for flow in outflows]
+    even, *channels = costed_channels(labels, [np.sum(outflows, axis=0), *outflows], near)
+    yield EVEN_FLIPS, EVEN_CHARGE, [even]
     for source, channel in enumerate(channels):
         yield f"flips out of class {source}", ONE_WAY_CHARGE, [channel]
-    yield "uneven flips", UNEVEN_CHARGE + nclasses - 2, channels
+    yield UNEVEN_FLIPS, UNEVEN_CHARGE + nclasses - 2, channels
 
 
 def among_the_surest(
@@ -51,7 +52,7 @@ def among_the_surest(
                 rate = min(surplus / (mass @ (1 - doubt[widest])), 0.95)
                 rows = np.zeros(len(near), bool)
                 rows[widest[inside]] = True
-                channel = costed_channel(labels, flow, rows)
+                (channel,) = costed_channels(labels, [flow], rows)
                 gain = mass @ np.log1p(rate * relative) - rate * channel.cost
                 yield f"flips in the surest {share:.0%} of class {source}", channel, gain, rate
 
@@ -64,11 +65,11 @@ def out_of(source: int, nclasses: int) -> Array:
     return flow
 
 
-def costed_channel(labels: Labelled, flow: Array, rows: Array) -> Channel:
-    """Make a channel that pays for the share of each label that it would explain."""
+def costed_channels(labels: Labelled, flows: list[Array], rows: Array) -> list[Channel]:
+    """Make channels that pay for the share of each label that they would explain."""
     sizes = np.bincount(labels.classes, labels.mass, labels.nclasses).clip(1e-9)
-    produced = flow.clip(0).max(axis=1)
-    return Channel(flow, rows, CLASS_COST * (labels.mass @ rows) * (produced @ (1 / sizes)))
+    prices = CLASS_COST * (labels.mass @ rows) / sizes
+    return [Channel(flow, rows, flow.clip(0).max(axis=1) @ prices) for flow in flows]
 
 
 def rises(labels: Labelled, channel: Channel, mu: Array) -> bool:

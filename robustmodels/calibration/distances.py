@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 import numpy as np
 from scipy.special import chdtri, ndtr
 
-from robustmodels.arrays import Array, counted, quantile
+from robustmodels.arrays import Array, counted, pick, quantile
 from robustmodels.backends.cloud import Cloud
 from robustmodels.calibration.clusters import Lookout
 from robustmodels.calibration.mixture import SEED_RESIDUAL, Curve, Mixture, shares
@@ -55,13 +55,13 @@ class CloudFit(Fit):
         mass = counted(self.weights, counts)
         if self.curve is None:
             return mass.sum()
-        test = self.shape.tests(cloud, self.weights)[0]
+        doubted = np.flatnonzero((self.weights > 0) & (self.weights < 1))
+        test = self.shape.tests(cloud.take(doubted), self.weights[doubted])[0]
         nearer, further = (
             self.curve(test._replace(ratio=test.ratio * np.exp(step)).normal_scores())
             for step in (-SLOPE_STEP, SLOPE_STEP)
         )
-        doubted = (self.weights > 0) & (self.weights < 1)
-        slope = counted((further - nearer) * doubted, counts).sum() / SLOPE_STEP / test.df
+        slope = counted(further - nearer, pick(counts, doubted)).sum() / SLOPE_STEP / test.df
         return max(mass.sum() + slope, mass.sum() / 2)
 
 

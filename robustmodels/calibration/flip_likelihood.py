@@ -127,12 +127,12 @@ class FlipLikelihood:
 
     def _add_prior(self, into: Derivatives, shrunk: Array, tail: float) -> float:
         """Enter the derivatives of the prior on the predictors; return its cost."""
-        pull = self.shrinkage * shrunk
-        strain = np.vdot(pull, shrunk) / (2 * tail)
-        pull /= 1 + strain
-        into.scores[:] -= pull
-        for place in range(len(pull)):
-            into.curvature[place, place] += self.shrinkage / (1 + strain)
+        strain = np.einsum("jn,jn,n", shrunk, shrunk, self.shrinkage) / (2 * tail)
+        for rows in blocks(shrunk.shape[1], 4 * len(shrunk)):
+            precision = self.shrinkage[rows] / (1 + strain)
+            into.scores[:, rows] -= precision * shrunk[:, rows]
+            for place in range(len(shrunk)):
+                into.curvature[place, place, rows] += precision
         return tail * np.log1p(strain)
 
     def _chances(

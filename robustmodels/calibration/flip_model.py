@@ -135,20 +135,22 @@ class FlipModel:
         """Eliminate the coefficients to step the rates, then step the coefficients given that."""
         labels, rates, slopes = self.labels, point.rates, point.derivatives
         model = labels.linearise(slopes.curvature, point.params)
-        sums = labels.gradient(np.concatenate([slopes.scores[None], slopes.cross]))
-        gradient, information = sums[0], self._information(point, model.root, sums[1:])
-        scores, free, rate_step = slopes.scores, information.free, np.zeros(len(rates))
-        if free.any():
+        gradient = labels.gradient(slopes.scores)
+        cross = np.reshape([labels.gradient(row) for row in slopes.cross], (-1, len(gradient)))
+        information, rate_step = self._information(point, model.root, cross), np.zeros(len(rates))
+
+        def step_given(rate_step: Array) -> Array:
             if labels.problem.is_free:
-                step = model.root @ (gradient @ model.root)
-            else:
-                step = labels.step(model, scores, point.params)
-            net = slopes.rate_gradient - information.cross @ step
+                return model.root @ ((gradient - rate_step @ cross) @ model.root)
+            scores = slopes.scores - np.einsum("m,mjn->jn", rate_step, slopes.cross)
+            return labels.step(model, scores, point.params)
+
+        if (free := information.free).any():
+            net = slopes.rate_gradient - cross @ step_given(rate_step)
             rate_step[free] = np.linalg.solve(information.profiled, net[free])
             least = np.maximum(rates / 10, LEAST_RATE)
             rate_step = (rates + rate_step).clip(least, MOST_RATE) - rates
-            scores = scores - np.einsum("m,mjn->jn", rate_step, slopes.cross)
-        return labels.step(model, scores, point.params), rate_step, gradient, information
+        return step_given(rate_step), rate_step, gradient, information
 
     def _information(self, point: Point, root: Array, cross: Array) -> Information:
         rates, slopes = point.rates, point.derivatives

@@ -16,8 +16,9 @@ from robustmodels.calibration.accounts import (
     FAR_FLIPS,
     NO_FLIPS,
     SUREST_CHARGE,
+    UNEVEN_FLIPS,
     among_the_surest,
-    costed_channel,
+    costed_channels,
     everywhere,
     out_of,
     rises,
@@ -27,7 +28,7 @@ from robustmodels.calibration.flip_likelihood import Channel, Derivatives
 from robustmodels.calibration.flip_model import FlipModel, Point
 from robustmodels.calibration.labels import Labelled
 from robustmodels.complaints import BudgetWarning
-from robustmodels.driver import Control, Run, alternate
+from robustmodels.driver import Control, Run, alternate, has_settled
 from robustmodels.fit import Bulk, Fit
 
 # With flips to excuse every mistake, slopes could grow for ever. The prior that stops them costs
@@ -42,12 +43,18 @@ RULED_OUT = 11.0
 SAME_DIRECTION = 0.98
 # Only the accounts that matter are iterated beyond this tolerance.
 ROUGH_TOLERANCE = 0.1
-# Data this large has so good a pilot that one step shows what an account is worth.
-ONE_STEP_ROWS = 500_000
 # With more rows than this, the accounts that trail keep no derivatives in memory.
 MANY_ROWS = 100_000
 # An estimated share of flips is this uncertain, so it may pass eps by as much.
 BUDGET_MARGIN = 0.03
+
+
+class Verdict(NamedTuple):
+    """What a fit keeps of an account: its evidence less the best's, and its estimates."""
+
+    evidence: float
+    params: Array
+    rates: Array
 
 
 class Account(NamedTuple):
@@ -82,7 +89,7 @@ class Average:
         The most probable account's derivatives, the root of its information, and its inverse
         information: one row per coefficient and rate, and one column per coefficient.
     accounts : dict
-        For each account by name: its evidence less the best's, its parameters and its rates.
+        The `Verdict` on each account, by name.
     """
 
     fields: dict[str, Any]
@@ -90,7 +97,7 @@ class Average:
     best: Derivatives
     root: Array
     inverse: Array
-    accounts: dict[str, tuple[float, Array, Array]]
+    accounts: dict[str, Verdict]
 
 
 def calibrate(labels: Labelled, bulk: Bulk, control: Control, pilot: Any) -> Fit:
@@ -123,7 +130,7 @@ class Contest:
     """The accounts fitted so far."""
 
     def __init__(
-        self, labels: Labelled, far: Array, control: Control, pilot: dict[str, Any]
+        self, labels: Labelled, far: Array, control: Control, pilot: dict[str, Verdict]
     ) -> None:
         self.labels, self.far, self.control, self.pilot = labels, far, control, pilot
         self.accounts: dict[str, Account] = {}
@@ -156,7 +163,7 @@ class Contest:
         if self.is_open(NO_FLIPS):
             self.enter(NO_FLIPS, [], 0.0, start)
         plain = {name: account.evidence for name, account in self.accounts.items()}
-        plain = plain or {name: account[0] for name, account in self.pilot.items()}
+        plain = plain or {name: verdict.evidence for name, verdict in self.pilot.items()}
         # The other accounts set the far rows apart only if those rows have shown cause.
         if plain.get(NO_FLIPS, -np.inf) > plain.get(FAR_FLIPS, -np.inf):
             self._far_channels, self.far = [], np.zeros_like(self.far)
@@ -169,11 +176,12 @@ class Contest:
         far = [] if name == NO_FLIPS else self._far_channels
         model = FlipModel(self.labels, far + channels, self._shrinkage if channels else None)
         rates = np.array([0.3] * len(far) + (rates or [START_RATE] * len(channels)))
+        point = model.at(*self._nearest_start(name, start, rates))
         rough = self.control._replace(tol=max(self.control.tol, ROUGH_TOLERANCE))
-        if name in self.pilot and len(self.pilot[name][2]) == len(rates):
-            start, rates = self.pilot[name][1] + self._pilot_error(), self.pilot[name][2]
-            rough = rough._replace(maxiter=1) if len(self.far) > ONE_STEP_ROWS else rough
-        run = alternate(model, model, model.at(start, rates), rough, "calibration")
+        run = alternate(model, model, point, rough._replace(maxiter=1), "calibration")
+        # One short step has already shown what the account is worth.
+        if run.params.is_read:
+            run = alternate(model, model, run, rough, "calibration")
         account = Account(model, run, charge)
         if name not in self.accounts or account.evidence > self.accounts[name].evidence:
             self.accounts[name] = account
@@ -182,11 +190,17 @@ class Contest:
                 self.accounts[beaten] = self.accounts[beaten].lightened()
         return account.lightened()
 
-    def _pilot_error(self) -> Array | float:
-        """Return how far the leader has moved since the pilot, as the other accounts will too."""
-        if not (self.accounts and self.leader in self.pilot and self.labels.problem.is_free):
-            return 0.0
-        return self.accounts[self.leader].point.params - self.pilot[self.leader][1]
+    def _nearest_start(self, name: str, params: Array, rates: Array) -> tuple[Array, Array]:
+        """Improve on a start by what the pilot and the leader have found."""
+        leader = self.accounts[self.leader].point if self.accounts else None
+        if leader and (name, self.leader) == (UNEVEN_FLIPS, EVEN_FLIPS):
+            return leader.params, np.pad(leader.rates, (0, len(rates) - len(leader.rates)), "edge")
+        if name in self.pilot and len(self.pilot[name].rates) == len(rates):
+            _, params, rates = self.pilot[name]
+            # The accounts share most of the pilot's sampling error.
+            if leader and self.leader in self.pilot and self.labels.problem.is_free:
+                params = params + leader.params - self.pilot[self.leader].params
+        return params, rates
 
     def average(self, far: Array, eps: float) -> Average:
         """Finish the accounts that matter, and average them by exp(evidence)."""
@@ -225,7 +239,7 @@ class Contest:
         }
         closed = {name: account for name, account in self.pilot.items() if not self.is_open(name)}
         accounts = closed | {
-            name: (account.evidence - lead, account.point.params, account.point.rates)
+            name: Verdict(account.evidence - lead, account.point.params, account.point.rates)
             for name, account in self.accounts.items()
         }
         slopes = best.point.derivatives or best.model.at(*best.point[:2]).derivatives
@@ -258,7 +272,9 @@ class Contest:
     def _finish(self, account: Account, lead: float) -> Run:
         """Iterate an account until its error, times its share of the average, is within tol."""
         tol = self.control.tol * np.exp(lead - account.evidence)
-        if tol >= ROUGH_TOLERANCE or (account.point.move < tol and len(account.run.history) > 1):
+        if tol >= ROUGH_TOLERANCE and account is not self.accounts[self.leader]:
+            return account.run
+        if has_settled(account.run.history, tol):
             return account.run
         control = self.control._replace(tol=tol)
         return alternate(account.model, account.model, account.run, control, "calibration")
@@ -279,8 +295,7 @@ def _enter_confusions(contest: Contest, pilot: Any) -> None:
     mu = labels.probabilities(labels.predictor(start.params))[0]
     for name, charge, flows, rates in confusions(mu, labels.classes, labels.mass * near):
         if contest.is_open(name):
-            channels = [costed_channel(labels, flow, near) for flow in flows]
-            contest.enter(name, channels, charge, start.params, rates)
+            contest.enter(name, costed_channels(labels, flows, near), charge, start.params, rates)
 
 
 def _origins(labels: Labelled, classical: Array, bulk: Bulk) -> list[Array]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from robustmodels.arrays import Array, counted
+from robustmodels.arrays import Array, counted, total
 from robustmodels.backends.newton import NewtonStep
 from robustmodels.inference.regression_fit import Influence, RegressionFit
 
@@ -45,7 +45,7 @@ class Labelled(Protocol):
         """Factor the information, given per row as (J, J, n). The result has a `root`."""
 
     def gradient(self, scores: Array) -> Array:
-        """Sum derivatives in the predictors, (..., J, n), into ones in the parameters (..., p)."""
+        """Sum derivatives in the predictors, (J, n), into ones in the parameters."""
 
     def step(self, model: Any, scores: Array, params: Array) -> Array:
         """Take the Newton step of a factored model, for scores of shape (J, n)."""
@@ -62,40 +62,44 @@ class BinaryLabels:
     def __init__(self, problem: Regression) -> None:
         self.problem = problem
         self.classes = problem.endog.astype(np.intp)
-        self.mass = counted(np.ones(problem.nobs) * problem.size, problem.counts)
+        self.mass = counted(np.full(problem.nobs, problem.size), problem.counts)
 
     def predictor(self, params: Array) -> Array:
         return self.problem.predictor(params)[None]
 
     def shrunk(self, eta: Array) -> Array:
-        return eta - self.problem.offset
+        offset = self.problem.offset
+        return eta - offset if isinstance(offset, np.ndarray) else eta
 
     def probabilities(self, eta: Array) -> tuple[Array, Array]:
         mean, slope = self.problem.family.fitted(eta[0])
-        slope = slope * np.ones_like(mean)
-        return np.array([1 - mean, mean]), np.array([[-slope, slope]])
+        table = np.empty((2, 2, len(mean)))
+        table[0, 0], table[0, 1], table[1, 0], table[1, 1] = 1 - mean, mean, -slope, slope
+        return table[0], table[1:]
 
     def linearise(self, curvature: Array, params: Array) -> NewtonStep:
         return self.problem.linearise(curvature[0, 0], params, self.mass.sum())
 
     def gradient(self, scores: Array) -> Array:
-        return scores[..., 0, :] @ self.problem.design.exog
+        return scores[0] @ self.problem.design.exog
 
     def step(self, model: NewtonStep, scores: Array, params: Array) -> Array:
         return model.step(scores[0], params)
 
     def report(self, average: Any) -> Any:
         problem, best = self.problem, average.best
-        copies = counted(np.ones(problem.nobs), problem.counts)
+        copies = 1 if problem.counts is None else problem.counts
+        leverage = problem.design.rough_norms(average.root)
+        leverage *= best.curvature[0, 0] / copies
         return RegressionFit(
             **average.fields,
             family=problem.family,
             covariance=average.covariance,
             cov_type="model-averaged",
             influence=Influence(
-                best.scores[0] / copies, best.rate_scores.T / copies[:, None], average.inverse
+                best.scores[0] / copies, (best.rate_scores / copies).T, average.inverse
             ),
-            df_resid=copies.sum() - problem.dimension,
-            leverage=problem.design.squared_norms(average.root) * best.curvature[0, 0] / copies,
+            df_resid=total(problem.nobs, problem.counts) - problem.dimension,
+            leverage=leverage,
             accounts=average.accounts,
         )

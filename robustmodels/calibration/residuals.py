@@ -122,7 +122,7 @@ class Standardised:
         # A penalty or a curve can move the model in ways that the curvature does not show.
         if last is None or not problem.is_free or _is_stale(last, curvature, mass):
             model = problem.linearise(curvature, params, mass.sum())
-            spans = model.design.squared_norms(model.root)
+            spans = model.design.rough_norms(model.root)
         else:
             model, spans = last.model, last.spans
         params, moved = self._descend(family, params, eta, model.step(scores, params), mass, bias)

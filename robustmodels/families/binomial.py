@@ -143,6 +143,9 @@ class Binary(Binomial):
     def noise_floor(self, endog: Array, size: PerRow) -> float:
         return LABEL_NOISE * float(np.median(size))
 
+    def _deviance_at(self, endog: Array, eta: Array, size: PerRow) -> Array:
+        return -2 * size * np.where(endog, *self.link.log_tails(eta))
+
 
 def _divergence(endog: Array, log_mean: Array, log_complement: Array) -> Array:
     successes = endog * (np.log(np.maximum(endog, 1e-300)) - log_mean)
