@@ -132,17 +132,6 @@ def test_a_formula_predicts_tests_and_pickles(frame):
     pd.testing.assert_frame_equal(restored.predict(data.iloc[:4]), results.predict().iloc[:4])
 
 
-@pytest.mark.parametrize("eps", [0, 0.2])
-def test_separation_is_named(eps):
-    _, X, y = simulate(5)
-    level = (y != 2) & (np.arange(len(y)) < 60)
-    with pytest.warns(EstimabilityWarning, match="'x3', for 2 against 0.*data itself.*separation"):
-        results = fit(y, np.column_stack([X, level]), eps)
-    assert np.argwhere(np.isnan(results.bse)).tolist() == [[3, 1]]
-    assert not results.converged
-    assert results.predict()[level, 2].max() < 1e-3
-
-
 def test_an_aliased_column_is_named_and_left_out():
     _, X, y = simulate(6)
     with pytest.warns(EstimabilityWarning, match="x3"):

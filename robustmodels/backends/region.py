@@ -93,6 +93,10 @@ class Region:
                 active.append((text, (np.array(moved) != value)[..., tight].any(axis=(1, 2))))
         return active
 
+    def nearest(self, b: Array) -> Array:
+        """Return the point of the set that is nearest to `b`, in typical units."""
+        return self.project(b, np.diag(self.units), b)
+
     def project(self, point: Array, span: Array, near: Array) -> Array:
         """Return point + span·u in the set, for the least ‖u‖. `near` is a guess at it."""
         if not np.isfinite(point).all() or self.contains(point, 0.0):

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from robustmodels.arrays import Array, blockwise, counted
-from robustmodels.backends.design import involved
+from robustmodels.arrays import Array, counted
+from robustmodels.backends.design import Design, involved
 from robustmodels.complaints import EstimabilityWarning
 from robustmodels.driver import Status
 from robustmodels.fit import Fit
 from robustmodels.inference.regression_fit import RegressionFit
+from robustmodels.inference.separation import Separable, SeparableRegression
 
 if TYPE_CHECKING:
     from robustmodels.problems.regression import Regression
@@ -23,54 +22,126 @@ if TYPE_CHECKING:
 SATURATED_DEVIANCE = 1e-4
 # One with less than this may be on its way there, which a full solve then shows.
 SUSPECT_DEVIANCE = 0.1
+# A row of this leverage sets a parameter by itself.
 SOLE_LEVERAGE = 0.99
 # Kept labels that overlap by more rows than this, per coefficient, are not worth testing.
 OVERLAP_PER_COEFFICIENT = 3
 # Overdispersion under this, or within two standard errors of none, is not worth a note.
 NOTABLE_INFLATION = 1.05
+# Nor is noise whose spread varies by less than this factor.
 NOTABLE_FAN = 2.0
 MOST_NAMED = 6
 
-Predictor = Callable[[], Array]
+# Each cause, as the complaint words it, with a mark on the parameters that it affects.
+Causes = dict[str, Array]
 
 
 def review(problem: Regression, fit: Fit) -> Fit:
     """Add the notes and complaints that a finished regression calls for."""
-    notes, messages = [], []
-    # A pass over large data is not free, and most linear fits have no use for it here.
-    eta = cache(lambda: problem.predictor(fit.params))
-    lost = np.zeros(problem.design.ncols, bool)
-
-    def name(columns: Array, cause: str) -> None:
-        if (columns & ~lost).any():
-            messages.append(f"Not estimable: {_names(problem, columns & ~lost)}. {cause}")
-            lost[columns] = True
-
     if problem.is_free:
-        design = problem.design_at(fit.params)
-        name(design.aliased, "Each is a combination of earlier columns, and is left out.")
         sound = fit.kept & ~_disputed(problem, fit)
-        if not sound.all():
-            cause = "The rows that would determine it disagree, or were all rejected."
-            name(involved(design.null_space(sound)), cause)
-        diverging, slopes = _diverging(problem, fit.params[: design.ncols], eta, sound)
-        if diverging.any():
-            name(diverging, _separation(problem, fit))
-            params = np.append(slopes, fit.params[design.ncols :])
-            fit = replace(fit, params=params, status=Status.DIVERGING)
-        elif _kept_rows_separate(problem, fit, eta):
-            messages.append(
-                "Down-weighting has left the classes separated: the kept rows do not overlap. "
-                "The direction of the coefficients is sound, but their size is set by a weak prior."
-            )
+        causes, model = undetermined(problem.design, sound), SeparableRegression(problem)
+        if model.can_diverge:
+            fit, separated = separation(model, fit, sound)
+            causes |= separated
+        fit = with_inestimable(fit, problem.labels.columns, causes)
+    if not isinstance(fit, RegressionFit):
+        return fit
+    notes = _dispersion_notes(problem, fit)
+    if fit.tied is not None and not fit.tied.all():
+        ties = _ties(problem, fit.tied)
+        if fit.tied.mean() >= 0.5:
+            fit = _complain(fit, ties)
+        else:
+            notes.append(ties)
+    return replace(fit, notes=(*fit.notes, *notes)) if notes else fit
 
-    if isinstance(fit, RegressionFit):
-        notes += _dispersion_notes(problem, fit, eta)
-        if fit.tied is not None and not fit.tied.all():
-            (messages if fit.tied.mean() >= 0.5 else notes).append(_ties(problem, fit.tied))
-        fit = replace(fit, inestimable=lost)
-    complaints = (*fit.complaints, *map(EstimabilityWarning, messages))
-    return replace(fit, notes=(*fit.notes, *notes), complaints=complaints)
+
+def with_inestimable(fit: Fit, names: list[str], causes: Causes) -> Fit:
+    """Name each marked parameter under its first cause, and withhold its standard error."""
+    lost = np.zeros(len(names), bool)
+    for cause, marks in causes.items():
+        if named := [names[j] for j in np.flatnonzero(marks & ~lost)]:
+            more = f" and {len(named) - MOST_NAMED} more" if len(named) > MOST_NAMED else ""
+            fit = _complain(fit, f"Not estimable: {', '.join(named[:MOST_NAMED])}{more}. {cause}")
+            lost |= marks
+    errors: dict[str, Any] = {"inestimable": lost}
+    return replace(fit, **errors) if hasattr(fit, "inestimable") else fit
+
+
+def undetermined(design: Design, rows: Array) -> Causes:
+    """Mark the columns that are aliased, or that these rows say nothing of."""
+    causes = {"Each is a combination of earlier columns, and is left out.": design.aliased}
+    if not rows.all():
+        cause = "The rows that would determine it disagree, or were all rejected."
+        causes[cause] = involved(design.null_space(rows))
+    return causes
+
+
+def separation(model: Separable, fit: Fit, rows: Array) -> tuple[Fit, Causes]:
+    """Mark the coefficients that grow without bound on these rows, and run them out.
+
+    Where the loop stopped gives only a suspicion, which a full solve confirms: a fit ends once its
+    steps are small in standard errors, and a model of flipped labels has a prior that holds it.
+    """
+    heading_out = _runaway(model, fit.params, rows, SUSPECT_DEVIANCE).size or _lacks_a_class(model)
+    if not heading_out and (rows.all() or _overlap_widely(model, fit.params, rows)):
+        return fit, {}
+    limit = model.solve(1.0 * rows, fit.params)
+    directions = _runaway(model, limit, rows, SATURATED_DEVIANCE)
+    if not directions.size:
+        return fit, {}
+
+    if model.classes is None:
+        cause = "Its rows have no events, or nothing else (separation)"
+    elif rows.all() or _is_separated(model, np.ones_like(rows)):
+        cause = "The data itself shows separation of the classes, with no down-weighting"
+    elif heading_out:
+        cause = "Down-weighting has caused separation of the classes"
+    else:
+        message = (
+            "Down-weighting has left the classes separated: the kept rows do not overlap. "
+            "The direction of the coefficients is sound, but their size is set by a weak prior."
+        )
+        return _complain(fit, message), {}
+    cause += ", so the coefficients grow without bound. Predictions still hold."
+    params = model.run_out(fit.params, limit, directions)
+    return replace(fit, params=params, status=Status.DIVERGING), {cause: involved(directions)}
+
+
+def _runaway(model: Separable, params: Array, rows: Array, deviance: float) -> Array:
+    """Find the unseen directions; none, if they would be so even with no row saturated."""
+    directions = model.unseen(params, rows, deviance)
+    if directions.size and directions.size <= model.unseen(params, rows, -np.inf).size:
+        return directions[:, :0]
+    return directions
+
+
+def _is_separated(model: Separable, rows: Array) -> bool:
+    return bool(_runaway(model, model.solve(1.0 * rows), rows, SATURATED_DEVIANCE).size)
+
+
+def _lacks_a_class(model: Separable) -> bool:
+    """Tell whether some level, or any other part of the design, has no row of one class."""
+    classes = model.classes
+    return classes is not None and any(
+        model.design.null_space(classes == label).size for label in range(classes.max() + 1)
+    )
+
+
+def _overlap_widely(model: Separable, params: Array, rows: Array) -> bool:
+    """Tell whether every class takes part in too many mistakes to be separable from the rest."""
+    if model.classes is None:
+        return True
+    likeliest = model.likeliest(params)
+    wrong = rows & (likeliest != model.classes)
+    parties = np.append(model.classes[wrong], likeliest[wrong])
+    mistakes = np.bincount(parties, minlength=model.classes.max() + 1)
+    return bool(mistakes.min() > OVERLAP_PER_COEFFICIENT * model.design.ncols)
+
+
+def _complain(fit: Fit, message: str) -> Fit:
+    return replace(fit, complaints=(*fit.complaints, EstimabilityWarning(message)))
 
 
 def _disputed(problem: Regression, fit: Fit) -> Array:
@@ -87,58 +158,12 @@ def _disputed(problem: Regression, fit: Fit) -> Array:
     return disputed
 
 
-def _diverging(
-    problem: Regression, params: Array, eta: Predictor, rows: Array
-) -> tuple[Array, Array]:
-    """Mark the columns that only perfectly predicted rows have a say in, and run them out.
-
-    Returns the marks, and parameters under which those rows are plainly saturated.
-    """
-    family, design = problem.family, problem.design_at(params)
-    extreme, none = rows & family.at_boundary(problem.endog), np.zeros((design.ncols, 0))
-
-    def unseen(eta: Array, deviance: float) -> Array:
-        saturated = extreme & (blockwise(family.loss, problem.endog, eta, problem.size) < deviance)
-        return design.null_space(rows & ~saturated) if saturated.any() else none
-
-    # A fit stops once its steps are small in standard errors, which a diverging one soon is.
-    if family.has_walls or not extreme.any() or not unseen(eta(), SUSPECT_DEVIANCE).size:
-        return involved(none), params
-    limit = problem.predictor(problem.solve(1.0 * rows, params))
-    directions = unseen(limit, SATURATED_DEVIANCE)
-    effects = design.exog[extreme] @ directions
-    lengths = np.linalg.lstsq(effects, (limit - eta())[extreme], rcond=1e-15)[0]
-    return involved(directions), params + directions @ lengths
-
-
-def _separation(problem: Regression, fit: Fit) -> str:
-    ending = "so the coefficients grow without bound. Predictions still hold."
-    if not problem.family.is_binary:
-        return f"Its rows have no events, or nothing else (separation), {ending}"
-    if fit.kept.all() or _separate(problem, np.ones(problem.nobs, bool)):
-        return f"The data itself shows separation of the classes, with no down-weighting, {ending}"
-    return f"Down-weighting has caused separation of the classes, {ending}"
-
-
-def _kept_rows_separate(problem: Regression, fit: Fit, eta: Predictor) -> bool:
-    if not problem.family.is_binary or fit.kept.all():
-        return False
-    wrong = fit.kept & (np.abs(problem.endog - problem.family.mean(eta())) > 0.5)
-    if np.count_nonzero(wrong) > OVERLAP_PER_COEFFICIENT * problem.dimension:
-        return False
-    return _separate(problem, fit.kept)
-
-
-def _separate(problem: Regression, rows: Array) -> bool:
-    params = problem.solve(1.0 * rows)
-    return bool(_diverging(problem, params, lambda: problem.predictor(params), rows)[0].any())
-
-
-def _dispersion_notes(problem: Regression, fit: RegressionFit, eta: Predictor) -> list[str]:
+def _dispersion_notes(problem: Regression, fit: RegressionFit) -> list[str]:
     if fit.is_exact:
         return ["Exact fit: the kept rows have no residual, so the scale is 0 and no test applies."]
     if fit.family.has_scale and fit.family.declared() != fit.family:
-        spreads = np.sqrt(fit.family.inflation(fit.family.mean(eta()), problem.size))
+        mean = fit.family.mean(problem.predictor(fit.params))
+        spreads = np.sqrt(fit.family.inflation(mean, problem.size))
         ratio = spreads.max() / spreads.min()
         if ratio > NOTABLE_FAN:
             return [
@@ -148,7 +173,7 @@ def _dispersion_notes(problem: Regression, fit: RegressionFit, eta: Predictor) -
             ]
     if fit.family.has_scale or fit.family.declared() is fit.family:
         return []
-    inflation = fit.inflation(problem, eta())
+    inflation = fit.inflation(problem, problem.predictor(fit.params))
     if inflation < max(NOTABLE_INFLATION, 1 + 2 * np.sqrt(2 / fit.df_resid)):
         return []
     return [
@@ -163,9 +188,3 @@ def _ties(problem: Regression, tied: Array) -> str:
         f"{problem.endog[tied][0]:g}, which the {problem.family.name} family does not expect. "
         "A Binomial, count or Tweedie family may suit the ties better."
     )
-
-
-def _names(problem: Regression, columns: Array) -> str:
-    names = [problem.labels.columns[column] for column in np.flatnonzero(columns)]
-    more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
-    return ", ".join(names[:MOST_NAMED]) + more

@@ -1,19 +1,18 @@
 """A generalised linear model whose coefficients obey convex constraints."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from robustmodels.arrays import Array
-from robustmodels.backends.design import Design
+from robustmodels.backends.design import Design, involved
 from robustmodels.backends.newton import NewtonStep
 from robustmodels.backends.projection import ProjectedStep
-from robustmodels.driver import Status
 from robustmodels.fit import Fit
-from robustmodels.inference.estimability import SATURATED_DEVIANCE, SUSPECT_DEVIANCE
-from robustmodels.problems.restricted import Restricted, with_inestimable
+from robustmodels.inference.estimability import separation, with_inestimable
+from robustmodels.inference.separation import SeparableRegression
+from robustmodels.problems.restricted import Restricted
 
 # Enough rows to tell the size of a column.
 GLANCE_ROWS = 1000
@@ -55,7 +54,7 @@ class Constrained(Restricted):
         sizes = np.abs(self.design.exog[:: max(self.nobs // GLANCE_ROWS, 1)]).mean(axis=0)
         spread = np.median(np.abs(observed - np.median(observed))) or observed.std() or 1.0
         self.region = Region(constraints, self.labels.columns, spread / np.where(sizes, sizes, 1))
-        self._nearest(np.zeros(self.design.ncols))  # Refuses constraints that nothing satisfies.
+        self.region.nearest(np.zeros(self.design.ncols))  # Refuses infeasible constraints.
 
     def penalty(self, params: Array) -> float:
         return 0.0 if self.region.contains(params) else np.inf
@@ -64,41 +63,39 @@ class Constrained(Restricted):
         return ProjectedStep(self.design, curvature, self.region)
 
     def read_start(self, params: Any) -> Array:
-        return self._nearest(super().read_start(params))
+        return self.region.nearest(super().read_start(params))
 
     def review(self, fit: Fit) -> Fit:
         """Name the coefficients that neither the kept rows nor the active constraints hold."""
-        fit = super().review(fit)
-        lost, edge = self._loose(fit.params, fit.kept), self.family.at_boundary(self.endog)
-
-        def runaway(params: Array, deviance: float) -> Array:
-            saturated = edge & (self.loss(params) < deviance)
-            return self._loose(params, fit.kept & ~saturated) & ~lost
-
-        # A fit stops early on its way to infinity, so a full solve confirms a suspicion.
-        if edge.any() and not self.family.has_walls and runaway(fit.params, SUSPECT_DEVIANCE).any():
-            diverging = runaway(self.solve(1.0 * fit.kept, fit.params), SATURATED_DEVIANCE)
-            if diverging.any():
-                fit, lost = replace(fit, status=Status.DIVERGING), lost | diverging
+        fit, model = super().review(fit), _WithinRegion(self)
         cause = (
             "Neither the kept rows nor the active constraints determine them: look for aliased "
-            "columns, a rejected level or separation."
+            "columns or a rejected level."
         )
-        return with_inestimable(fit, lost, self.labels.columns, cause)
+        causes = {cause: involved(model.null_space(fit.params, fit.kept))}
+        if model.can_diverge:
+            fit, separated = separation(model, fit, fit.kept)
+            causes |= separated
+        return with_inestimable(fit, self.labels.columns, causes)
 
-    def _loose(self, params: Array, rows: Array) -> Array:
-        """Mark the coefficients that neither these rows nor the active constraints hold."""
-        region = self.region
-        if self.design.root(1.0 * rows).shape[1] == self.design.ncols:
-            return np.zeros(self.design.ncols, bool)
-        curved = [np.diag(1.0 * involved) for _, involved in region.active_curves(params)]
+
+class _WithinRegion(SeparableRegression):
+    """Separation in which an active constraint holds a direction as a row would."""
+
+    problem: Constrained
+
+    def null_space(self, params: Array, rows: Array) -> Array:
+        region, ncols = self.problem.region, self.design.ncols
+        if self.design.root(1.0 * rows).shape[1] == ncols:
+            return np.empty((ncols, 0))
+        curved = [np.diag(1.0 * moved) for _, moved in region.active_curves(params)]
         held = np.vstack([region.rows[region.binding(params)], *curved]) * region.units
         held /= np.maximum(np.abs(held).max(axis=1, keepdims=True), 1e-300)
         exog = self.design.exog[rows] * region.units
         # The identity's rows get no weight; they keep any column from counting as aliased.
-        stacked = np.vstack([exog / np.abs(exog).max(initial=1e-300), held, np.eye(exog.shape[1])])
+        stacked = np.vstack([exog / np.abs(exog).max(initial=1e-300), held, np.eye(ncols)])
         weighted = np.arange(len(stacked)) < len(exog) + len(held)
-        return np.asarray(Design(stacked).null_space(weighted).any(axis=1))
+        return region.units[:, None] * Design(stacked).null_space(weighted)
 
-    def _nearest(self, params: Array) -> Array:
-        return self.region.project(params, np.diag(self.region.units), params)
+    def run_out(self, params: Array, limit: Array, directions: Array) -> Array:
+        return self.problem.region.nearest(super().run_out(params, limit, directions))

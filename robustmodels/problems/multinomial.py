@@ -8,15 +8,12 @@ import numpy as np
 from statsmodels.genmod.families import Binomial
 
 from robustmodels.arrays import Array, counted
-from robustmodels.complaints import EstimabilityWarning
-from robustmodels.driver import Status
 from robustmodels.fit import Fit, Remoteness
-from robustmodels.inference.estimability import SATURATED_DEVIANCE
+from robustmodels.inference.estimability import separation, undetermined, with_inestimable
 from robustmodels.inference.sandwich import SOLE_SUPPORT
 from robustmodels.problems.regression import MOST_COLUMNS, Regression
 from robustmodels.problems.softmax import (
     Softmax,
-    SoftmaxFit,
     contrasts,
     information_root,
     log_softmax,
@@ -26,6 +23,8 @@ from robustmodels.reading.columns import abridged
 
 # In whitened columns, a direction that the rows see this faintly is one that they do not see.
 UNSEEN = 1e-12
+# A term this small, against the largest in such a direction, is rounding.
+LEAST_SHARE = 1e-6
 
 
 class Multinomial(Softmax):
@@ -133,18 +132,39 @@ class Multinomial(Softmax):
     def review(self, fit: Fit) -> Fit:
         if not self.is_free:
             return fit
-        aliased, messages = self.design.aliased, []
-        if aliased.any():
-            columns = abridged(np.compress(aliased, self.labels.columns).tolist())
-            cause = "Each is a combination of earlier columns, and is left out."
-            messages.append(f"Not estimable: {columns}. {cause}")
-        diverging = self._diverging(fit.params, fit.kept)
-        if diverging.any():
-            messages.append(self._separation(diverging, fit.kept))
-            fit = replace(fit, status=Status.DIVERGING)
-        if isinstance(fit, SoftmaxFit):
-            fit = replace(fit, inestimable=diverging | np.tile(aliased, self.nclasses - 1))
-        return replace(fit, complaints=(*fit.complaints, *map(EstimabilityWarning, messages)))
+        width, columns = self.nclasses - 1, self.labels.columns
+        causes = {
+            cause: np.tile(marks, width)
+            for cause, marks in undetermined(self.design, fit.kept).items()
+        }
+        fit, separated = separation(self, fit, fit.kept)
+        response = self.data.response_name
+        names = [f"{response}[{name}]:{column}" for name in self.names[1:] for column in columns]
+        return with_inestimable(fit, names, causes | separated)
+
+    def unseen(self, params: Array, rows: Array, deviance: float) -> Array:
+        """Find the directions that only contests won to within `deviance` have a say in.
+
+        A contest is between a row's label and one other class, and fixes their log-odds.
+        """
+        contested = rows & (2 * np.exp(self.log_chances(params)) > deviance)
+        if contested.all():
+            return np.empty((len(params), 0))
+        odds = np.eye(self.nclasses)[1:]
+        gaps = odds[:, :, None] - odds[:, None, self.classes]
+        information = self._information(np.einsum("akn,bkn->abn", gaps * contested, gaps))
+        values, vectors = np.linalg.eigh(information)
+        directions = self._unwhitened(vectors[:, values < UNSEEN])
+        terms = (
+            np.abs(directions) * np.tile(np.abs(self.design.exog).mean(axis=0), len(odds))[:, None]
+        )
+        return np.where(terms > LEAST_SHARE * terms.max(axis=0), directions, 0)
+
+    def run_out(self, params: Array, limit: Array, directions: Array) -> Array:
+        """Move `params` along the orthonormal directions of `unseen`, as far as `limit` has."""
+        exog = self.design.exog
+        gaps = self.coefficients(limit - params).T @ exog.T
+        return params + directions @ (((self.mass * gaps) @ exog).ravel() @ directions)
 
     def _information(self, curvature: Array) -> Array:
         """Sum each row's information in its log-odds, (J, J, n), into that in whitened columns."""
@@ -158,30 +178,3 @@ class Multinomial(Softmax):
     def _unwhitened(self, directions: Array) -> Array:
         by_class = np.split(directions, self.nclasses - 1)
         return np.vstack([self._basis @ block for block in by_class])
-
-    def _diverging(self, params: Array, rows: Array) -> Array:
-        """Mark the parameters that only comparisons won beyond doubt have a say in."""
-        contested = rows & (self.log_chances(params) > np.log(SATURATED_DEVIANCE / 2))
-        if contested.all():
-            return np.zeros(len(params), bool)
-        # A contest fixes the log-odds between a row's label and another class.
-        odds = np.eye(self.nclasses)[1:]
-        gaps = odds[:, :, None] - odds[:, None, self.classes]
-        information = self._information(np.einsum("akn,bkn->abn", gaps * contested, gaps))
-        values, vectors = np.linalg.eigh(information)
-        unseen = self._unwhitened(vectors[:, values < UNSEEN])
-        spans = np.linalg.norm(self._unwhitened(vectors), axis=1)
-        return np.linalg.norm(unseen, axis=1) > 1e-5 * spans
-
-    def _separation(self, diverging: Array, kept: Array) -> str:
-        everything = np.ones(self.nobs, bool)
-        inherent = kept.all() or self._diverging(self.solve(1.0 * everything), everything).any()
-        cause = "The data itself shows" if inherent else "Down-weighting has caused"
-        lost = self.coefficients(diverging)
-        columns = abridged(np.compress(lost.any(axis=1), self.labels.columns).tolist())
-        classes = abridged([self.names[1 + j] for j in np.flatnonzero(lost.any(axis=0))])
-        return (
-            f"Not estimable: {columns}, for {classes} against {self.names[0]!r}. {cause} "
-            "separation of the classes, so the coefficients grow without bound. "
-            "Predictions still hold."
-        )

@@ -15,9 +15,9 @@ from robustmodels.backends.curve import FULL_STEPS, UNDEFINED, Curve, CurveStep
 from robustmodels.backends.design import Design
 from robustmodels.backends.newton import NewtonStep
 from robustmodels.fit import Fit, Remoteness
+from robustmodels.inference.estimability import with_inestimable
 from robustmodels.problems.problem import SUBSET_MARGIN, TRACE_WEIGHT, nothing_remote
 from robustmodels.problems.regression import Regression
-from robustmodels.problems.restricted import with_inestimable
 from robustmodels.reading import MatrixEncoder, RegressionData, align, as_floats
 from robustmodels.reading.rows import all_rows, first_label, narrow, require_rows
 
@@ -166,7 +166,7 @@ class Nonlinear(Regression):
             "Other values give the same curve at the kept rows. Try another start, a centred x, "
             "or a curve with fewer parameters."
         )
-        return with_inestimable(fit, lost, self.labels.columns, cause)
+        return with_inestimable(fit, self.labels.columns, {cause: lost})
 
 
 def read_x(x: Any) -> Any:

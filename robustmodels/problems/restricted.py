@@ -1,14 +1,7 @@
 """What penalised and constrained regressions share: a GLM whose coefficients are not free."""
 
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from robustmodels.arrays import Array
-from robustmodels.complaints import EstimabilityWarning
-from robustmodels.fit import Fit
-from robustmodels.inference.regression_fit import RegressionFit
 from robustmodels.problems.regression import Regression
 from robustmodels.reading import RegressionData, read_model
 
@@ -26,12 +19,3 @@ class Restricted(Regression):
                 f"{data.model_name} is not. Use a GLM; it has a NegativeBinomial family."
             )
         super().__init__(data)
-
-
-def with_inestimable(fit: Fit, lost: Array, names: list[str], cause: str) -> Fit:
-    """Complain of the parameters that `lost` marks, and withhold their standard errors."""
-    if not lost.any():
-        return fit
-    complaint = EstimabilityWarning(f"Not estimable: {', '.join(np.array(names)[lost])}. {cause}")
-    fit = replace(fit, inestimable=lost) if isinstance(fit, RegressionFit) else fit
-    return replace(fit, complaints=(*fit.complaints, complaint))

@@ -101,6 +101,10 @@ class Softmax(Calibratable):
         """Return the logarithm of each class's probability, of shape (K, n)."""
         return log_softmax(contrasts(self.nclasses) @ self.predictor(params))
 
+    def likeliest(self, params: Array) -> Array:
+        """Return each row's most probable class."""
+        return self.log_chances(params).argmax(axis=0)
+
     def penalty(self, params: Array) -> float:
         """Return what is added to every row's loss."""
         return float(params @ self.ridge @ params)
@@ -149,7 +153,7 @@ class Softmax(Calibratable):
         return flips.calibrate(self.problem, bulk, control, pilot)
 
     def doubtful_share(self, bulk: Bulk) -> float:
-        return float(np.mean(self.log_chances(bulk.run.params).argmax(axis=0) != self.classes))
+        return float(np.mean(self.likeliest(bulk.run.params) != self.classes))
 
     def classical(self) -> Fit:
         params = self.solve(np.ones(self.nobs))
