@@ -1,17 +1,20 @@
 """Multinomial logistic regression, as statsmodels' `MNLogit` defines it."""
 
 from dataclasses import replace
-from itertools import combinations_with_replacement
 from typing import Any, Self
 
 import numpy as np
 from statsmodels.genmod.families import Binomial
 
-from robustmodels.arrays import Array, counted
-from robustmodels.fit import Fit, Remoteness
+from robustmodels.arrays import Array, blocks, counted
+from robustmodels.backends.design import Design
+from robustmodels.calibration import flips
+from robustmodels.calibration.accounts import everywhere
+from robustmodels.driver import Control
+from robustmodels.fit import Fit, Remoteness, far_rows
 from robustmodels.inference.estimability import separation, undetermined, with_inestimable
 from robustmodels.inference.sandwich import SOLE_SUPPORT
-from robustmodels.problems.regression import MOST_COLUMNS, Regression
+from robustmodels.problems.regression import MAX_NEWTON_STEPS, MOST_COLUMNS, Regression
 from robustmodels.problems.softmax import (
     Softmax,
     contrasts,
@@ -25,6 +28,8 @@ from robustmodels.reading.columns import abridged
 UNSEEN = 1e-12
 # A term this small, against the largest in such a direction, is rounding.
 LEAST_SHARE = 1e-6
+# Fewer Gram matrices than this are quicker one by one.
+FEW_GRAMS = 15
 
 
 class Multinomial(Softmax):
@@ -98,13 +103,25 @@ class Multinomial(Softmax):
             return information_root(information + mass * self.ridge)
         return self._unwhitened(information_root(information))
 
+    def first_verdict(self, eps: float, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Return rough parameters and weights, from the few simplest accounts of the labels."""
+        far = far_rows(self.remoteness(rng)(self), eps, self.counts)
+        contest = flips.Contest(self, far, Control(MAX_NEWTON_STEPS, flips.ROUGH_TOLERANCE), {})
+        contest.enter_plain(self.rough().solve(1.0 * ~far))
+        even, charge, channels = next(everywhere(self, ~contest.far))
+        contest.enter(even, channels, charge, contest.accounts[contest.leader].point.params)
+        best = contest.accounts[contest.leader].point
+        return best.params, best.clean
+
     def held_out(self, weights: Array, params: Array) -> Array:
         """Return each row's log-chances (K, n) one Newton step towards the fit that omits it."""
         mass, width, exog = counted(weights, self.counts), self.nclasses - 1, self.design.exog
         scores, curvature = self._derivatives(mass, params)
         root = self.factor(curvature, mass.sum())
         root = np.tensordot(self._from_odds, root.reshape(width, self.design.ncols, -1), 1)
-        spans = np.array([[np.sum(exog @ (a @ b.T) * exog, axis=1) for a in root] for b in root]).T
+        spans = np.empty((self.nobs, width, width))
+        for j, k in zip(*np.triu_indices(width), strict=True):
+            spans[:, j, k] = spans[:, k, j] = np.vecdot(exog @ (root[j] @ root[k].T), exog)
         # A row that alone sets a parameter has no prediction; this keeps its system solvable.
         rest = (1 + SOLE_SUPPORT) * np.eye(width) - spans @ curvature.T
         shift = np.linalg.solve(rest, spans @ scores.T[..., None])[..., 0].T
@@ -168,13 +185,30 @@ class Multinomial(Softmax):
 
     def _information(self, curvature: Array) -> Array:
         """Sum each row's information in its log-odds, (J, J, n), into that in whitened columns."""
-        width = len(curvature)
-        grams = {
-            pair: self.design.gram(curvature[pair], self._basis)
-            for pair in combinations_with_replacement(range(width), 2)
-        }
-        return np.block([[grams[min(j, k), max(j, k)] for k in range(width)] for j in range(width)])
+        width, basis = len(curvature), self._basis
+        size = self.design.ncols if basis is None else basis.shape[1]
+        first, second = np.triu_indices(width)
+        grams = np.empty((width, width, size, size))
+        grams[first, second] = grams[second, first] = _grams(
+            self.design, curvature[first, second], basis
+        )
+        return grams.swapaxes(1, 2).reshape(width * size, -1)
 
     def _unwhitened(self, directions: Array) -> Array:
         by_class = np.split(directions, self.nclasses - 1)
         return np.vstack([self._basis @ block for block in by_class])
+
+
+def _grams(design: Design, weights: Array, basis: Array | None) -> Array:
+    """Return `design.gram` for each row of `weights`."""
+    if len(weights) < FEW_GRAMS:
+        return np.array([design.gram(row, basis) for row in weights])
+    size = design.ncols if basis is None else basis.shape[1]
+    grams = np.zeros((size, len(weights), size))
+    for rows in blocks(design.nobs, size):
+        block = design.exog[rows].T.copy() if basis is None else basis.T @ design.exog[rows].T
+        # The product of two columns is formed once, and serves every row of weights.
+        for j in range(size):
+            grams[j, :, j:] += weights[:, rows] @ (block[j] * block[j:]).T
+    grams = grams.swapaxes(0, 1)
+    return grams + np.triu(grams, 1).swapaxes(1, 2)

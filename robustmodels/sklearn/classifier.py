@@ -126,9 +126,8 @@ class RobustClassifier(ClassifierMixin, Supervised):
         precisions = np.full(data.exog.shape[1], 1 / self.C)
         precisions[: int(self.fit_intercept)] = 0
         problem = Multinomial(data, precisions if precisions.any() else None)
-        fit = self._estimate(problem)
-        if self.eps and problem.nobs < ROWS_PER_COEFFICIENT * len(fit.params):
-            fit = self._held_out(problem, fit)
+        few_rows = problem.nobs < ROWS_PER_COEFFICIENT * len(problem.ridge)
+        fit = self._held_out(problem) if self.eps and few_rows else self._estimate(problem)
         params = problem.coefficients(fit.params).T
         if len(classes) > 2:
             params = np.vstack([np.zeros_like(params[0]), params])
@@ -137,16 +136,21 @@ class RobustClassifier(ClassifierMixin, Supervised):
         self.intercept_ = params[:, 0] * self.fit_intercept - self.coef_ @ centre
         return fit
 
-    def _held_out(self, problem: Multinomial, fit: Fit) -> Fit:
-        """Go on from the calibrated fit, which has already set aside wrong labels on far rows."""
+    def _held_out(self, problem: Multinomial) -> Fit:
+        """Judge the labels by leave-one-out scores.
+
+        Far rows vouch for each other under those, so the first weights come from a rough fit.
+        """
+        problem.check(self.eps)
 
         def judge(weights: Array) -> Fit:
-            scores = problem.held_out(weights, problem.solve(weights, fit.params))
+            scores = problem.held_out(weights, problem.solve(weights, start))
             return self._estimate(Rescaled(scores, problem.classes, problem.counts, wary=True))
 
-        verdict = HeldOut(judge, problem.counts).run(fit.weights, self._rounds)
-        params = problem.solve(verdict.weights, fit.params)
-        return problem.review(replace(verdict, params=params))
+        with np.errstate(all="ignore"):
+            start, weights = problem.first_verdict(self.eps, np.random.default_rng(self._seed()))
+            verdict = HeldOut(judge, problem.counts).run(weights, self._rounds)
+            return problem.review(replace(verdict, params=problem.solve(verdict.weights, start)))
 
     def _judge(self, folds: Folds, counts: Array | None) -> Judge:
         classes, scores = np.searchsorted(self.classes_, folds.y), list[Array]()
