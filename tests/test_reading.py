@@ -1,6 +1,7 @@
 import pickle
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -49,6 +50,8 @@ both_ways = pytest.mark.parametrize("read", [read_formula, by_model])
         "y ~ x * g + b - 1",
         "np.log(t) ~ center(x) + bs(z, df=4) + C(k)",
         "y ~ I(k**2) + C(g, Treatment('b')) + Q('x') + I(g == 'a'):z",
+        "y ~ g * C(k, Sum) * x + b:a",
+        "y ~ 0 + C(k, levels=[3, 1, 2]):bs(z, df=4) + g:a",
     ],
 )
 def test_formulas_match_statsmodels(engine, df, read, formula):
@@ -203,6 +206,22 @@ def test_array_models(df):
         read_model(sm.OLS(y, X))
 
 
+@pytest.mark.parametrize("constant", [0, 1])
+def test_large_arrays_are_named_as_statsmodels_names_them(constant):
+    rows = np.arange(5000)
+    X = np.c_[rows == 7, rows ** (1 - constant), np.sin(rows)]
+    model = sm.OLS(np.cos(rows), X)
+    assert read_model(model).labels.columns == sm.OLS(np.cos(rows), X).exog_names
+    assert model.data.exog is model.exog
+    model.exog_names[:] = ["a", "b", "c"]
+    assert read_model(model).labels.columns == ["a", "b", "c"]
+
+
+def test_a_term_that_reorders_the_rows_is_refused(df):
+    with pytest.raises(ValueError, match="cannot evaluate"):
+        read_formula("y ~ x.sort_values() + z", df)
+
+
 def test_discrete_models(engine, df):
     X = sm.add_constant(df[["x"]])
     data = read_model(sm.NegativeBinomial(df.s, X, exposure=df.t))
@@ -252,6 +271,7 @@ def test_threads(engine, df):
 
 def test_loads_in_a_new_process(engine, df, tmp_path):
     cube = lambda values: values**3  # noqa: E731, F841
+    z = threading.Lock()  # noqa: F841  It shares a column's name, and cannot be pickled.
     formula = "y ~ center(x) + np.exp(x) + bs(z, df=4) + C(g) + cube(t)"
     reads = [read_formula(formula, df), read_model(sm.OLS.from_formula(formula, df))]
     new = df.copy()

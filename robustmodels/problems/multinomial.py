@@ -106,9 +106,11 @@ class Multinomial(Softmax):
     def first_verdict(self, eps: float, rng: np.random.Generator) -> tuple[Array, Array]:
         """Return rough parameters and weights, from the few simplest accounts of the labels."""
         far = far_rows(self.remoteness(rng)(self), eps, self.counts)
-        contest = flips.Contest(self, far, Control(MAX_NEWTON_STEPS, flips.ROUGH_TOLERANCE), {})
+        contest = flips.Contest(
+            self.problem, far, Control(MAX_NEWTON_STEPS, flips.ROUGH_TOLERANCE), {}
+        )
         contest.enter_plain(self.rough().solve(1.0 * ~far))
-        even, charge, channels = next(everywhere(self, ~contest.far))
+        even, charge, channels = next(everywhere(self.problem, ~contest.far))
         contest.enter(even, channels, charge, contest.accounts[contest.leader].point.params)
         best = contest.accounts[contest.leader].point
         return best.params, best.clean

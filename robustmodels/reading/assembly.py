@@ -74,7 +74,6 @@ def take(data: RegressionData, keep: Array) -> RegressionData:
 
 
 def _without_neutral(data: RegressionData) -> RegressionData:
-    neutral: dict[str, Any] = {
-        name: None for name, value in NEUTRAL.items() if np.all(getattr(data, name) == value)
-    }
-    return replace(data, **neutral)
+    given = {name: values for name in NEUTRAL if (values := getattr(data, name)) is not None}
+    neutral: dict[str, Any] = {k: None for k, v in given.items() if (v == NEUTRAL[k]).all()}
+    return replace(data, **neutral) if neutral else data

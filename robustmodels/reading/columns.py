@@ -1,6 +1,5 @@
 """Containers and dtypes: any table to pandas, any column to NumPy."""
 
-import re
 from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -13,14 +12,11 @@ from scipy.sparse import issparse
 from robustmodels.arrays import Array
 
 NUMBER_KINDS = "biuf"
+PLAIN = (np.dtype(np.float64), np.dtype(np.int64), np.dtype(bool))
 # What pandas infers from objects, and the dtype that holds them.
 INFERRED = {"boolean": bool, "integer": np.int64} | dict.fromkeys(
     ["floating", "mixed-integer-float", "decimal", "empty"], np.float64
 )
-# Numbers as spreadsheets write them: "1,5", "1 200", "$3", "12%", "<0.1".
-WRITTEN_NUMBER = re.compile(r"\s*[<>]?[-+−]?[$€£]?[.,]?\d[\d.,\s]*([eE][-+]?\d+)?\s*[%$€£]?\s*")
-# Enough distinct values to tell numbers from words.
-TEXT_SAMPLE = 1000
 
 
 def is_table(data: Any) -> bool:
@@ -51,7 +47,8 @@ def as_frame(data: Any, wanted: Collection[Any] | None = None) -> pd.DataFrame:
         if present[name] > 1:
             raise ValueError(f"the data has several columns named {name!r}; rename or drop one")
     if isinstance(data, pd.DataFrame):
-        return data if list(wanted) == names else data[list(wanted)]
+        # By position, which spares pandas an index of the names.
+        return data if list(wanted) == names else data.take([*map(names.index, wanted)], axis=1)
     columns = {name: _foreign_column(data[name], name) for name in wanted}
     lengths = {name: len(column) for name, column in columns.items() if np.ndim(column)}
     if len(set(lengths.values())) > 1:
@@ -82,7 +79,7 @@ def _foreign_column(column: Any, name: Any) -> Any:
 def plain(column: pd.Series) -> pd.Series:
     """Give a column as bool, int64, float64, objects, dates or a pandas categorical."""
     dtype = column.dtype
-    if dtype == np.float64 or isinstance(dtype, pd.CategoricalDtype) or dtype.kind in "mM":
+    if dtype in PLAIN or isinstance(dtype, pd.CategoricalDtype) or dtype.kind in "mM":
         return column
     if dtype.kind == "c":
         raise ValueError(f"{column.name!r} holds complex numbers; pass real ones")
@@ -99,18 +96,7 @@ def plain(column: pd.Series) -> pd.Series:
     return pd.Series(values, index=column.index, name=column.name, copy=False)
 
 
-def refuse_written_numbers(column: pd.Series, name: Any, way_out: str = "") -> None:
-    """Raise if a text column is mostly numbers, which a stray entry or a comma made text."""
-    distinct = pd.Series(column.dropna().unique(), dtype=object)
-    sample = distinct[:TEXT_SAMPLE]
-    if 2 * sum(bool(WRITTEN_NUMBER.fullmatch(str(value))) for value in sample) > len(sample):
-        raise ValueError(
-            f"{name!r} holds numbers as text, such as {_first_text(distinct)!r}. Convert it with "
-            f"pd.to_numeric, or read the file with decimal= or na_values={way_out}"
-        )
-
-
-def _first_text(values: pd.Series) -> Any:
+def first_text(values: pd.Series) -> Any:
     """Find the value that best shows why a column is not numeric."""
     values = values.dropna().astype(object)
     unreadable = values[pd.to_numeric(values, errors="coerce").isna()]
@@ -158,7 +144,7 @@ def as_floats(values: Any, name: str) -> Array:
             raise TypeError
         numbers = flat.mask(flat.isna(), np.nan).to_numpy(np.float64)
     except (TypeError, ValueError):
-        culprit = array.flat[0] if array.dtype.kind in "cmM" else _first_text(given)
+        culprit = array.flat[0] if array.dtype.kind in "cmM" else first_text(given)
         raise ValueError(
             f"{name} must hold real numbers, but holds {culprit!r}; convert it or leave it out"
         ) from None

@@ -10,20 +10,20 @@ import numpy as np
 import pandas as pd
 
 from robustmodels.arrays import Array
-from robustmodels.reading import engines
-from robustmodels.reading.columns import as_floats, as_frame, plain, refuse_written_numbers
+from robustmodels.reading import engines, factors
+from robustmodels.reading.columns import as_floats, as_frame, plain
 from robustmodels.reading.response import code_response
 from robustmodels.reading.rows import column_titles, require_finite
-from robustmodels.reading.variables import Expression, Use, scan
+from robustmodels.reading.variables import Expression, Use, factor_column
 
-# Up to here a factor is cheap to build, and the fit can say whether there are rows enough.
-FEW_LEVELS = 50
 # A formula that calls one of these looks at missing values or at neighbouring rows, so it must
 # be evaluated before any row is dropped.
 NEEDS_EVERY_ROW = re.compile(
     r"\b(fillna|[bf]fill|interpolate|isna|isnan|isnull|notna|notnull|isfinite|nan_to_num"
     r"|shift|lag|diff|pct_change|rolling|cumsum)\("
 )
+# Text that is used only in these ways is never needed as Python objects, which are slow.
+AS_FACTOR = {Use.BARE, Use.FACTOR}
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,12 @@ class Design:
         cls, expression: Expression, frame: pd.DataFrame, namespace: dict[str, Any]
     ) -> tuple["Design", Array]:
         """Learn levels and transforms from `frame`, and return its matrix as well."""
-        columns = {name: _trainable(frame[name], uses) for name, uses in expression.uses.items()}
+        typed = {name: _typed(frame[name], uses) for name, uses in expression.uses.items()}
+        columns = {name: _trainable(typed[name], uses) for name, uses in expression.uses.items()}
         with _evaluating(expression):
-            table = _engine_frame(columns, expression, len(frame))
-            engine, matrix = engines.train(expression.code, table, namespace)
-        return cls(expression, engine, numeric_columns(columns)), matrix
+            table = _engine_table(columns, expression, len(frame))
+            engine, matrix = engines.train(expression, table, namespace)
+        return cls(expression, engine, numeric_columns(typed)), matrix
 
     @property
     def names(self) -> list[str]:
@@ -62,33 +63,39 @@ class Design:
         frame = as_frame(
             pd.DataFrame(data) if isinstance(data, list) else data, self.expression.uses
         )
-        usable = frame.notna().all(axis=1).to_numpy()
-        if NEEDS_EVERY_ROW.search(self.expression.code):
-            usable = np.ones_like(usable)
-        matrix = np.full((len(frame), len(self.names)), np.nan, order="F")
-        if usable.any():
-            columns = self._conformed(frame if usable.all() else frame[usable])
-            with _evaluating(self.expression):
-                table = _engine_frame(columns, self.expression, int(usable.sum()))
-                matrix[slice(None) if usable.all() else usable] = self.engine.build(table)
+        usable = np.ones(len(frame), bool)
+        if not NEEDS_EVERY_ROW.search(self.expression.code):
+            for _, column in frame.items():
+                usable &= pd.notna(column.array)
+        if len(frame) and usable.all():
+            matrix = self._build(frame)
+        else:
+            matrix = np.full((len(frame), len(self.names)), np.nan, order="F")
+            if usable.any():
+                matrix[usable] = self._build(frame[usable])
         require_finite(matrix, column_titles(self.names), frame.index, gaps=True)
         return matrix, frame.index
+
+    def _build(self, frame: pd.DataFrame) -> Array:
+        table = _engine_table(self._conformed(frame), self.expression, len(frame))
+        with _evaluating(self.expression):
+            return self.engine.build(table)
 
     def _conformed(self, frame: pd.DataFrame) -> dict[str, pd.Series]:
         """Give new columns the types and levels that they had in training."""
         columns = {}
         for name, uses in self.expression.uses.items():
-            column = plain(frame[name])
+            column = _typed(frame[name], uses)
             if name in self.numeric and column.dtype.kind not in "if":
                 column = pd.Series(as_floats(column, f"column {name!r}"))
-            columns[name] = _widened(column, uses)
+            columns[name] = column
         for code, levels in self.engine.levels.items():
-            factor = scan(self.expression.restore(code), list(columns))
-            for name, uses in factor.uses.items():
-                if factor.sole_column() or (uses == {Use.FACTOR} and code.startswith("C(")):
-                    engines.refuse_unseen(columns[name], levels, name)
-                    if columns[name].dtype.kind == "O" or Use.BARE in uses:
-                        columns[name] = _as_factor(columns[name], levels)
+            if source := factor_column(self.expression.restore(code), list(columns)):
+                column = columns[source]
+                codes = factors.level_codes(column, levels, repr(source))
+                if column.dtype.kind in "OU":
+                    ordered = bool(getattr(column.dtype, "ordered", False))
+                    columns[source] = pd.Series(pd.Categorical.from_codes(codes, levels, ordered))
         return columns
 
 
@@ -134,52 +141,42 @@ def numeric_columns(columns: Any) -> list[str]:
     return [name for name, column in columns.items() if column.dtype.kind in "iuf"]
 
 
-def _trainable(column: pd.Series, uses: set[Use]) -> pd.Series:
-    """Give a column the type that the engine should see, refusing those that would mislead it."""
-    name, column = column.name, plain(column)
-    if column.dtype.kind in "mM" and Use.BARE in uses:
-        raise ValueError(f"{name!r} holds dates or times; convert it to numbers, or wrap it in C()")
-    if column.dtype == object:
-        if uses & {Use.BARE, Use.NUMBER}:
-            refuse_written_numbers(column, name, "; if it is a factor, wrap it in C()")
-        if uses <= {Use.BARE, Use.FACTOR}:
-            # patsy reads a categorical at once, and objects one by one.
-            column = column.astype("category")
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        column = column.cat.remove_unused_categories()
-    if Use.FACTOR in uses or (Use.BARE in uses and column.dtype.kind == "O"):
-        levels, nrows = column.nunique(), len(column)
-        if levels > FEW_LEVELS and (2 * levels > nrows or engines.is_too_wide(levels, nrows)):
-            raise ValueError(
-                f"{name!r} has {levels} levels in {nrows} rows, too many for a factor; leave it "
-                "out if it is an identifier, or merge its rare levels"
-            )
-    return _widened(column, uses)
-
-
-def _widened(column: pd.Series, uses: set[Use]) -> pd.Series:
+def _typed(column: pd.Series, uses: set[Use]) -> pd.Series:
+    """Give a column a type that suits its uses."""
+    if uses <= AS_FACTOR and factors.is_text(column):
+        return column
+    column = plain(column)
     # Powers and products of integers overflow in silence.
     quantity = column.dtype.kind == "i" and Use.NUMBER in uses and uses <= {Use.BARE, Use.NUMBER}
     return column.astype(np.float64) if quantity else column
 
 
-def _as_factor(column: pd.Series, levels: list[Any]) -> pd.Series:
-    position = {level: code for code, level in enumerate(levels)}
-    codes, distinct = pd.factorize(column)
-    recoded = np.array([*(position[level] for level in distinct), -1])[codes]
-    ordered = bool(getattr(column.dtype, "ordered", False))
-    return pd.Series(pd.Categorical.from_codes(recoded, levels, ordered))
+def _trainable(column: pd.Series, uses: set[Use]) -> pd.Series:
+    """Make a factor categorical, and refuse a column that would mislead the engine."""
+    kind, declared = column.dtype.kind, isinstance(column.dtype, pd.CategoricalDtype)
+    if kind in "mM" and Use.BARE in uses:
+        raise ValueError(
+            f"{column.name!r} holds dates or times; convert it to numbers, or wrap it in C()"
+        )
+    words = kind in "OU"
+    # patsy reads a categorical at once, and other values one by one.
+    if declared or (words and uses <= AS_FACTOR) or (kind in "if" and uses == {Use.FACTOR}):
+        column = factors.as_factor(column)
+    if words and not declared and uses & {Use.BARE, Use.NUMBER}:
+        factors.refuse_written_numbers(column, factors.WRAP_IT)
+    if Use.FACTOR in uses or (Use.BARE in uses and words):
+        factors.refuse_identifier(column)
+    return column
 
 
-def _engine_frame(
+def _engine_table(
     columns: dict[str, pd.Series], expression: Expression, nrows: int
-) -> pd.DataFrame:
+) -> engines.Table:
     index = pd.RangeIndex(nrows)
-    named = {name: column.set_axis(index) for name, column in columns.items()}
+    named = {k: v if v.index.identical(index) else v.set_axis(index) for k, v in columns.items()}
     named |= {alias: named[name] for name, alias in expression.aliases.items()}
     # A column called C must not hide the function C.
-    named = {name: column for name, column in named.items() if name not in expression.names}
-    return pd.DataFrame(named, index=index, copy=False)
+    return engines.Table({k: v for k, v in named.items() if k not in expression.names}, index)
 
 
 @contextmanager

@@ -1,12 +1,15 @@
 """Formula engines behind one protocol: patsy, formulaic, and none for a sum of plain columns.
 
-Each builds from a frame with a default index, and gives NaN in the rows it cannot evaluate.
+Each gives NaN in the rows it cannot evaluate.
 """
 
 import io
 import pickle
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from functools import reduce
+from itertools import chain, product
+from typing import Any, NamedTuple, Protocol
 
 import cloudpickle
 import numpy as np
@@ -15,13 +18,19 @@ import patsy
 import statsmodels.formula
 from statsmodels.formula.formulatools import handle_formula_data
 
-from robustmodels.arrays import Array
-from robustmodels.reading.columns import abridged
+from robustmodels.arrays import Array, PerRow
+from robustmodels.reading.factors import is_too_wide, level_codes
+from robustmodels.reading.variables import Expression, factor_column
 
-# A design of more numbers than this takes over 4 GB; it comes from a factor that is really an id.
-MAX_FACTOR_CELLS = 2**29
-# No regression takes more columns, so they need not be built to be refused.
-MAX_FACTOR_COLUMNS = 5000
+
+class Table(NamedTuple):
+    """Columns that share a default index. A DataFrame would cost more than a small design does."""
+
+    columns: dict[str, pd.Series]
+    rows: pd.RangeIndex
+
+    def frame(self) -> pd.DataFrame:
+        return pd.DataFrame(self.columns, self.rows, copy=False)
 
 
 class Engine(Protocol):
@@ -39,70 +48,40 @@ class Engine(Protocol):
     def levels(self) -> dict[str, list[Any]]:
         """The levels of each categorical factor, by its code."""
 
-    def build(self, frame: pd.DataFrame) -> Array:
-        """Return one row for each row of `frame`."""
+    def build(self, table: Table) -> Array:
+        """Return one row for each row of `table`."""
 
 
-def train(code: str, frame: pd.DataFrame, namespace: dict[str, Any]) -> tuple[Engine, Array]:
-    """Learn `code` from `frame` with the engine that statsmodels is using, and build it."""
-    engine: Engine
-    parts = [part.strip() for part in code.split("+")]
-    columns = [part for part in dict.fromkeys(parts) if part not in ("0", "1")]
-    numeric = {name for name, dtype in frame.dtypes.items() if dtype.kind in "if"}
+def train(expression: Expression, table: Table, namespace: dict[str, Any]) -> tuple[Engine, Array]:
+    """Learn from `table` with the engine that statsmodels is using, and build the design."""
+    code = expression.code
+    engine: Engine | None = Sum.read(code, table)
+    if engine is not None:
+        return engine, engine.build(table)
     options = getattr(statsmodels.formula, "options", None)
-    if (
-        numeric.issuperset(columns)
-        and "0" not in parts[1:]
-        and parts.count("1") <= (parts[0] != "0")
-    ):
-        engine = Sum(columns, intercept=parts[0] != "0")
-    elif options is not None and options.formula_engine == "formulaic":
+    if options is not None and options.formula_engine == "formulaic":
         # Only statsmodels knows the order in which it puts formulaic's terms.
-        stand_in = frame.assign(_response_=0.0)
+        stand_in = table.frame().assign(_response_=0.0)
         (_, built), _, spec = handle_formula_data(stand_in, None, f"_response_ ~ {code}", namespace)
-        return Formulaic(spec, namespace), _every_row(built, frame)
-    else:
-        scope = patsy.EvalEnvironment([namespace])
-        engine = Patsy(patsy.incr_dbuilder(code, lambda: iter([frame]), scope))
-        if engine.levels and is_too_wide(len(engine.names), len(frame)):
-            raise ValueError(f"its factors make {len(engine.names)} columns; merge rare levels")
-    return engine, engine.build(frame)
+        return Formulaic(spec, namespace), _every_row(built, table)
+    scope = patsy.EvalEnvironment([namespace])
+    engine = Patsy(
+        patsy.incr_dbuilder(code, lambda: iter([table.columns]), scope), expression.names
+    )
+    if engine.levels and is_too_wide(len(engine.names), len(table.rows)):
+        raise ValueError(f"its factors make {len(engine.names)} columns; merge rare levels")
+    return engine, engine.build(table)
 
 
-def is_too_wide(ncols: int, nrows: int) -> bool:
-    """Tell whether factors make more columns than can be fitted."""
-    return ncols > MAX_FACTOR_COLUMNS or ncols * nrows > MAX_FACTOR_CELLS
+def adopt(spec: Any, expression: Expression, namespace: dict[str, Any]) -> Engine:
+    """Wrap what statsmodels' own `from_formula` learnt."""
+    if isinstance(spec, patsy.DesignInfo):
+        return Patsy(spec, expression.names)
+    return Formulaic(spec, namespace)
 
 
-def adopt(spec: Any, names: set[str], namespace: dict[str, Any]) -> Engine:
-    """Wrap what statsmodels' own `from_formula` learnt. `names` are those that are not columns."""
-    if not isinstance(spec, patsy.DesignInfo):
-        return Formulaic(spec, namespace)
-    # patsy also holds on to any variable that shares a column's name, which may not pickle.
-    factors = {}
-    for factor, info in spec.factor_infos.items():
-        scope = info.state["eval_env"]
-        needed = [name for name in names | {"Q"} if name in scope.namespace]
-        state = info.state | {"eval_env": scope.subset(needed)}
-        factors[factor] = patsy.FactorInfo(
-            factor, info.type, state, info.num_columns, info.categories
-        )
-    return Patsy(patsy.DesignInfo(spec.column_names, factors, spec.term_codings))
-
-
-def refuse_unseen(values: pd.Series, levels: list[Any], name: str) -> None:
-    """Raise if `values` holds a level that training did not."""
-    seen = set(levels)
-    for level in values.dropna().drop_duplicates().tolist():
-        if level not in seen:
-            raise ValueError(
-                f"{name!r} has the level {level!r}, which the fit has not seen; "
-                f"its levels are {abridged(levels)}"
-            )
-
-
-def _every_row(built: pd.DataFrame, frame: pd.DataFrame) -> Array:
-    complete = built if len(built) == len(frame) else built.reindex(frame.index)
+def _every_row(built: pd.DataFrame, table: Table) -> Array:
+    complete = built if len(built) == len(table.rows) else built.reindex(table.rows)
     return complete.to_numpy(np.float64)
 
 
@@ -112,6 +91,14 @@ class Sum:
 
     columns: list[str]
     intercept: bool
+
+    @classmethod
+    def read(cls, code: str, table: Table) -> "Sum | None":
+        """Read ``a + b``, perhaps after ``0 +`` or ``1 +``; None for any other formula."""
+        parts = [part.strip() for part in code.split("+")]
+        columns = list(dict.fromkeys(parts[1:] if parts[0] in ("0", "1") else parts))
+        numeric = {name for name, column in table.columns.items() if column.dtype.kind in "if"}
+        return cls(columns, parts[0] != "0") if numeric.issuperset(columns) else None
 
     @property
     def names(self) -> list[str]:
@@ -125,19 +112,20 @@ class Sum:
     def levels(self) -> dict[str, list[Any]]:
         return {}
 
-    def build(self, frame: pd.DataFrame) -> Array:
-        matrix = np.empty((len(frame), len(self.names)), order="F")
+    def build(self, table: Table) -> Array:
+        matrix = np.empty((len(table.rows), len(self.names)), order="F")
         matrix[:, : int(self.intercept)] = 1
         for j, column in enumerate(self.columns, self.intercept):
-            matrix[:, j] = frame[column].to_numpy()
+            matrix[:, j] = table.columns[column].to_numpy()
         return matrix
 
 
 @dataclass(frozen=True)
 class Patsy:
-    """A design learnt by patsy."""
+    """A design learnt by patsy, with the names in it that are not columns."""
 
     info: Any
+    variables: set[str]
 
     @property
     def names(self) -> list[str]:
@@ -153,12 +141,51 @@ class Patsy:
         factors = self.info.factor_infos.items()
         return {f.name(): list(info.categories) for f, info in factors if info.categories}
 
-    def build(self, frame: pd.DataFrame) -> Array:
-        (built,) = patsy.build_design_matrices([self.info], frame, return_type="dataframe")
-        return _every_row(built, frame)
+    def build(self, table: Table) -> Array:
+        """Multiply out the terms, several times faster than patsy, if each factor is simple."""
+        values = {f: _evaluate(info, table) for f, info in self.info.factor_infos.items()}
+        if any(value is None for value in values.values()):
+            built = patsy.build_design_matrices([self.info], table.frame(), return_type="dataframe")
+            return _every_row(built[0], table)
+        matrix = np.empty((len(table.rows), len(self.names)), order="F")
+        subterms = chain.from_iterable(self.info.term_codings.values())
+        columns = chain.from_iterable(_columns(subterm, values) for subterm in subterms)
+        for j, column in enumerate(columns):
+            matrix[:, j] = column
+        return matrix
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _frozen(self)
+        return _frozen(self, self.variables | {"Q"})
+
+
+def _evaluate(info: Any, table: Table) -> Array | None:
+    """Give a factor's codes, or its columns as rows; None if that is better left to patsy."""
+    if info.type == "categorical":
+        name = factor_column(info.factor.name(), list(table.columns))
+        return level_codes(table.columns[name], info.categories, repr(name)) if name else None
+    value = info.factor.eval(info.state, table.columns)
+    if isinstance(value, pd.Series | pd.DataFrame) and not value.index.equals(table.rows):
+        return None
+    numbers = np.atleast_2d(np.asarray(value).T)
+    regular = numbers.shape == (info.num_columns, len(table.rows)) and numbers.dtype.kind in "iuf"
+    return numbers.astype(np.float64, copy=False) if regular else None
+
+
+def _columns(subterm: Any, values: dict[Any, Any]) -> Iterator[PerRow]:
+    """Yield the products of one column from each factor, with the first varying fastest."""
+    factors, contrasts = subterm.factors[::-1], subterm.contrast_matrices
+    # A contrast's column holds a value for each level, and a last one for the code -1.
+    choices = [
+        [np.append(column, np.nan) for column in contrasts[f].matrix.T]
+        if f in contrasts
+        else values[f]
+        for f in factors
+    ]
+    for chosen in product(*choices):
+        parts = [
+            c[values[f]] if f in contrasts else c for f, c in zip(factors, chosen, strict=True)
+        ]
+        yield reduce(np.multiply, parts[::-1]) if parts else 1.0
 
 
 @dataclass(frozen=True)
@@ -182,19 +209,19 @@ class Formulaic:
         factors = self.spec.factor_contrasts.items()
         return {str(factor): list(state.levels) for factor, state in factors}
 
-    def build(self, frame: pd.DataFrame) -> Array:
+    def build(self, table: Table) -> Array:
         from formulaic.transforms import TRANSFORMS
         from formulaic.utils.stateful_transforms import stateful_eval
 
         # formulaic only warns of an unseen level, and codes it as the reference.
-        scope = {**TRANSFORMS, **self.namespace, **dict(frame.items())}
+        scope = {**TRANSFORMS, **self.namespace, **table.columns}
         scope["Q"] = scope.__getitem__
         for code, levels in self.levels.items():
-            if code not in frame:
+            if code not in table.columns:
                 values = stateful_eval(code, scope, {}, dict(self.spec.transform_state), self.spec)
-                refuse_unseen(pd.Series(getattr(values, "__wrapped__", values)), levels, code)
-        built = self.spec.get_model_matrix(frame, context=self.namespace, na_action="drop")
-        return _every_row(built, frame)
+                level_codes(pd.Series(getattr(values, "__wrapped__", values)), levels, repr(code))
+        built = self.spec.get_model_matrix(table.frame(), context=self.namespace, na_action="drop")
+        return _every_row(built, table)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _frozen(self)
@@ -207,15 +234,23 @@ class _EnginePickler(cloudpickle.Pickler):
     and cannot be misled by a frame that has changed since.
     """
 
+    def __init__(self, file: io.BytesIO, names: Collection[str]) -> None:
+        super().__init__(file)
+        self.names = names
+
     def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, patsy.EvalEnvironment):
+            # patsy also holds on to any variable that shares a column's name, which may not pickle.
+            used = {name: obj.namespace[name] for name in self.names if name in obj.namespace}
+            return patsy.EvalEnvironment, ([used], obj.flags)
         if type(obj).__module__.startswith("patsy.") and hasattr(obj, "__dict__"):
             return object.__new__, (type(obj),), vars(obj)
         return super().reducer_override(obj)
 
 
-def _frozen(engine: Engine) -> tuple[Any, ...]:
+def _frozen(engine: Engine, names: Collection[str] = ()) -> tuple[Any, ...]:
     buffer = io.BytesIO()
-    _EnginePickler(buffer).dump(vars(engine))
+    _EnginePickler(buffer, names).dump(vars(engine))
     return _thawed, (type(engine), buffer.getvalue())
 
 

@@ -236,9 +236,10 @@ def _per_row(values: Any, data: Any, labels: Labels, name: str) -> Array:
 def _usable(source: _Source, labels: Labels, extras: dict[str, Array], missing: str) -> Array:
     """Mark the rows that have every value, and some weight."""
     sides = [side for side in (source.left, source.right) if not source.needs_every_row(side)]
-    names = list({name: None for side in sides for name in side.uses})
+    used = {name for side in sides for name in side.uses}
+    columns = {name: column for name, column in source.frame.items() if name in used}
     rows = slice(None) if labels.positions is None else labels.positions
-    gaps = {title: pd.isna(source.frame[name].array)[rows] for title, name in _titled(names)}
+    gaps = {f"column {name!r}": pd.isna(column.array)[rows] for name, column in columns.items()}
     gaps |= {name: np.isnan(values) for name, values in extras.items()}
     gaps = {title: gap for title, gap in gaps.items() if gap.any()}
     usable = np.ones(len(labels.rows), dtype=bool)
@@ -256,15 +257,11 @@ def _usable(source: _Source, labels: Labels, extras: dict[str, Array], missing: 
     if not usable.any():
         raise ValueError(f"no rows are left: {ALL_WEIGHTLESS}")
     # Inside a transform such as center(), an infinity would spoil every row and hide its own.
-    for title, name in _titled(list(source.right.uses) if "(" in source.right.code else []):
-        if name in names and source.frame[name].dtype.kind == "f":
-            values = as_floats(source.frame[name], title)[rows]
-            require_finite(np.where(usable, values, 0), [title], labels.rows)
+    for name in source.right.uses if "(" in source.right.code else ():
+        if name in columns and columns[name].dtype.kind == "f":
+            values = np.where(usable, as_floats(columns[name], name)[rows], 0)
+            require_finite(values, column_titles([name]), labels.rows)
     return usable
-
-
-def _titled(names: list[str]) -> Any:
-    return zip(column_titles(names), names, strict=True)
 
 
 def _evaluated(read: RegressionData) -> Array:

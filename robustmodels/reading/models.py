@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections import ChainMap
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -16,9 +17,10 @@ from statsmodels.regression.linear_model import OLS, WLS
 from robustmodels.arrays import Array
 from robustmodels.reading import engines
 from robustmodels.reading.assembly import checked, private_family, take
-from robustmodels.reading.columns import as_floats, as_frame, column_names, refuse_written_numbers
+from robustmodels.reading.columns import as_floats, as_frame, column_names
 from robustmodels.reading.data import Labels, RegressionData
 from robustmodels.reading.design import Design, FormulaEncoder, numeric_columns, response_levels
+from robustmodels.reading.factors import WRAP_IT, refuse_written_numbers
 from robustmodels.reading.matrix import MatrixEncoder
 from robustmodels.reading.rows import all_rows, column_titles, narrow, require_rows
 from robustmodels.reading.variables import Expression, look_up, scan, split_sides
@@ -34,6 +36,17 @@ FAMILY_OF: dict[type, Any] = {
     NegativeBinomial: lambda model: families.NegativeBinomial(alpha=1.0),
     MNLogit: lambda model: None,
 }
+# Other models store, and then ignore, the per-row arguments that they do not take.
+TAKEN_BY = {
+    "offset": (GLM, Logit, Probit, Poisson, NegativeBinomial),
+    "exposure": (GLM, Poisson, NegativeBinomial),
+    "weights": (WLS,),
+    "var_weights": (GLM,),
+    "freq_weights": (GLM,),
+    "n_trials": (GLM,),
+}
+# Enough rows for all but a rare level's column to vary.
+GLANCE_ROWS = 1000
 
 
 def read_model(model: Any) -> RegressionData:
@@ -114,15 +127,16 @@ def _labels(model: Any) -> Labels:
 
 
 def _column_names(model: Any) -> list[str]:
-    data, width = model.data, model.exog.shape[1]
-    # To name a bare array's columns statsmodels takes their variances, which costs as much as
-    # a fit. Names that it has made before, or that the user has set, are in its cache.
-    if isinstance(data.orig_exog, np.ndarray) and "xnames" not in data._cache and data.k_constant:
-        names = [f"x{j}" for j in range(1, width)]
-        if data.const_idx is not None:
-            return [*names[: data.const_idx], "const", *names[data.const_idx :]]
+    data, exog = model.data, model.exog
+    if isinstance(data.orig_exog, np.ndarray) and len(exog) > GLANCE_ROWS:
+        # To name a bare array's columns statsmodels seeks the constant by their variances, which
+        # costs as much as a fit. It finds the same in a few rows where every other column varies.
+        few = exog[:: len(exog) // GLANCE_ROWS]
+        level = [j for j in np.flatnonzero((few == few[0]).all(axis=0)) if j != data.const_idx]
+        data = copy(data)
+        data.exog = np.vstack([few, *(exog[(exog[:, j] != exog[0, j]).argmax()] for j in level)])
     # NegativeBinomial appends "alpha".
-    return [str(name) for name in model.exog_names[:width]]
+    return [str(name) for name in data.xnames[: exog.shape[1]]]
 
 
 def _exog(model: Any, labels: Labels) -> Array:
@@ -133,11 +147,8 @@ def _exog(model: Any, labels: Labels) -> Array:
 
 
 def _optional(model: Any, name: str) -> Array | None:
-    # Other models store, and then ignore, weights that are passed to them.
-    owners = {"weights": [WLS], "offset": [GLM, Logit, Probit, Poisson, NegativeBinomial]}
-    owners["exposure"] = [GLM, Poisson, NegativeBinomial]
     values = getattr(model, name, None)
-    if values is None or type(model) not in owners.get(name, [GLM]):
+    if values is None or type(model) not in TAKEN_BY[name]:
         return None
     return np.broadcast_to(as_floats(values, name).ravel(), len(model.exog))
 
@@ -174,7 +185,7 @@ def _with_formula(data: RegressionData, model: Any) -> RegressionData:
     frame = as_frame(model.data.frame, list(left.uses | right.uses))
     namespace = look_up(left.names | right.names, _callers_scope())
     spec = getattr(model.data, "model_spec", None) or model.data.design_info
-    design = Design(right, engines.adopt(spec, right.names, namespace), numeric_columns(frame))
+    design = Design(right, engines.adopt(spec, right, namespace), numeric_columns(frame))
     _refuse_accidental_factors(design, frame)
     response = left.sole_column() or _left_design(model, left, frame, namespace)
 
@@ -208,7 +219,7 @@ def _refuse_accidental_factors(design: Design, frame: pd.DataFrame) -> None:
     for code in design.engine.levels:
         name = scan(code, list(frame), alias=False).sole_column()
         if name and not code.startswith("C(") and frame[name].dtype != "category":
-            refuse_written_numbers(frame[name], name, "; if it is a factor, wrap it in C()")
+            refuse_written_numbers(frame[name], WRAP_IT)
 
 
 def _left_design(
@@ -217,7 +228,7 @@ def _left_design(
     given = model.data.orig_endog
     spec = getattr(given, "design_info", None) or getattr(given, "model_spec", None)
     if spec is not None:
-        return Design(left, engines.adopt(spec, left.names, namespace), numeric_columns(frame))
+        return Design(left, engines.adopt(spec, left, namespace), numeric_columns(frame))
     try:
         return Design.train(replace(left, code=f"0 + {left.code}"), frame, namespace)[0]
     except ValueError:

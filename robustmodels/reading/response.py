@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from robustmodels.arrays import Array
-from robustmodels.reading.columns import abridged, as_floats, plain, refuse_written_numbers
+from robustmodels.reading.columns import abridged, as_floats, plain
+from robustmodels.reading.factors import as_factor, level_codes, refuse_written_numbers
 from robustmodels.reading.rows import first_label
 
 # Words that name an event or its absence, whichever way the levels happen to be ordered.
@@ -17,17 +18,18 @@ NO_EVENT = re.compile(r"(no|not|non)([\W_].*)?|none|false|0|control", re.IGNOREC
 
 def two_classes(column: pd.Series, name: str) -> list[Any] | None:
     """Order the values of a two-valued response with the event last; None if it is numeric."""
-    column = plain(column.dropna())
-    if column.dtype.kind in "if":
+    if column.dtype.kind in "iuf":
         return None
-    if column.dtype == bool:
-        return [False, True]
     if isinstance(column.dtype, pd.CategoricalDtype):
-        classes = column.cat.remove_unused_categories().cat.categories.tolist()
-    else:
-        classes = sorted(column.unique(), key=lambda value: str(value).casefold())
-    if len(classes) != 2 and column.dtype == object:
-        refuse_written_numbers(column, name)
+        return event_last(as_factor(column).cat.categories.tolist(), name)
+    values = plain(pd.Series(column.unique(), name=name).dropna())
+    if values.dtype.kind in "if":
+        return None
+    if values.dtype == bool:
+        return [False, True]
+    if len(values) != 2 and values.dtype == object:
+        refuse_written_numbers(values)
+    classes = sorted(values, key=lambda value: str(value).casefold())
     return event_last(classes, name)
 
 
@@ -48,7 +50,9 @@ def code_response(values: Any, classes: list[Any] | None, name: str) -> tuple[Ar
     shape = np.shape(values)
     rows = values.index if isinstance(values, pd.Series | pd.DataFrame) else None
     if classes is not None and shape[1:] in ((), (1,)):
-        return _positions(np.asarray(values, dtype=object).ravel(), classes, name), None
+        labels = values if isinstance(values, pd.Series) else np.asarray(values, object).ravel()
+        codes = level_codes(labels, classes, name)
+        return np.where(codes < 0, np.nan, codes), None
     numbers = np.atleast_1d(as_floats(values, name))
     if shape[1:] in ((), (1,)):
         return numbers.ravel(), None
@@ -61,13 +65,3 @@ def code_response(values: Any, classes: list[Any] | None, name: str) -> tuple[Ar
     trials = numbers.sum(axis=1)
     with np.errstate(invalid="ignore"):
         return numbers[:, 0] / trials, trials
-
-
-def _positions(values: Array, classes: list[Any], name: str) -> Array:
-    codes, distinct = pd.factorize(values)
-    position = {label: float(code) for code, label in enumerate(classes)}
-    for value in distinct:
-        if value not in position:
-            raise ValueError(f"{name} holds {value!r}, but its classes are {abridged(classes)}")
-    # A missing value has the code -1.
-    return np.array([*(position[value] for value in distinct), np.nan])[codes]

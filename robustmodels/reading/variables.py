@@ -116,6 +116,13 @@ def scan(text: str, columns: list[Any], alias: bool = True) -> Expression:
     return Expression(code, dict(uses), aliases, names)
 
 
+def factor_column(code: str, columns: list[Any]) -> str | None:
+    """Give the column whose values are a factor's levels, as in ``g`` or ``C(g, Sum)``."""
+    factor = scan(code, columns, alias=False)
+    wrapped = (name for name, uses in factor.uses.items() if uses == {Use.FACTOR})
+    return factor.sole_column() or (next(wrapped, None) if code.startswith("C(") else None)
+
+
 def _use(calls: list[str], before: str, after: str) -> Use:
     if LABEL_USE.match(after):
         return Use.LABEL
