@@ -13,9 +13,11 @@ from robustmodels.weighting.rule import (
     Weighting,
     compressed,
     least_gap,
+    mean_of,
     normalised,
 )
 
+# The driver stops when the objective fails to fall, so the constraint must hold almost exactly.
 ENTROPY_TOLERANCE = 1e-11
 MAX_NEWTON_STEPS = 200
 # exp(-x) is slow where its result is denormal, and such a weight is zero to any fit.
@@ -64,25 +66,26 @@ class Entropy(Rule):
             return np.ones_like(excess), math.inf
 
         # Newton's method on log T, within a shrinking bracket. The entropy rises with T.
-        target = math.log((1 - self.eps) * total(len(excess), counts))
-        coldest = math.log(self.floor or 1 / HUGE_LOSS)
+        rows = total(len(excess), counts)
+        target, coldest = math.log((1 - self.eps) * rows), math.log(self.floor or 1 / HUGE_LOSS)
         log_t, low, high, reach = max(math.log(setting), coldest), -math.inf, math.inf, 2.0
+        copies = np.ones(len(excess)) if counts is None else counts
         for _ in range(MAX_NEWTON_STEPS):
-            scaled = np.minimum(excess * math.exp(-log_t), NEGLIGIBLE_EXPONENT)
-            weights = np.exp(-scaled)
-            mass = counted(weights, counts)
-            partition, moment = mass.sum(), mass * scaled
-            mean = moment.sum() / partition
-            surplus = math.log(partition) + mean - target
+            # On few rows each call costs more than its arithmetic, and `dot` costs the least.
+            exponents = np.maximum(excess * -math.exp(-log_t), -NEGLIGIBLE_EXPONENT)
+            weights = np.exp(exponents)
+            partition, terms = float(weights.dot(copies)), counted(exponents, counts)
+            mean = float(weights.dot(terms)) / partition
+            surplus = math.log(partition) - mean - target
             if abs(surplus) < ENTROPY_TOLERANCE or (surplus > 0 and log_t == coldest):
                 break
             low, high = (low, log_t) if surplus > 0 else (log_t, high)
-            slope = max(moment @ scaled / partition - mean**2, 1e-300)
+            slope = max(float(terms.dot(weights * exponents)) / partition - mean**2, 1e-300)
             step = -math.copysign(min(abs(surplus) / slope, reach), surplus)
             trial, reach = max(log_t + step, coldest), min(2 * reach, 50)
             log_t = trial if low < trial < high else (low + high) / 2
-        weights[scaled == NEGLIGIBLE_EXPONENT] = 0
-        return normalised(weights, counts), self.floor if log_t == coldest else math.exp(log_t)
+        weights[exponents == -NEGLIGIBLE_EXPONENT] = 0
+        return weights * (rows / partition), self.floor if log_t == coldest else math.exp(log_t)
 
     def _convex_form(
         self, program: WeightProgram, excess: Array, setting: float
@@ -101,5 +104,5 @@ class Entropy(Rule):
     ) -> float:
         if not self.floor or temperature > self.floor:
             return mean_loss
-        entropy = -np.average(xlogy(weights, weights), weights=counts)
+        entropy = -mean_of(xlogy(weights, weights), counts)
         return mean_loss - self.floor * (entropy - math.log(1 - self.eps))

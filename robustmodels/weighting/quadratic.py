@@ -6,14 +6,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from robustmodels.arrays import Array, counted, quantile, total
+from robustmodels.arrays import Array, counted, pick, quantile, total
 from robustmodels.weighting.program import WeightProgram
 from robustmodels.weighting.rule import (
     DEFAULT_EPS,
+    HUGE_LOSS,
     Rule,
     Weighting,
     compressed,
     least_gap,
+    mean_of,
     normalised,
 )
 
@@ -62,6 +64,7 @@ class Quadratic(Rule):
     def _setting(
         self, losses: Array, excess: Array, counts: Array | None, last: Weighting | None
     ) -> float:
+        """Return beta."""
         if self.beta is None:
             beta = min(quantile(excess, 1 - self.eps, counts), last.temperature if last else np.inf)
         elif self.beta == "mean":
@@ -75,14 +78,13 @@ class Quadratic(Rule):
     ) -> tuple[Array, float]:
         if setting == 0:
             return normalised(1.0 * (excess == 0), counts), 0.0
-        scaled, n = excess / (2 * setting), total(len(excess), counts)
+        scaled, n = np.minimum(excess / (2 * setting), HUGE_LOSS), total(len(excess), counts)
         # The weights' sum is convex and piecewise linear in a, so Newton's method from above
         # ends exactly, once it stops dropping rows.
         level, previous = _level_bound(scaled, counts), np.inf
         while level < previous:
-            active = scaled < level
-            mass = counted(1.0 * active, counts)
-            level, previous = (n + mass[active] @ scaled[active]) / mass.sum(), level
+            active = counted(1.0 * (scaled < level), counts)
+            level, previous = (n + float(active.dot(scaled))) / float(active.sum()), level
         return np.maximum(level - scaled, 0), setting
 
     def _convex_form(
@@ -97,12 +99,12 @@ class Quadratic(Rule):
     def _objective(
         self, mean_loss: float, weights: Array, counts: Array | None, temperature: float
     ) -> float:
-        return mean_loss + temperature * float(np.average((weights - 1) ** 2, weights=counts))
+        return mean_loss + temperature * mean_of((weights - 1) ** 2, counts)
 
 
 def _mean_loss(losses: Array, counts: Array | None) -> float:
     finite = np.isfinite(losses)
-    mean = np.average(losses[finite], weights=None if counts is None else counts[finite])
+    mean = mean_of(losses[finite], pick(counts, finite))
     return float(mean - min(losses.min(), 0))
 
 

@@ -1,5 +1,6 @@
 """What the driver asks of a weighting rule, and what the papers' rules have in common."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from copy import copy
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from robustmodels.arrays import Array, counted, total, weighted_sum
+from robustmodels.arrays import Array, counted, total
 from robustmodels.weighting.program import WeightProgram
 
 # Stands in for an infinite loss, and leaves room for arithmetic.
@@ -89,8 +90,8 @@ class Rule(ABC):
             return self.reweight(losses, counts, None).weights
 
     def reweight(self, losses: Array, counts: Array | None, last: Weighting | None) -> Weighting:
-        least = losses.min()
-        if not np.isfinite(least):
+        least = float(losses.min())
+        if not math.isfinite(least):
             raise ValueError(f"the losses cannot be weighted: their minimum is {least}")
         excess = np.minimum(losses - least, HUGE_LOSS)
         setting = self._setting(losses, excess, counts, last)
@@ -101,9 +102,10 @@ class Rule(ABC):
             weights, temperature = self._convex_form(program, excess, setting)
             if self.constraints is None:
                 weights = _shared_among_ties(weights, excess, counts)
-        if losses.max() == np.inf:
+        if losses.max() == math.inf:
             weights = normalised(weights * np.isfinite(losses), counts)
-        mean_loss = weighted_sum(counted(weights, counts), losses) / total(len(losses), counts)
+            losses = np.where(weights > 0, losses, 0)
+        mean_loss = float(losses.dot(counted(weights, counts))) / total(len(losses), counts)
         objective = self._objective(mean_loss, weights, counts, temperature)
         return Weighting(weights, objective, temperature)
 
@@ -157,9 +159,14 @@ def check_eps(eps: float, most: float) -> None:
         raise ValueError(f"eps is a share of the rows, between 0 and {most}; got {eps}.{hint}")
 
 
+def mean_of(values: Array, counts: Array | None) -> float:
+    """Average over the rows, counting multiplicities, with less overhead than `numpy.average`."""
+    return float(counted(values, counts).sum()) / total(len(values), counts)
+
+
 def normalised(weights: Array, counts: Array | None) -> Array:
     """Scale weights to mean one."""
-    return weights * (total(len(weights), counts) / counted(weights, counts).sum())
+    return weights / mean_of(weights, counts)
 
 
 def compressed(losses: Array, cap: float = CONVEX_LOSS_CAP) -> Array:

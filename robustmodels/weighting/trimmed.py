@@ -4,7 +4,7 @@ import numpy as np
 
 from robustmodels.arrays import Array, counted, quantile, total
 from robustmodels.weighting.program import WeightProgram
-from robustmodels.weighting.rule import Rule, Weighting, compressed, least_gap
+from robustmodels.weighting.rule import Rule, Weighting, compressed, least_gap, mean_of
 
 
 class Trimmed(Rule):
@@ -32,8 +32,8 @@ class Trimmed(Rule):
         self, losses: Array, excess: Array, counts: Array | None, last: Weighting | None
     ) -> float:
         """Return the share of the rows to keep."""
-        within_noise = np.average(losses <= self.floor, weights=counts) if self.floor else 0.0
-        return max(1 - self.eps, float(within_noise))
+        within_noise = mean_of(losses <= self.floor, counts) if self.floor else 0.0
+        return max(1 - self.eps, within_noise)
 
     def _closed_form(
         self, excess: Array, counts: Array | None, setting: float
