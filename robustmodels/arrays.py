@@ -73,7 +73,7 @@ def total(nrows: int, counts: Array | None) -> float:
 def weighted_sum(weights: Array, values: Array) -> float:
     """Sum `weights * values`, where a row of weight zero adds nothing even if it is infinite."""
     result = weights @ values
-    return float(result if np.isfinite(result) else weights[weights > 0] @ values[weights > 0])
+    return float(result if np.isfinite(result) else weights[weights != 0] @ values[weights != 0])
 
 
 def quantile(values: Array, share: float, counts: Array | None = None) -> float:

@@ -1,5 +1,6 @@
 """Weighted moments, axes and distances of a cloud of rows, with no n × p temporary."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ CANCELLED = 1e-8
 FLAT = 1e-12
 # Values that agree to this share of their size differ only by rounding.
 ROUNDING = 1e-14
+FEW_LINES = 8
 
 
 class Sums(NamedTuple):
@@ -47,7 +49,7 @@ class Cloud:
 
     def mean(self, mass: Array) -> Array:
         """Return the weighted mean."""
-        first = sum(mass[at] @ (self.rows[at] - self.anchor) for at in blocks(*self.rows.shape))
+        first = sum(mass[at] @ block for at, block in self._offsets())
         return self.anchor + first / mass.sum()
 
     def sums(self, mass: Array, last: Sums | None = None) -> Sums:
@@ -59,8 +61,7 @@ class Cloud:
             if np.all(2 * second.diagonal() >= last.second.diagonal()):
                 return Sums(mass, last.first + step.first, second)
         first, second = np.zeros(len(self.anchor)), np.zeros((len(self.anchor),) * 2)
-        for at in blocks(*self.rows.shape):
-            block = self.rows[at] - self.anchor
+        for at, block in self._offsets():
             first += mass[at] @ block
             second += Design(block).gram(mass[at])
         return Sums(mass, first, second)
@@ -94,8 +95,9 @@ class Cloud:
 
     def improved_axes(self, mass: Array, centre: Array, axes: Array) -> Array:
         """Take one step of subspace iteration, which never raises the residual sum of squares."""
-        pulls = mass * (self.rows @ axes.T - axes @ centre).T
-        return np.linalg.qr((pulls @ self.rows - np.outer(pulls.sum(axis=1), centre)).T)[0].T
+        pulls = mass * (_thin_product(axes, self.rows.T) - (axes @ centre)[:, None])
+        moments = _thin_product(pulls, self.rows) - np.outer(pulls.sum(axis=1), centre)
+        return np.linalg.qr(moments.T)[0].T
 
     def project(self, centre: Array, axes: Array) -> tuple[Array, Array]:
         """Return the (k, n) scores on orthonormal axes, and the squared distances from them."""
@@ -103,7 +105,7 @@ class Cloud:
         lines = np.vstack([axes, shift])
         products = np.empty((len(lines), len(self.rows)))
         for at in blocks(*self.rows.shape):
-            products[:, at] = (self.rows[at] @ lines.T).T
+            products[:, at] = _thin_product(lines, self.rows[at].T)
         products -= (lines @ centre)[:, None]
         scores = products[:-1]
         squares = self.squares - 2 * products[-1] - shift @ shift
@@ -131,10 +133,14 @@ class Cloud:
     def squares(self) -> Array:
         """Each row's squared distance from the anchor."""
         squares = np.empty(len(self.rows))
-        for at in blocks(*self.rows.shape):
-            offsets = self.rows[at] - self.anchor
-            squares[at] = np.vecdot(offsets, offsets)
+        for at, block in self._offsets():
+            squares[at] = np.vecdot(block, block)
         return squares
+
+    def _offsets(self) -> Iterator[tuple[slice, Array]]:
+        is_shifted = self.anchor.any()
+        for at in blocks(*self.rows.shape):
+            yield at, self.rows[at] - self.anchor if is_shifted else self.rows[at]
 
     def _scaled(self, mass: Array, centre: Array, at: slice) -> Array:
         return (self.rows[at] - centre) * np.sqrt(mass[at] / mass.sum())[:, None]
@@ -150,6 +156,11 @@ class Cloud:
         order = np.argsort(-np.abs(triangle).max(axis=0))
         _, spreads, axes = np.linalg.svd(triangle[:, order], full_matrices=False)
         return axes[:count, np.argsort(order)], spreads**2
+
+
+def _thin_product(lines: Array, matrix: Array) -> Array:
+    """Multiply. With a few lines, BLAS would spend most of its time repacking the matrix."""
+    return (lines[:, None] @ matrix)[:, 0] if len(lines) <= FEW_LINES else lines @ matrix
 
 
 def whiten(covariance: Array, grain: Array) -> Whitening:

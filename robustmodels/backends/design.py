@@ -32,13 +32,14 @@ class Design:
 
     def take(self, rows: Array) -> "Design":
         """Select rows."""
-        return Design(self.exog[rows])
+        # `take` is several times faster than indexing, but would copy a matrix in column order.
+        return Design(self.exog.take(rows, 0) if self.exog.flags.c_contiguous else self.exog[rows])
 
     def gram(self, weights: Array, basis: Array | None = None) -> Array:
         """XᵀWX, or BᵀXᵀWXB in the given basis. The weights may be negative."""
-        if self.nobs > GLANCE_ROWS and 4 * np.count_nonzero(weights) < self.nobs:
-            rows = np.flatnonzero(weights)
-            return _gram(self.exog[rows], weights[rows], basis)
+        if self.nobs > GLANCE_ROWS and 4 * np.count_nonzero(weights != 0) < self.nobs:
+            rows = np.flatnonzero(weights != 0)
+            return _gram(self.take(rows).exog, weights[rows], basis)
         return _gram(self.exog, weights, basis)
 
     def root(self, weights: Array) -> Array:
@@ -58,7 +59,7 @@ class Design:
         if self.nobs < MANY_ROWS:
             return self.squared_norms(root, centre)
         exact, rough = (
-            _squared_norms(self._glance, root, centre, kind) for kind in (np.float64, np.float32)
+            _squared_norms(self.glance, root, centre, kind) for kind in (np.float64, np.float32)
         )
         if not np.all(np.abs(rough - exact) <= ROUGH_ERROR * exact):
             return self.squared_norms(root, centre)
@@ -69,7 +70,7 @@ class Design:
 
     def null_space(self, rows: Array) -> Array:
         """Find the changes of coefficients that the chosen rows cannot see, one per column."""
-        stride, rank = len(self.exog) // len(self._glance), np.sum(~self.aliased)
+        stride, rank = len(self.exog) // len(self.glance), np.sum(~self.aliased)
         if stride > 2 and Design(self.exog[::stride]).root(1.0 * rows[::stride]).shape[1] == rank:
             return np.empty((self.ncols, 0))
         weights = 1.0 * rows
@@ -80,7 +81,7 @@ class Design:
         directions = -root @ (root.T @ ((self.exog[:, lost].T * weights) @ self.exog).T)
         directions[lost, np.arange(len(lost))] = 1
         # What is left of the other coefficients in the lost ones' units is rounding.
-        sizes = np.abs(directions) * np.abs(self._glance).mean(axis=0).clip(1e-300)[:, None]
+        sizes = np.abs(directions) * np.abs(self.glance).mean(axis=0).clip(1e-300)[:, None]
         sizes[lost, np.arange(len(lost))] = np.abs(self.exog[:, lost]).mean(axis=0)
         return np.where(sizes > 1e-7 * sizes.max(axis=0), directions, 0)
 
@@ -91,21 +92,22 @@ class Design:
         return np.zeros(self.ncols, bool) if basis is None else ~involved(basis)
 
     @cached_property
-    def _glance(self) -> Array:
+    def glance(self) -> Array:
+        """Evenly spaced rows, enough to show what the columns are like."""
         return self.exog[:: max(self.nobs // max(GLANCE_ROWS, 4 * self.ncols), 1)]
 
     @cached_property
     def _basis(self) -> Array | None:
         """Columns in which Cholesky is safe, or None if X's own are."""
         none_aliased = np.zeros(self.ncols, bool)
-        for exog in (self._glance, self.exog):
+        for exog in (self.glance, self.exog):
             with np.errstate(all="ignore"):
                 root = inverse_root(exog.T @ exog)
                 if root is not None and root.shape[1] == self.ncols:
                     return None
                 if root is not None and len(exog) < self.nobs:
                     continue  # A column that is empty here may be a rare level.
-                basis = _qr_root(exog, _equilibrium(exog, self._glance), none_aliased)
+                basis = _qr_root(exog, _equilibrium(exog, self.glance), none_aliased)
             if basis.shape[1] == self.ncols or len(exog) == self.nobs:
                 break
         return basis
@@ -130,7 +132,7 @@ def inverse_root(gram: Array) -> Array | None:
     return None if failed or not np.abs(root).max() < CHOLESKY_CONDITION else root / norms[:, None]
 
 
-def _squared_norms(exog: Array, root: Array, centre: Array | None, precision: type) -> Array:
+def _squared_norms(exog: Array, root: Array, centre: Array | None, precision: type[np.floating]) -> Array:
     norms, whitener = np.empty(len(exog)), root.T.astype(precision)
     shift = None if centre is None else (centre @ root)[:, None].astype(precision)
     for rows in blocks(*exog.shape):

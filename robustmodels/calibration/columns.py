@@ -36,6 +36,12 @@ class Columns(NamedTuple):
         """The rounding error of each column."""
         return ROUNDING * (np.abs(self.centre) + self.unit)
 
+    @property
+    def anchor(self) -> Array:
+        """A point amid the rows to take sums about. The origin, where it serves, costs least."""
+        is_central = not self.ruler.any() and np.all(np.abs(self.centre) < 0.9 * self.unit)
+        return np.zeros_like(self.centre) if is_central else self.centre
+
     def standardise(self, rows: Array) -> Array:
         """Centre and scale rows."""
         return (rows - self.centre) / self.unit

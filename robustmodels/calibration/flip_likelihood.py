@@ -90,7 +90,9 @@ class FlipLikelihood:
         for part in self._parts:
             value += self._add_rows(slopes, clean, eta, rates, *part)
         if self.shrinkage is not None:
-            value -= self._add_prior(slopes, labels.shrunk(eta), PRIOR_TAIL * len(params))
+            value -= _add_prior(
+                slopes, labels.shrunk(eta), self.shrinkage, PRIOR_TAIL * len(params)
+            )
         # Rates that add up to more than one give negative chances.
         return value if clean.min() >= 0 else -np.inf, clean, slopes
 
@@ -124,16 +126,6 @@ class FlipLikelihood:
             shared = relative[width:].reshape(flat) @ slopes[width:].reshape(flat).T
             into.rate_information[acting[:, None], acting] += shared
         return mass @ np.log(observed)
-
-    def _add_prior(self, into: Derivatives, shrunk: Array, tail: float) -> float:
-        """Enter the derivatives of the prior on the predictors; return its cost."""
-        strain = np.einsum("jn,jn,n", shrunk, shrunk, self.shrinkage) / (2 * tail)
-        for rows in blocks(shrunk.shape[1], 4 * len(shrunk)):
-            precision = self.shrinkage[rows] / (1 + strain)
-            into.scores[:, rows] -= precision * shrunk[:, rows]
-            for place in range(len(shrunk)):
-                into.curvature[place, place, rows] += precision
-        return tail * np.log1p(strain)
 
     def _chances(
         self, eta: Array, rates: Array, acting: Array, applies: Array | None
@@ -173,3 +165,14 @@ class FlipLikelihood:
         others = np.flatnonzero(odd)
         for part in blocks(len(others), width):
             yield others[part], None, np.arange(len(common)), applies[:, others[part]]
+
+
+def _add_prior(into: Derivatives, shrunk: Array, shrinkage: Array, tail: float) -> float:
+    """Enter the derivatives of the prior on the predictors; return its cost."""
+    strain = np.einsum("jn,jn,n", shrunk, shrunk, shrinkage) / (2 * tail)
+    for rows in blocks(len(shrinkage), 4 * len(shrunk)):
+        precision = shrinkage[rows] / (1 + strain)
+        into.scores[:, rows] -= precision * shrunk[:, rows]
+        for place in range(len(shrunk)):
+            into.curvature[place, place, rows] += precision
+    return tail * np.log1p(strain)

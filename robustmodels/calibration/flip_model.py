@@ -118,8 +118,10 @@ class FlipModel:
             return -point.value, point
 
         if 0 <= gain < self._short_gain:
-            moved = {"params": start.params + step, "rates": start.rates + rate_step}
-            point = start._replace(**moved, value=start.value + gain, is_read=False)
+            params, rates = start.params + step, start.rates + rate_step
+            point = start._replace(
+                params=params, rates=rates, value=start.value + gain, is_read=False
+            )
         else:
             point = backtrack(attempt, -start.value) or start
         # Each coefficient moves, on average, by this many of its standard errors.

@@ -28,7 +28,7 @@ from robustmodels.calibration.flip_likelihood import Channel, Derivatives
 from robustmodels.calibration.flip_model import FlipModel, Point
 from robustmodels.calibration.labels import Labelled
 from robustmodels.complaints import BudgetWarning
-from robustmodels.driver import Control, Run, alternate, has_settled
+from robustmodels.driver import Control, Run, Status, alternate, has_settled
 from robustmodels.fit import Bulk, Fit
 
 # With flips to excuse every mistake, slopes could grow for ever. The prior that stops them costs
@@ -179,9 +179,10 @@ class Contest:
         point = model.at(*self._nearest_start(name, start, rates))
         rough = self.control._replace(tol=max(self.control.tol, ROUGH_TOLERANCE))
         run = alternate(model, model, point, rough._replace(maxiter=1), "calibration")
-        # One short step has already shown what the account is worth.
         if run.params.is_read:
             run = alternate(model, model, run, rough, "calibration")
+        else:  # One short step has already shown what the account is worth.
+            run = run._replace(status=Status.CONVERGED)
         account = Account(model, run, charge)
         if name not in self.accounts or account.evidence > self.accounts[name].evidence:
             self.accounts[name] = account
@@ -243,7 +244,9 @@ class Contest:
             for name, account in self.accounts.items()
         }
         slopes = best.point.derivatives or best.model.at(*best.point[:2]).derivatives
-        return Average(fields, covariance, slopes, best.point.information.root, inverses[0], accounts)
+        return Average(
+            fields, covariance, slopes, best.point.information.root, inverses[0], accounts
+        )
 
     def _enforce_budget(self, eps: float) -> tuple[Warning, ...]:
         """Drop the lopsided accounts that flip more than `eps` of the labels.
@@ -272,9 +275,7 @@ class Contest:
     def _finish(self, account: Account, lead: float) -> Run:
         """Iterate an account until its error, times its share of the average, is within tol."""
         tol = self.control.tol * np.exp(lead - account.evidence)
-        if tol >= ROUGH_TOLERANCE and account is not self.accounts[self.leader]:
-            return account.run
-        if has_settled(account.run.history, tol):
+        if tol >= ROUGH_TOLERANCE or has_settled(account.run.history, tol):
             return account.run
         control = self.control._replace(tol=tol)
         return alternate(account.model, account.model, account.run, control, "calibration")

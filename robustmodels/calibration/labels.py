@@ -93,6 +93,7 @@ class BinaryLabels:
         leverage *= best.curvature[0, 0] / copies
         return RegressionFit(
             **average.fields,
+            eta=problem.predictor(average.fields["params"]),
             family=problem.family,
             covariance=average.covariance,
             cov_type="model-averaged",

@@ -28,8 +28,10 @@ SNAP = 0.01
 LARGEST_RESIDUAL = 37.0
 # A wide log-normal has a spike near zero, which must not accuse the best-fitting rows.
 SMALLEST_RESIDUAL = 0.5
-# Where the curve is read to find how far it stays at one; its bumps are wider than these steps.
-QUIET_GRID = np.linspace(0, 6, 121)
+# Where the curve is read to find its flat ends; its bumps are wider than these steps.
+GRID = np.linspace(0, 10, 201)
+# With fewer rows, finding those ends costs more than it saves.
+MANY_ROWS = 4000
 # In a small sample, admitting a row can be what condemns it; damping ends such a cycle.
 UNDAMPED_PASSES = 10
 
@@ -93,29 +95,33 @@ class Mixture:
         self, eps: float, far: Array, counts: Array | None, pilot: Curve | None = None
     ) -> None:
         self.eps, self.far, self.passes = eps, far, 0
-        self._sizes = np.bincount(far, counts, minlength=2).astype(float)
         self._far_rows = np.flatnonzero(far)
+        remote = total(len(self._far_rows), pick(counts, self._far_rows))
+        self._sizes = np.array([total(len(far), counts) - remote, remote], float)
         self._bloc_residual = np.inf
         if pilot and pilot.centres[2:].min() < LEAST_CENTRE:
             self._bloc_residual = BLOC_RESIDUAL
-        self._pilot = pilot
+        self._has_pilot = pilot is not None
         self._gain: PerRow = 1.0
         self._step: PerRow = 0.0
         self.curve = pilot or Curve.unsuspecting(self._sizes.sum())
 
     def reweight(self, scores: Array, counts: Array | None, last: Weighting | None) -> Weighting:
         if last is not None:
-            suspicion = 1 - last.weights
-        elif self._pilot is not None:
-            suspicion = 1 - self.evaluate(scores)
+            earlier = last.weights
+        elif self._has_pilot:
+            earlier = self.evaluate(scores)
         else:
-            suspicion = 1.0 * (np.abs(scores) >= SEED_RESIDUAL)
+            earlier = 1.0 * ~(np.abs(scores) >= SEED_RESIDUAL)
         least_centres = np.full(4, LEAST_CENTRE)
         for group, sign in ((2, -1), (3, 1)):
             bloc = self._far_rows[sign * scores[self._far_rows] > self._bloc_residual]
             if total(len(bloc), pick(counts, bloc)) > max(LEAST_BLOC, BLOC_SHARE * self._sizes[1]):
-                suspicion[bloc], least_centres[group] = 1, np.log(self._bloc_residual)
-        self.curve = self._fit_bumps(scores, counted(suspicion, counts), least_centres)
+                earlier, least_centres[group] = earlier.copy(), np.log(self._bloc_residual)
+                earlier[bloc] = 0
+        rows = np.flatnonzero(earlier < 1)
+        suspicion = counted(1 - earlier[rows], pick(counts, rows))
+        self.curve = self._fit_bumps(scores[rows], self.far[rows], suspicion, least_centres)
         self.scores, self.passes = scores, self.passes + 1
         weights = self.evaluate(scores)
         if last is not None and self.passes > UNDAMPED_PASSES:
@@ -140,19 +146,27 @@ class Mixture:
 
     def evaluate(self, scores: Array) -> Array:
         """Weight all the rows by the current curve."""
-        if len(scores) < 20 * len(QUIET_GRID):
+        if len(scores) < MANY_ROWS:
             return self.curve(scores, self.far)
-        # Most rows lie where the curve is flat at one, and need no arithmetic.
-        doubted = (self.curve(np.array([QUIET_GRID, -QUIET_GRID])) < 1).any(axis=0)
-        quiet = QUIET_GRID[max(int(np.append(doubted, True).argmax()) - 1, 0)]
-        rows, weights = np.flatnonzero(self.far | ~(np.abs(scores) < quiet)), np.ones(len(scores))
-        weights[rows] = blockwise(self.curve, scores[rows], self.far[rows])
-        return weights
+        # Most rows lie where the curve is flat, and need no arithmetic. Bumps only lower it.
+        doubted = (self.curve(np.array([GRID, -GRID])) < 1).any(axis=0)
+        quiet = GRID[max(int(doubted.argmax()) - 1, 0)]
+        lost = GRID[Curve.unsuspecting(self.curve.nobs)(GRID) == 0].min(initial=np.inf)
 
-    def _fit_bumps(self, scores: Array, suspicion: Array, least_centres: Array) -> Curve:
-        rows = np.flatnonzero(suspicion > 0)
-        scores, suspicion = scores[rows], suspicion[rows]
-        group = _group(scores, self.far[rows])
+        def weigh(scores: Array, far: Array) -> Array:
+            size = np.abs(scores)
+            weights = 1.0 * (size < quiet)
+            rows = np.flatnonzero((far | ~(size < quiet)) & ~(size > lost))
+            weights[rows] = self.curve(scores[rows], far[rows])
+            return weights
+
+        return blockwise(weigh, scores, self.far)
+
+    def _fit_bumps(
+        self, scores: Array, far: Array, suspicion: Array, least_centres: Array
+    ) -> Curve:
+        """Take the M step, from the doubted rows and how much each is doubted."""
+        group = _group(scores, far)
         log_size = np.log(np.abs(scores).clip(SMALLEST_RESIDUAL, LARGEST_RESIDUAL))
         mass, first, second = (np.bincount(group, suspicion * log_size**k, 4) for k in range(3))
         mean, square = first / np.maximum(mass, 1e-300), second / np.maximum(mass, 1e-300)
@@ -164,18 +178,6 @@ class Mixture:
         mass *= np.minimum(1, self.eps * nobs / np.maximum(mass.sum(axis=1), 1e-300))[:, None]
         clean = np.maximum(self._sizes - mass.sum(axis=1), 1)
         return Curve(nobs, (mass / clean[:, None]).ravel(), centres, spreads)
-
-
-def student_to_normal(t_squared: Array, df: PerRow) -> Array:
-    """Convert a squared Student's t to the size of its normal score.
-
-    This is Wallace's (1959) approximation: within 0.03, and far faster than the exact one.
-    """
-    square, stretch = df * np.log1p(t_squared / df), 8 * df + 3
-    if np.min(df) > 200:  # The last factor's dependence on t has faded.
-        return np.sqrt(square) * (1 - 2 / stretch)
-    bend = np.sqrt(-np.expm1(-((0.184 * stretch) ** 2) / (df * square)))
-    return np.sqrt(square) * (1 - 2 * bend / stretch)
 
 
 def shares(weights: Array, counts: Array | None) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from robustmodels.arrays import (
     Array,
     PerRow,
     blockwise,
+    by_block,
     counted,
     pick,
     quantile,
@@ -28,13 +29,13 @@ from robustmodels.calibration.mixture import (
     UNDAMPED_PASSES,
     Mixture,
     shares,
-    student_to_normal,
 )
+from robustmodels.calibration.studentise import Studentiser
 from robustmodels.driver import Control, Run, Status, alternate, record
 from robustmodels.families import Family
 from robustmodels.fit import Bulk, Fit
 from robustmodels.inference.regression_fit import RegressionFit
-from robustmodels.inference.sandwich import SOLE_SUPPORT, sandwich
+from robustmodels.inference.sandwich import sandwich
 from robustmodels.weighting.rule import HUGE_LOSS, Weighting
 
 if TYPE_CHECKING:
@@ -42,10 +43,6 @@ if TYPE_CHECKING:
 
 # Fewer degrees of freedom would leave none once a row is left out.
 LEAST_DF = 1.5
-# Under this leverage, the uncertainty of a prediction is small enough to treat as linear.
-REMOTE_LEVERAGE = 0.01
-# A rejected row that the rest predict a thousand times worse than the noise cannot be cleared.
-UNVERIFIABLE_LEVERAGE = 1e6
 # The Hessian is refactored when one row would move it by the first share in some direction, or
 # all the rows by the second. At large n one factor serves every pass.
 STALE_SHARE, STALE_CURVATURE = 0.003, 0.4
@@ -103,9 +100,10 @@ class Standardised:
         return new.move
 
     def loss(self, state: State) -> Array:
-        judge = partial(self._normal_scores, state, float(state.mass @ state.deviance) + 1e-300)
+        spent = float(state.mass @ state.deviance) + 1e-300
+        judge = Studentiser(state.family, state.df, state.model.slack, self.ruler, spent)
         rows = state.eta, state.weights, state.deviance, state.spans
-        return blockwise(judge, self.problem.endog, self.problem.size, *rows)
+        return blockwise(judge.normal_scores, self.problem.endog, self.problem.size, *rows)
 
     def solve(self, weights: Array, start: State) -> State:
         return self.advance(weights, start.params, start.family, start.eta, start)
@@ -117,7 +115,7 @@ class Standardised:
         problem, mass = self.problem, counted(weights, self.counts)
         table = self.expect(family, self.mixture.curve, eta, weights)
         rows = problem.endog, problem.size, eta, mass, self.expect.size_index
-        scores, curvature, bias, expected = blockwise(partial(_equations, family, table), *rows)
+        scores, curvature, expected, bias = blockwise(partial(_equations, family, table), *rows)
 
         # A penalty or a curve can move the model in ways that the curvature does not show.
         if last is None or not problem.is_free or _is_stale(last, curvature, mass):
@@ -138,7 +136,7 @@ class Standardised:
         if refit.declared() is not refit or family.declared() is not family:
             deviance = self._deviance(refit, moved)
         # Each coefficient moves, on average, by this many of its standard errors.
-        travel = abs(scores @ np.where(mass > 0, moved - eta, 0))
+        travel = abs(by_block(lambda s, a, b: weighted_sum(s, b - a), scores, eta, moved).sum())
         travel /= max(model.root.shape[1], 1) * refit.scale
         exact = refit.has_scale and refit.scale <= self.least
         move = 0.0 if exact else float(np.sqrt(travel + stretch))
@@ -156,9 +154,10 @@ class Standardised:
         """Shorten a step until it lowers a function whose gradient here is the equations."""
         problem, family = self.problem, family.declared()
 
-        def reach(eta: Array, moved: Array, size: PerRow, mass: Array) -> Array:
+        def reach(eta: Array, moved: Array, size: PerRow, mass: Array) -> float:
             mean = family.mean(eta)
-            return (mass > 0) * (family.mean(moved) - mean) ** 2 / family.variance(mean, size)
+            moves = (family.mean(moved) - mean) ** 2 / family.variance(mean, size)
+            return np.max(moves * (mass > 0))
 
         def merit(trial: Array, moved: Array) -> float:
             tilted = self._deviance(family, moved) + 2 * bias * (moved - eta)
@@ -172,43 +171,10 @@ class Standardised:
         full = problem.predictor(params + step)
         if problem.is_linear or (
             problem.is_free
-            and blockwise(reach, eta, full, problem.size, mass).max() < SAFE_MOVE * family.scale
+            and by_block(reach, eta, full, problem.size, mass).max() < SAFE_MOVE * family.scale
         ):
             return params + step, full
         return backtrack(attempt, merit(params, eta)) or (params, eta)
-
-    def _normal_scores(
-        self,
-        state: State,
-        spent: float,
-        endog: Array,
-        size: PerRow,
-        eta: Array,
-        weights: Array,
-        deviance: Array,
-        spans: Array,
-    ) -> Array:
-        """Studentise each deviance residual as if its row had been left out of the fit."""
-        family, slack = state.family, state.model.slack
-        mean, slope = family.fitted(eta)
-        leverage = spans * (slope**2 / family.declared().variance(mean, size))
-        own = weights * leverage
-        free = np.maximum(1 - own, SOLE_SUPPORT)
-        if not family.is_linear and leverage.max() > REMOTE_LEVERAGE:
-            # A remote row may be predicted to be vast, and the curvature there would excuse any
-            # response. So it counts only the average curvature between fit and response.
-            average = deviance / (family.observed_predictor(endog, size) - eta) ** 2
-            leverage = own + (1 - weights) * np.fmin(leverage, average * spans)
-
-        # The variance without the row, which is never under the least that the family allows.
-        df = state.df - slack * weights
-        variance = (1 - weights * deviance / (free * (spent / slack))) / df
-        least = self.ruler / family.inflation(mean, size)
-        variance = np.maximum(variance * (state.df * family.scale), least)
-        scores = student_to_normal(deviance / (free * (free + leverage) * variance), df / slack)
-        scores[free == SOLE_SUPPORT] = 0
-        scores[~(leverage < UNVERIFIABLE_LEVERAGE) | np.isnan(scores)] = np.inf
-        return family.judged(np.copysign(scores, endog - mean), mean, size)
 
 
 def _equations(
@@ -219,15 +185,15 @@ def _equations(
     eta: Array,
     mass: Array,
     size_index: PerRow,
-) -> tuple[Array, Array, PerRow, PerRow]:
-    """Return the weighted unbiased scores, their curvature, their bias, and E[w·d] / E[w]."""
+) -> tuple[Array, Array, Array, PerRow]:
+    """Return the weighted unbiased scores, curvature and E[w·d] / E[w], and the bias."""
     mean = family.mean(eta)
     scores, curvature = family.declared().score_and_curvature(endog, eta, size)
     shift, expected = table.read(family, mean, size_index)
     # A Pearson residual is the score over its standard deviation, up to the slope's sign.
     spread = np.sqrt(family.scale * family.inflation(mean, size) * curvature)
     bias = family.link.direction * shift * spread
-    return mass * (scores - bias), mass * curvature, bias, expected
+    return mass * (scores - bias), mass * curvature, mass * expected, bias
 
 
 def _stand_apart(spans: Array, far: Array) -> bool:
@@ -240,10 +206,15 @@ def _stand_apart(spans: Array, far: Array) -> bool:
 
 
 def _is_stale(last: State, curvature: Array, mass: Array) -> bool:
-    drift = np.abs(curvature - last.model.curvature)
-    drift *= last.spans
-    # Only the drift that reweighting does not explain shows that the predictors have moved.
-    return not (drift.max() < STALE_SHARE and drift @ (mass == last.mass) < STALE_CURVATURE)
+    def drifts(new: Array, old: Array, spans: Array, mass: Array, before: Array) -> list[float]:
+        drift = np.abs(new - old) * spans
+        # Only the drift that reweighting does not explain shows that the predictors have moved.
+        return [drift.max(), drift @ (mass == before)]
+
+    largest, summed = by_block(
+        drifts, curvature, last.model.curvature, last.spans, mass, last.mass
+    ).T
+    return not (largest.max() < STALE_SHARE and summed.sum() < STALE_CURVATURE)
 
 
 def calibrate(problem: Regression, bulk: Bulk, control: Control, pilot: Any) -> Fit:
@@ -263,7 +234,7 @@ def calibrate(problem: Regression, bulk: Bulk, control: Control, pilot: Any) -> 
 
     if pilot:
         scores = blockwise(family.residuals, problem.endog, eta, problem.size)
-        first = mixture.reweight(scores, problem.counts, None)
+        first = Weighting(mixture.evaluate(scores))
     else:
         weights, params, eta = start.first_weights(problem, family, params, eta, far)
         first = Weighting(weights)
@@ -278,6 +249,7 @@ def calibrate(problem: Regression, bulk: Bulk, control: Control, pilot: Any) -> 
     state, _, status, history = alternate(wrapper, mixture, begin, control, "calibration")
     return RegressionFit(
         params=np.append(state.params, state.family.dispersion * family.reports_dispersion),
+        eta=state.eta,
         weights=state.weights,
         status=status,
         history=history,

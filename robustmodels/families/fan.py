@@ -8,6 +8,8 @@ from robustmodels.arrays import Array, counted, quantile
 
 # A slope counts only once it is this many standard errors from zero.
 SIGNIFICANT = 2.5
+# A slope that only more rows than this could show is too slight to matter to the weights.
+TELLING_ROWS = 1500
 # The start asks this much of each sign of residual apart, and this many rows of each.
 SUGGESTIVE, LEAST_ROWS = 1.5, 10
 # Beyond these quantiles of the fitted values the variance is held level, not extrapolated.
@@ -78,6 +80,7 @@ def refit_fan(
     step, variance = _regress(sides, relative * (mass.sum() / (mass @ relative)), mass)
     free = slopes + step.clip(-LONGEST_STEP, LONGEST_STEP)
     # A garrote: weak slopes vanish, strong ones hardly shrink, and nothing jumps in between.
+    variance = variance * max(mass.sum() / TELLING_ROWS, 1)
     shrunk = free * np.maximum(1 - SIGNIFICANT**2 * variance / free**2, 0)
     return flat.sloped(slopes + pace * (shrunk.clip([-np.inf, 0]) - slopes), sides, mass)
 

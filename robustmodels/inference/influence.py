@@ -7,8 +7,8 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from robustmodels.arrays import Array, counted, total
+from robustmodels.calibration.studentise import SOLE_SUPPORT
 from robustmodels.inference.cov_type import CovarianceRequest
-from robustmodels.inference.sandwich import SOLE_SUPPORT
 
 # The power of 1 - leverage that each of White's estimators divides a squared score by.
 # The classical fit has no sandwich of its own, and gets HC3.

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from robustmodels.arrays import Array
-from robustmodels.calibration.mixture import Mixture
-from robustmodels.calibration.residuals import Standardised, State
+from robustmodels.calibration.studentise import Studentiser
 from robustmodels.inference.information import weighted_model
 from robustmodels.inference.regression_fit import RegressionFit
 from robustmodels.weighting.rule import HUGE_LOSS
@@ -20,21 +19,11 @@ def residual_weights(fit: RegressionFit, fitted: Any, new: Any, far: Array) -> A
     family, model = fit.family, weighted_model(fit, fitted)
     params = fit.params[: len(fit.params) - family.reports_dispersion]
     eta = new.predictor(params)
-    deviance, absent = family.deviance(new.endog, family.mean(eta), new.size), np.zeros(new.nobs)
-    state = State(
-        params=params,
-        family=family,
-        eta=eta,
-        weights=absent,
-        mass=absent,
-        df=fit.df_resid,
-        deviance=np.minimum(deviance, HUGE_LOSS * family.scale),
-        model=model,
-        spans=new.design_at(params).squared_norms(model.root),
-        bias=0.0,
-        move=0.0,
-    )
-    scores = Standardised(new, Mixture(0.0, far, None, fit.curve), 0.0, fit.ruler).loss(state)
+    deviance = family.deviance(new.endog, family.mean(eta), new.size)
+    spans = new.design_at(params).squared_norms(model.root)
+    judge = Studentiser(family, fit.df_resid, model.slack, fit.ruler)
+    capped = np.minimum(deviance, HUGE_LOSS * family.scale)
+    scores = judge.normal_scores(new.endog, new.size, eta, 0.0, capped, spans)
     return np.where(np.isnan(deviance), np.nan, fit.curve(scores, far))
 
 

@@ -41,6 +41,8 @@ class RegressionFit(Fit):
 
     Attributes
     ----------
+    eta : ndarray
+        Each row's linear predictor.
     family : Family
         The family at its estimated dispersion.
     covariance : ndarray
@@ -52,7 +54,7 @@ class RegressionFit(Fit):
     curve : Curve or None
         Turns a normal score into a weight; None for labels, and for the classical fit.
     accounts : dict or None
-        For labels, each account of their flips; see `calibration.flips.Average`.
+        For labels, the `Verdict` on each account of their flips.
     tied : ndarray or None
         The rows that share one response, where they are too many for a continuous family.
     ruler : float
@@ -63,6 +65,7 @@ class RegressionFit(Fit):
         Which columns' coefficients the kept rows do not determine.
     """
 
+    eta: Array
     family: Family
     covariance: Array
     cov_type: str
@@ -70,7 +73,7 @@ class RegressionFit(Fit):
     df_resid: float
     leverage: Array
     curve: Any = None
-    accounts: dict[str, tuple[float, Array, Array]] | None = None
+    accounts: dict[str, Any] | None = None
     tied: Array | None = None
     ruler: float = 0.0
     is_exact: bool = False

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from robustmodels.arrays import Array, PerRow, blockwise, counted
+from robustmodels.calibration.studentise import SOLE_SUPPORT
 from robustmodels.driver import Status
 from robustmodels.families import Family
 from robustmodels.inference.regression_fit import (
@@ -26,8 +27,7 @@ if TYPE_CHECKING:
 # One borderline row can make the bread singular in a small sample, although the estimate can
 # move no further than that row's whole pull. So down-weighting at most doubles an error.
 LEAST_BREAD = 0.5
-# A row this close to leverage one has a parameter to itself, so nothing can contradict it.
-SOLE_SUPPORT = 1e-7
+# The relative step by which the weight curve is differentiated.
 DIFFERENCE = 1e-4
 
 
@@ -116,6 +116,7 @@ def classical_fit(problem: Regression, params: Array, family: Family) -> Regress
         inference = _with_dispersion(problem, family, eta, ones, family.scale * inverse, influence)
     return RegressionFit(
         params=np.append(params, family.dispersion * family.reports_dispersion),
+        eta=eta,
         weights=ones,
         status=Status.CONVERGED,
         history=[],

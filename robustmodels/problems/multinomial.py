@@ -10,10 +10,10 @@ from robustmodels.arrays import Array, blocks, counted
 from robustmodels.backends.design import Design
 from robustmodels.calibration import flips
 from robustmodels.calibration.accounts import everywhere
+from robustmodels.calibration.studentise import SOLE_SUPPORT
 from robustmodels.driver import Control
 from robustmodels.fit import Fit, Remoteness, far_rows
 from robustmodels.inference.estimability import separation, undetermined, with_inestimable
-from robustmodels.inference.sandwich import SOLE_SUPPORT
 from robustmodels.problems.regression import MAX_NEWTON_STEPS, MOST_COLUMNS, Regression
 from robustmodels.problems.softmax import (
     Softmax,

@@ -164,7 +164,7 @@ class Multivariate(Calibratable):
 
     def _hold(self, data: Array) -> None:
         self.data, self.nobs = data, len(data)
-        self.cloud = Cloud(data, self.columns.centre)
+        self.cloud = Cloud(data, self.columns.anchor)
 
     def _mass(self, weights: Array) -> Array:
         return counted(weights, self.counts)

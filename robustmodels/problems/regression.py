@@ -17,7 +17,7 @@ from robustmodels.fit import Bulk, Fit, Remoteness
 from robustmodels.inference import estimability, sandwich
 from robustmodels.problems.problem import Calibratable
 from robustmodels.reading import Labels, RegressionData, as_floats
-from robustmodels.remoteness import covariate_remoteness
+from robustmodels.remoteness import continuous_columns, covariate_remoteness
 from robustmodels.weighting import Entropy
 
 # Each step costs n·p², and the search takes about fifty: minutes at this width.
@@ -168,13 +168,11 @@ class Regression(Calibratable):
 
     def rare_rows(self, sample: Self, rng: np.random.Generator) -> Array:
         root = sample.design.root(np.ones(sample.nobs))
-        if root.shape[1] == self.dimension and (
-            sample.design.squared_norms(root).max() < 1 / ROWS_PER_LEVEL
-        ):
+        if root.shape[1] == self.dimension and not _has_rare_level(sample.design, root):
             return np.empty(0, int)
         # A level's leverages sum to one, so sampling by leverage draws a fixed number of each.
         ones = counted(np.ones(self.nobs), self.counts)
-        leverage = self.design.squared_norms(self.design.root(ones))
+        leverage = self.design.rough_norms(self.design.root(ones))
         chance = ones * (ROWS_PER_LEVEL * leverage - sample.nobs / ones.sum())
         return np.flatnonzero((rng.random(self.nobs) < 2 * chance) | (ones * leverage > 0.05))
 
@@ -250,3 +248,11 @@ class Regression(Calibratable):
                 f"{self.family.link.name} link. Add an intercept, or use another link."
             )
         return trials[int(np.nanargmin(losses))]
+
+
+def _has_rare_level(design: Design, root: Array) -> bool:
+    """Whether few rows carry some coefficient, other than by being a long tail of its column."""
+    if design.rough_norms(root).max() < 1 / ROWS_PER_LEVEL:
+        return False
+    levels = Design(np.delete(design.exog, continuous_columns(design.glance), axis=1))
+    return levels.rough_norms(levels.root(np.ones(design.nobs))).max() >= 1 / ROWS_PER_LEVEL

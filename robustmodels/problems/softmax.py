@@ -42,7 +42,7 @@ class SoftmaxFit(Fit):
     covariance: Array
     cov_type: str
     influence: Influence
-    accounts: dict[str, tuple[float, Array, Array]] | None = None
+    accounts: dict[str, Any] | None = None
     inestimable: Array | None = None
 
 

@@ -176,7 +176,8 @@ class PredictingResults(CoefficientResults):
 
     def _prepare(self) -> None:
         # The design is too large to copy, and its predictor is all that most results need of it.
-        self._eta = self._regression.predictor(self.fit_.params)
+        fit = self.fit_
+        self._eta = fit.eta if fit.calibrated else self._regression.predictor(fit.params)
         super()._prepare()
 
     def _require_unchanged(self) -> None:
