@@ -371,6 +371,31 @@ def test_results_are_labelled_like_those_of_the_default(method):
             assert all(ours.equals(theirs) for ours, theirs in axes), name
 
 
+@pytest.mark.parametrize("binary", [False, True])
+@pytest.mark.parametrize("method", [classical, huber])
+def test_a_level_with_no_events_leaves_the_other_coefficients_alone(method, binary):
+    rng, level = np.random.default_rng(0), np.arange(150) < 30
+    exog, counts = np.c_[np.ones(150), rng.normal(size=150), level], rng.poisson(4, 150) * ~level
+    kind, endog = (sm.Logit, 1.0 * (counts > 3)) if binary else (sm.Poisson, counts)
+    with pytest.warns(rm.EstimabilityWarning, match=r"Not estimable: x2\. .*separation"):
+        params = method(kind(endog, exog)).params
+    np.testing.assert_allclose(
+        params[:2], method(kind(endog[30:], exog[30:, :2])).params, atol=1e-5
+    )
+    assert -1000 < params[2] < -10
+
+
+@pytest.mark.parametrize("seed", [40, 51])
+def test_huber_keeps_its_direction_when_clipping_separates_the_classes(seed):
+    rng = np.random.default_rng(seed)
+    points = rng.multivariate_normal([0.5, 0.5], 0.25 * np.array([[1, -0.99], [-0.99, 1]]), 100)
+    labels = 1.0 * (points.sum(axis=1) >= 1)
+    points[:5], labels[:5] = rng.normal([0.5, 1.25], 0.1, (5, 2)), 0
+    with pytest.warns(rm.EstimabilityWarning, match="separation"):
+        params = huber(sm.Logit(labels, sm.add_constant(points))).params
+    np.testing.assert_allclose(params / abs(params[0]), [-1, 1, 1], atol=0.02)
+
+
 @pytest.mark.parametrize("method", [classical, huber, sever])
 def test_separation_is_not_passed_off_as_convergence(method):
     exog = line()[1]

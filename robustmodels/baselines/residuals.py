@@ -31,6 +31,11 @@ from robustmodels.weighting import Weighting
 ScaleRule = Callable[[Array, Array | None, float, float], float]
 # Past this relative size, a move is more than the rounding of the arithmetic that made it.
 SETTLED = 1e-12
+# A zero count or a label that is fitted this closely is left as it is. Its true pull is under
+# 1e-9, and its mean lies beyond the tables of the moments, whose error would pull harder.
+SATURATED_SQUARE = 1e-6
+# Beyond least squares no loss must fall, but a step that raises the deviance this much is wild.
+MOST_RISE = 1.5
 # Outliers may throw the classical start far off, and each step takes back only a share of that.
 CONTROL = Control(maxiter=1000, tol=1e-7)
 
@@ -102,6 +107,7 @@ class ClippedPearson(Clipped):
         super().__init__(problem, threshold, rule)
         self.family: Family = problem.family
         self.is_least_squares = isinstance(self.family, Gaussian)
+        self.extreme = self.family.at_boundary(problem.endog)
 
     def start(self) -> State:
         problem, params = self.problem, self.problem.solve(np.ones(self.problem.nobs), None)
@@ -117,13 +123,15 @@ class ClippedPearson(Clipped):
         moments = self._moments(start)
         shift = moments.shift * self.family.link.direction * np.sqrt(start.scale * curvature)
         model = problem.linearise(self.mass * weights * moments.slope * curvature, params, rows)
-        step = model.step(self.mass * (weights * scores - shift), params)
+        saturated = self.extreme & (start.squares < SATURATED_SQUARE)
+        step = model.step(self.mass * np.where(saturated, 0, weights * scores - shift), params)
 
         def attempt(length: float) -> tuple[float, Array]:
             trial = params + length * step
             return self._merit(weights, trial), trial
 
-        better = backtrack(attempt, self._merit(weights, params))
+        allowance = 1 if self.is_least_squares else MOST_RISE
+        better = backtrack(attempt, allowance * self._merit(weights, params))
         state = self._state(params if better is None else better, moments.square)
         old, new = (np.sqrt(np.append(each.squares, each.scale)) for each in (start, state))
         settled = np.allclose(new, old, SETTLED, np.sqrt(problem.rounding_scale(params)))
@@ -134,13 +142,10 @@ class ClippedPearson(Clipped):
         return self.family.score_and_curvature(self.problem.endog, eta, self.problem.size)
 
     def _merit(self, weights: Array, params: Array) -> float:
-        """Bound Huber's loss from above. Other families have none, and need only be valid."""
-        problem = self.problem
+        """Sum the weighted deviance, which for least squares bounds Huber's loss from above."""
+        problem, rows = self.problem, self.mass.sum()
         losses = self.family.loss(problem.endog, problem.predictor(params), problem.size)
-        merit = weighted_sum(self.mass * weights, losses) + self.mass.sum() * problem.penalty(
-            params
-        )
-        return merit if self.is_least_squares or not np.isfinite(merit) else 0.0
+        return weighted_sum(self.mass * weights, losses) + rows * problem.penalty(params)
 
     def _state(self, params: Array, clipped_square: PerRow) -> State:
         problem, mean = self.problem, self.family.mean(self.problem.predictor(params))
@@ -154,9 +159,9 @@ class ClippedPearson(Clipped):
     def _moments(self, state: State) -> Moments:
         if self.is_least_squares:
             return Moments(0.0, self.clipped_square, 1.0)
-        family = (
-            self.family.with_dispersion((state.scale,)) if self.family.has_scale else self.family
-        )
+        family = self.family
+        if family.has_scale:
+            family = family.with_dispersion((state.scale,))
         mean = family.mean(self.problem.predictor(state.params))
         return clipped_moments(family, mean, self.problem.size, self.limit)
 
