@@ -101,10 +101,8 @@ def over_the_grid(experiment, repeats):
 
 def draw_grid(title, runs):
     """Draw the paper's figure 4, 5 or 6."""
-    figure, means = (
-        Figure(figsize=(11, 2.3), layout="constrained"),
-        runs.groupby(level=[0, 1]).mean(),
-    )
+    figure = Figure(figsize=(11, 2.3), layout="constrained")
+    means = runs.groupby(level=[0, 1]).mean()
     panels = figure.subplots(1, means.shape[1], sharey=True)
     for axes, (name, errors) in zip(panels, means.items(), strict=True):
         shades = {"cmap": "Greys", "vmin": 0, "vmax": means.max(axis=None)}

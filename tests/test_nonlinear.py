@@ -109,3 +109,9 @@ def test_redundant_parameters_are_named():
 def test_bad_input_is_named(change, message):
     with pytest.raises(ValueError, match=message):
         rm.Nonlinear(**{"f": decay, "x": T, "y": T, "start": [1, 1]} | change)
+
+
+def test_x_and_y_in_different_orders_are_refused():
+    x = pd.Series(np.linspace(1, 2, 20))
+    with pytest.raises(ValueError, match="different orders"):
+        rm.Nonlinear(lambda x, slope: slope * x, x[::-1], 2 * x, start=[1])

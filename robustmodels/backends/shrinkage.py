@@ -41,7 +41,7 @@ class PenalizedDesign(Design):
         return basis
 
     def ridge_root(self, weights: Array, ridge: float) -> tuple[Array, Array]:
-        """Return a root of XᵀWX + ridge·I that spans the rows, and the identity's part of it."""
+        """Return a root R of XᵀWX + ridge·I that spans the rows, and with it ridge·RᵀR."""
         if self.ncols > self.nobs + 1:
             rotation, narrow = self.rotated
             root = rotation @ narrow.ridge_root(weights, ridge)[0]
@@ -63,12 +63,9 @@ class PenalizedDesign(Design):
 
 
 class RidgeStep(NewtonStep):
-    """The quadratic model plus ridge·‖b‖²/2.
+    """The quadratic model plus ridge·‖b‖²/2, for rows whose weights sum to `mass`.
 
-    Attributes
-    ----------
-    slack : float
-        tr((I - H)²) / tr(I - H) for the hat matrix H, which is 1 for a projection.
+    It is factored only on demand, since the lasso's steps need no factor.
     """
 
     design: PenalizedDesign

@@ -8,7 +8,7 @@ from robustmodels.problems.negative_binomial import NegativeBinomialRegression
 from robustmodels.problems.problem import BaseProblem, Problem
 from robustmodels.problems.refitted import RefittedRegression
 from robustmodels.problems.regression import Regression
-from robustmodels.reading import RegressionData, read_model
+from robustmodels.reading import read_model
 
 BACKENDS = {"auto": Regression, "statsmodels": RefittedRegression}
 
@@ -22,7 +22,7 @@ def problem_for(model: Any, backend: str = "auto") -> BaseProblem:
             raise ValueError(f"backend={backend!r} needs a statsmodels model, not a problem")
         return model if isinstance(model, BaseProblem) else Custom(model)
 
-    data = model if isinstance(model, RegressionData) else read_model(model)
+    data = read_model(model)
     if data.family is None:
         if backend != "auto":
             raise ValueError(f"backend={backend!r} cannot fit MNLogit, which takes no weights")

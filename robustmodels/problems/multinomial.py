@@ -64,10 +64,11 @@ class Multinomial(Softmax):
         self.is_free, self.design = precisions is None, self.rows.design
 
         logits = contrasts(self.nclasses)
+        # Maps the log-odds against the first class to the predictors.
         self._from_odds = np.linalg.inv(logits[1:] - logits[0])
         spread = np.eye(self.nclasses - 1) - (self.nclasses > 2) / self.nclasses
         diagonal = np.zeros(self.design.ncols) if precisions is None else precisions
-        self._ridge = np.kron(spread, np.diag(diagonal / self.mass.sum()))
+        self.ridge = np.kron(spread, np.diag(diagonal / self.mass.sum()))
         # Whitened columns keep the information well conditioned, and leave out aliased ones.
         self._basis = self.design.root(self.mass) if self.is_free else None
         self.dimension = self.rows.dimension + self.nclasses - 2 if self.is_free else 1
@@ -75,10 +76,6 @@ class Multinomial(Softmax):
     @property
     def labels(self) -> Labels:
         return self.data.labels
-
-    @property
-    def ridge(self) -> Array:
-        return self._ridge
 
     def coefficients(self, params: Array) -> Array:
         """Arrange one value per parameter as statsmodels does, in shape (p, K - 1)."""

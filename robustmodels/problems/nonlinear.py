@@ -18,7 +18,7 @@ from robustmodels.fit import Fit, Remoteness
 from robustmodels.inference.estimability import with_inestimable
 from robustmodels.problems.problem import SUBSET_MARGIN, TRACE_WEIGHT, nothing_remote
 from robustmodels.problems.regression import Regression
-from robustmodels.reading import MatrixEncoder, RegressionData, align, as_floats
+from robustmodels.reading import Labels, MatrixEncoder, RegressionData, align, as_floats
 from robustmodels.reading.rows import all_rows, first_label, narrow, require_rows
 
 # A search needs only descent, which a few damped steps give; a start needs to find its basin.
@@ -71,15 +71,12 @@ class Nonlinear(Regression):
         if start.ndim != 1 or not start.size or not np.isfinite(start).all():
             raise ValueError("start must hold one finite number per parameter")
         labels = all_rows(row_labels(y, x), len(endog), _parameter_names(f, len(start)))
+        _refuse_reordered(x, labels.rows)
         self.curve = Curve(f, read_x(x), start, slice(None))
         guess = self.curve(start)
         if guess.shape != endog.shape:
             raise ValueError(f"f(x, *start) gives {len(guess)} values, but y has {len(endog)}")
-        sigma = 1.0 if sigma is None else sigma
-        if np.ndim(sigma) > 1:
-            raise ValueError("sigma must hold one standard deviation per row, not a matrix")
-        sigma = as_floats(align(sigma, labels, "sigma") if np.ndim(sigma) else sigma, "sigma")
-        sigma = sigma * np.ones(len(endog))
+        sigma = _read_sigma(sigma, labels)
         gaps = np.isnan(endog) | np.isnan(sigma) | _gaps(self.curve.x, guess == UNDEFINED)
         if gaps.any():
             labels, self.curve = narrow(labels, ~gaps), replace(self.curve, rows=~gaps)
@@ -139,9 +136,8 @@ class Nonlinear(Regression):
 
     def take(self, rows: Array) -> Self:
         part = super().take(rows)
-        part.curve = replace(
-            self.curve, rows=np.arange(self.labels.supplied)[self.curve.rows][rows]
-        )
+        positions = np.arange(self.labels.supplied)[self.curve.rows]
+        part.curve = replace(self.curve, rows=positions[rows])
         return part
 
     def at(self, x: Any) -> Self:
@@ -174,6 +170,24 @@ def read_x(x: Any) -> Any:
     if isinstance(x, list | tuple | np.ndarray | pd.Series | int | float):
         return np.array(as_floats(x, "x"), ndmin=1)
     return deepcopy(x)
+
+
+def _refuse_reordered(x: Any, rows: pd.Index) -> None:
+    """Raise if x has the labels of y in another order, since f pairs them by position."""
+    own = row_labels(x)
+    if own is not None and not own.equals(rows) and set(own) == set(rows):
+        raise ValueError(
+            "x and y have the same row labels in different orders; pass x.loc[y.index], or "
+            "arrays to pair them by position"
+        )
+
+
+def _read_sigma(sigma: Any, labels: Labels) -> Array:
+    if np.ndim(sigma) > 1:
+        raise ValueError("sigma must hold one standard deviation per row, not a matrix")
+    if np.ndim(sigma):
+        return as_floats(align(sigma, labels, "sigma"), "sigma")
+    return np.full(labels.supplied, 1.0 if sigma is None else as_floats(sigma, "sigma"))
 
 
 def _gaps(x: Any, undefined: Array) -> Array:

@@ -7,6 +7,7 @@ from scipy.special import ndtri
 from scipy.stats import rankdata
 
 from robustmodels.arrays import Array
+from robustmodels.calibration.accounts import out_of
 from robustmodels.calibration.confusions import confusions
 from robustmodels.calibration.flip_model import Channel, FlipModel
 from robustmodels.driver import Control, Run, alternate
@@ -55,11 +56,7 @@ class Rescaled(Softmax):
         self.wary = wary
         ranks = ndtri((rankdata(scores) - 0.5) / scores.size).reshape(scores.shape)
         self.feature = np.linalg.pinv(contrasts(self.nclasses)) @ ranks
-        self._ridge = np.eye(self.nclasses) * (PRECISION / self.mass.sum())
-
-    @property
-    def ridge(self) -> Array:
-        return self._ridge
+        self.ridge = np.eye(self.nclasses) * (PRECISION / self.mass.sum())
 
     def predictor(self, params: Array) -> Array:
         return params[0] * self.feature + params[1:, None]
@@ -102,10 +99,10 @@ class Rescaled(Softmax):
     def _best_account(self, start: Array, control: Control) -> tuple[Run, list[Array]]:
         """Fit even flips, then the finer accounts that they suggest; keep the most probable."""
         nclasses = self.nclasses
-        even = (1 - nclasses * np.eye(nclasses)) / (nclasses - 1)
+        outflows = [out_of(source, nclasses) for source in range(nclasses)]
+        even = np.sum(outflows, axis=0)
         first = self._fit([even], start, [START_RATE], control)
         params, (rate,) = first.params.params, first.params.rates.clip(START_RATE)
-        outflows = [even * source for source in np.eye(nclasses)]
         finer = [(RATE_CHARGE * nclasses, outflows, [rate] * nclasses)]
         if nclasses > 2:
             chances = np.exp(self.log_chances(params))

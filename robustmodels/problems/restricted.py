@@ -3,7 +3,7 @@
 from typing import Any
 
 from robustmodels.problems.regression import Regression
-from robustmodels.reading import RegressionData, read_model
+from robustmodels.reading import read_model
 
 
 class Restricted(Regression):
@@ -12,7 +12,7 @@ class Restricted(Regression):
     is_free = False
 
     def __init__(self, model: Any) -> None:
-        data = model if isinstance(model, RegressionData) else read_model(model)
+        data = read_model(model)
         if data.family is None or data.estimates_alpha:
             raise TypeError(
                 f"{type(self).__name__} takes a model with one coefficient per column, which "

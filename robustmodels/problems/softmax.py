@@ -58,8 +58,14 @@ class Softmax(Calibratable):
 
     The K - 1 predictors are orthogonal contrasts of the logits, so that the calibration's prior
     favours no class. Their squared length is the mean squared log-odds between two classes.
+
+    Attributes
+    ----------
+    ridge : ndarray
+        The matrix Q of the penalty paramsᵀ·Q·params, which is added to every row's loss.
     """
 
+    ridge: Array
     divisible = True
     is_rough = False
     has_covariance = True
@@ -70,20 +76,17 @@ class Softmax(Calibratable):
 
     @property
     def problem(self) -> Any:
+        """Itself, as the flip calibration asks of a `Labelled`."""
         return self
 
     @property
     def mass(self) -> Array:
+        """How many observations each row stands for."""
         return np.ones(self.nobs) if self.counts is None else self.counts
 
     @property
     def probes(self) -> bool:
         return False
-
-    @property
-    @abstractmethod
-    def ridge(self) -> Array:
-        """The matrix Q of the penalty paramsᵀ·Q·params, which is added to every row's loss."""
 
     @abstractmethod
     def predictor(self, params: Array) -> Array:

@@ -55,12 +55,15 @@ def read_model(model: Any) -> RegressionData:
     Parameters
     ----------
     model : OLS, WLS, GLM, Logit, Probit, Poisson, NegativeBinomial or MNLogit
+        A `RegressionData` is passed through.
 
     Returns
     -------
     RegressionData
         Its arrays are the model's own wherever no conversion is needed and no row is dropped.
     """
+    if isinstance(model, RegressionData):
+        return model
     _refuse_unsupported(model)
     kind, labels = type(model), _labels(model)
     require_rows(labels, "every row has a missing value")

@@ -77,9 +77,8 @@ class Supervised(RobustEstimator, ABC):
 
     def _linear(self, X: Any) -> Array:
         check_is_fitted(self)
-        return (
-            validate_data(self, X, dtype=np.float64, reset=False) @ self.coef_.T + self.intercept_
-        )
+        X = validate_data(self, X, dtype=np.float64, reset=False)
+        return X @ self.coef_.T + self.intercept_
 
     def _wrapped(self) -> Any:
         check_is_fitted(self)

@@ -31,9 +31,9 @@ class WeightProgram:
         import cvxpy
 
         self.counts = counts
-        self.w: Any = cvxpy.Variable(nobs, nonneg=True)
+        self.w = cvxpy.Variable(nobs, nonneg=True)
         # Side constraints see only w, and a group's share must count frequency weights.
-        self.w.counts = np.ones(nobs) if counts is None else counts
+        vars(self.w)["counts"] = np.ones(nobs) if counts is None else counts
         self._cvxpy = cvxpy
         self._shares = np.full(nobs, 1 / nobs) if counts is None else counts / counts.sum()
         self._solver = solver

@@ -51,7 +51,8 @@ class Quadratic(Rule):
         solver: str | None = None,
         constraints: Callable[[Any], Any] | None = None,
     ) -> None:
-        if beta not in (None, "mean") and not (isinstance(beta, Real) and 0 <= beta < np.inf):
+        named = beta is None or (isinstance(beta, str) and beta == "mean")
+        if not named and not (isinstance(beta, Real) and 0 <= beta < np.inf):
             raise ValueError(f'beta must be a number of at least 0, "mean" or None; got {beta!r}')
         self.beta = beta
         super().__init__(eps, solver, constraints)
