@@ -38,7 +38,8 @@ def among_the_surest(
     for source in range(labels.nclasses):
         # A probability near one rounds to ties; the other classes' chances still rank the rows.
         doubt = np.delete(mu, source, axis=0).sum(axis=0)
-        cutoffs = np.quantile(doubt[near], SUREST_SHARES, method="lower")
+        ranks = (np.array(SUREST_SHARES) * (np.count_nonzero(near) - 1)).astype(int)
+        cutoffs = np.sort(np.partition(doubt[near], ranks[-1])[: ranks[-1] + 1])[ranks]
         widest = np.flatnonzero(near & (doubt <= cutoffs[-1]) & (doubt < 0.5))
         flow = out_of(source, labels.nclasses)
         chances, classes = mu[:, widest], labels.classes[widest]

@@ -32,6 +32,8 @@ class Table(NamedTuple):
     def read(self, family: Family, mean: Array, size_index: PerRow) -> tuple[PerRow, PerRow]:
         """Interpolate both tables. On an even grid, indexing is far faster than `np.interp`."""
         _, means, sizes = self.values.shape
+        if means == sizes == 1:
+            return self.values[0, 0, 0], self.values[1, 0, 0]
         row = np.zeros(1)
         if means > 1:
             row = np.fmin(

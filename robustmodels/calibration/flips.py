@@ -177,7 +177,7 @@ class Contest:
         model = FlipModel(self.labels, far + channels, self._shrinkage if channels else None)
         rates = np.array([0.3] * len(far) + (rates or [START_RATE] * len(channels)))
         point = model.at(*self._nearest_start(name, start, rates))
-        rough = self.control._replace(tol=max(self.control.tol, ROUGH_TOLERANCE))
+        rough = self.control._replace(tol=max(2 * self.control.tol, ROUGH_TOLERANCE))
         run = alternate(model, model, point, rough._replace(maxiter=1), "calibration")
         if run.params.is_read:
             run = alternate(model, model, run, rough, "calibration")

@@ -48,6 +48,7 @@ class Regression(Calibratable):
 
     divisible = True
     is_rough = False
+    _latest: tuple[Array, Array] | None = None
     # Whether standard errors would be valid; if not, no p × p matrix is built for them.
     has_covariance = True
 
@@ -129,8 +130,13 @@ class Regression(Calibratable):
         return NewtonStep(self.design_at(params), curvature)
 
     def loss(self, params: Array) -> Array:
+        if self._latest and params is self._latest[0]:
+            return self._latest[1]
         losses = blockwise(self.family.loss, self.endog, self.predictor(params), self.size)
-        return losses if self.is_free else losses + self.penalty(params)
+        losses = losses if self.is_free else losses + self.penalty(params)
+        # The line search, the rule and the next solve all ask for the same loss.
+        self._latest = (params, losses) if self.is_rough else None
+        return losses
 
     def solve(self, weights: Array, start: Array | None = None) -> Array:
         weights = counted(weights, self.counts)
@@ -160,6 +166,7 @@ class Regression(Calibratable):
 
     def take(self, rows: Array) -> Self:
         part = copy(self)
+        part._latest = None
         part.design, part.nobs, part.counts = self.design.take(rows), len(rows), None
         part.endog, part.offset, part.size = (
             pick(values, rows) for values in (self.endog, self.offset, self.size)
