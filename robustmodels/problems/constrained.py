@@ -66,7 +66,7 @@ class Constrained(Restricted):
         return self.region.nearest(super().read_start(params))
 
     def review(self, fit: Fit) -> Fit:
-        """Name the coefficients that neither the kept rows nor the active constraints hold."""
+        """Name the coefficients that are left loose, or that no constraint stops from growing."""
         fit, model = super().review(fit), _WithinRegion(self)
         cause = (
             "Neither the kept rows nor the active constraints determine them: look for aliased "

@@ -27,7 +27,7 @@ AS_FACTOR = {Use.BARE, Use.FACTOR}
 
 
 @dataclass(frozen=True)
-class Design:
+class FormulaDesign:
     """One side of a formula, ready to encode new rows.
 
     `numeric` lists the columns that held numbers in training.
@@ -40,7 +40,7 @@ class Design:
     @classmethod
     def train(
         cls, expression: Expression, frame: pd.DataFrame, namespace: dict[str, Any]
-    ) -> tuple["Design", Array]:
+    ) -> tuple["FormulaDesign", Array]:
         """Learn levels and transforms from `frame`, and return its matrix as well."""
         typed = {name: _typed(frame[name], uses) for name, uses in expression.uses.items()}
         columns = {name: _trainable(typed[name], uses) for name, uses in expression.uses.items()}
@@ -106,8 +106,8 @@ class FormulaEncoder:
     `response` is a column's name, or the design of the left side. `classes` are in coded order.
     """
 
-    design: Design
-    response: Design | str
+    design: FormulaDesign
+    response: FormulaDesign | str
     classes: list[Any] | None
 
     def exog(self, data: Any) -> tuple[Array, pd.Index | None]:
@@ -121,13 +121,13 @@ class FormulaEncoder:
         return code_matrix(self.response, matrix, rows, self.classes)
 
 
-def response_levels(design: Design) -> list[Any] | None:
+def response_levels(design: FormulaDesign) -> list[Any] | None:
     """Give the levels of a left side that evaluates to a factor."""
     return next(iter(design.engine.levels.values()), None)
 
 
 def code_matrix(
-    design: Design, matrix: Array, rows: pd.Index, classes: list[Any] | None
+    design: FormulaDesign, matrix: Array, rows: pd.Index, classes: list[Any] | None
 ) -> tuple[Array, Array | None]:
     """Code what a left side evaluated to: numbers, two counts, or one dummy per class."""
     levels = response_levels(design)

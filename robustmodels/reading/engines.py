@@ -65,9 +65,8 @@ def train(expression: Expression, table: Table, namespace: dict[str, Any]) -> tu
         (_, built), _, spec = handle_formula_data(stand_in, None, f"_response_ ~ {code}", namespace)
         return Formulaic(spec, namespace), _every_row(built, table)
     scope = patsy.EvalEnvironment([namespace])
-    engine = Patsy(
-        patsy.incr_dbuilder(code, lambda: iter([table.columns]), scope), expression.names
-    )
+    info = patsy.incr_dbuilder(code, lambda: iter([table.columns]), scope)
+    engine = Patsy(info, expression.names)
     if engine.levels and is_too_wide(len(engine.names), len(table.rows)):
         raise ValueError(f"its factors make {len(engine.names)} columns; merge rare levels")
     return engine, engine.build(table)
@@ -173,19 +172,17 @@ def _evaluate(info: Any, table: Table) -> Array | None:
 
 def _columns(subterm: Any, values: dict[Any, Any]) -> Iterator[PerRow]:
     """Yield the products of one column from each factor, with the first varying fastest."""
-    factors, contrasts = subterm.factors[::-1], subterm.contrast_matrices
-    # A contrast's column holds a value for each level, and a last one for the code -1.
-    choices = [
-        [np.append(column, np.nan) for column in contrasts[f].matrix.T]
-        if f in contrasts
-        else values[f]
-        for f in factors
-    ]
-    for chosen in product(*choices):
-        parts = [
-            c[values[f]] if f in contrasts else c for f, c in zip(factors, chosen, strict=True)
-        ]
-        yield reduce(np.multiply, parts[::-1]) if parts else 1.0
+    contrasts, factors = subterm.contrast_matrices, subterm.factors[::-1]
+
+    def column(factor: Any, j: int) -> Array:
+        if factor not in contrasts:
+            return values[factor][j]
+        # A missing level has the code -1.
+        return np.append(contrasts[factor].matrix[:, j], np.nan)[values[factor]]
+
+    widths = [contrasts[f].matrix.shape[1] if f in contrasts else len(values[f]) for f in factors]
+    for choice in product(*map(range, widths)):
+        yield reduce(np.multiply, map(column, factors, choice)) if factors else 1.0
 
 
 @dataclass(frozen=True)
@@ -235,6 +232,7 @@ class _EnginePickler(cloudpickle.Pickler):
     """
 
     def __init__(self, file: io.BytesIO, names: Collection[str]) -> None:
+        """Keep only these `names` of patsy's scopes."""
         super().__init__(file)
         self.names = names
 

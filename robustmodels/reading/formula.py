@@ -16,7 +16,7 @@ from robustmodels.reading.columns import as_floats, as_frame, column_names
 from robustmodels.reading.data import Labels, RegressionData
 from robustmodels.reading.design import (
     NEEDS_EVERY_ROW,
-    Design,
+    FormulaDesign,
     FormulaEncoder,
     code_matrix,
     response_levels,
@@ -136,7 +136,7 @@ class _Source:
         frame = self.frame if labels.positions is None else self.frame.take(labels.positions)
         design, exog = self._train(self.right, frame, labels)
         name = self.left.restore(self.left.code)
-        response: Design | str | None = self.left.sole_column()
+        response: FormulaDesign | str | None = self.left.sole_column()
         if isinstance(response, str):
             classes = two_classes(frame[response], response)
             endog, trials = code_response(frame[response], classes, f"the response {name!r}")
@@ -172,10 +172,12 @@ class _Source:
         tables = any(shape[:1] == (len(self.frame),) for shape in shapes)
         return tables or bool(NEEDS_EVERY_ROW.search(side.code))
 
-    def _train(self, side: Expression, frame: pd.DataFrame, labels: Labels) -> tuple[Design, Array]:
+    def _train(
+        self, side: Expression, frame: pd.DataFrame, labels: Labels
+    ) -> tuple[FormulaDesign, Array]:
         if labels.positions is None or not self.needs_every_row(side):
-            return Design.train(side, frame, self.namespace)
-        design, matrix = Design.train(side, self.frame, self.namespace)
+            return FormulaDesign.train(side, frame, self.namespace)
+        design, matrix = FormulaDesign.train(side, self.frame, self.namespace)
         return design, matrix[labels.positions]
 
 

@@ -19,7 +19,12 @@ from robustmodels.reading import engines
 from robustmodels.reading.assembly import checked, private_family, take
 from robustmodels.reading.columns import as_floats, as_frame, column_names
 from robustmodels.reading.data import Labels, RegressionData
-from robustmodels.reading.design import Design, FormulaEncoder, numeric_columns, response_levels
+from robustmodels.reading.design import (
+    FormulaDesign,
+    FormulaEncoder,
+    numeric_columns,
+    response_levels,
+)
 from robustmodels.reading.factors import WRAP_IT, refuse_written_numbers
 from robustmodels.reading.matrix import MatrixEncoder
 from robustmodels.reading.rows import all_rows, column_titles, narrow, require_rows
@@ -188,7 +193,7 @@ def _with_formula(data: RegressionData, model: Any) -> RegressionData:
     frame = as_frame(model.data.frame, list(left.uses | right.uses))
     namespace = look_up(left.names | right.names, _callers_scope())
     spec = getattr(model.data, "model_spec", None) or model.data.design_info
-    design = Design(right, engines.adopt(spec, right, namespace), numeric_columns(frame))
+    design = FormulaDesign(right, engines.adopt(spec, right, namespace), numeric_columns(frame))
     _refuse_accidental_factors(design, frame)
     response = left.sole_column() or _left_design(model, left, frame, namespace)
 
@@ -217,7 +222,7 @@ def _with_formula(data: RegressionData, model: Any) -> RegressionData:
     )
 
 
-def _refuse_accidental_factors(design: Design, frame: pd.DataFrame) -> None:
+def _refuse_accidental_factors(design: FormulaDesign, frame: pd.DataFrame) -> None:
     """Raise if statsmodels has made a factor of numbers, because they are text or objects."""
     for code in design.engine.levels:
         name = scan(code, list(frame), alias=False).sole_column()
@@ -227,20 +232,20 @@ def _refuse_accidental_factors(design: Design, frame: pd.DataFrame) -> None:
 
 def _left_design(
     model: Any, left: Expression, frame: pd.DataFrame, namespace: dict[str, Any]
-) -> Design | str:
+) -> FormulaDesign | str:
     given = model.data.orig_endog
     spec = getattr(given, "design_info", None) or getattr(given, "model_spec", None)
     if spec is not None:
-        return Design(left, engines.adopt(spec, left, namespace), numeric_columns(frame))
+        return FormulaDesign(left, engines.adopt(spec, left, namespace), numeric_columns(frame))
     try:
-        return Design.train(replace(left, code=f"0 + {left.code}"), frame, namespace)[0]
+        return FormulaDesign.train(replace(left, code=f"0 + {left.code}"), frame, namespace)[0]
     except ValueError:
         # Its function is out of reach. The fit needs none; new responses must come computed.
         return left.code
 
 
-def _levels(response: Design | str, frame: pd.DataFrame) -> list[Any] | None:
-    if isinstance(response, Design):
+def _levels(response: FormulaDesign | str, frame: pd.DataFrame) -> list[Any] | None:
+    if isinstance(response, FormulaDesign):
         return response_levels(response)
     if response not in frame or frame[response].dtype.kind in "iuf":
         return None
