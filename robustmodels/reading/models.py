@@ -143,8 +143,10 @@ def _column_names(model: Any) -> list[str]:
         level = [j for j in np.flatnonzero((few == few[0]).all(axis=0)) if j != data.const_idx]
         data = copy(data)
         data.exog = np.vstack([few, *(exog[(exog[:, j] != exog[0, j]).argmax()] for j in level)])
+    with np.errstate(all="ignore"):  # A gross value overflows its column's variance.
+        names = data.xnames
     # NegativeBinomial appends "alpha".
-    return [str(name) for name in data.xnames[: exog.shape[1]]]
+    return [str(name) for name in names[: exog.shape[1]]]
 
 
 def _exog(model: Any, labels: Labels) -> Array:
