@@ -14,9 +14,9 @@ from robustmodels.weighting import Weighting
 LEAST_RATE, MOST_RATE = 1e-7, 0.999
 # Of the log of a Beta(2, 2) density, at its mode.
 FAR_PRIOR_CURVATURE = 8.0
-# A step that gains less log-likelihood per row than this barely moves the predictors. The
-# quadratic model then tells its value, and the rows are read again only if another step follows.
-SHORT_GAIN = 2.5e-5
+# A step is short if it gains less log-likelihood than this, per row and in all. The quadratic
+# model then tells its value, and the rows are read again only if another step follows.
+SHORT_GAIN_PER_ROW, SHORT_GAIN = 2.5e-5, 2.0
 
 
 class Information(NamedTuple):
@@ -89,7 +89,8 @@ class FlipModel:
     def __init__(self, labels: Labelled, channels: list[Channel], shrinkage: Array | None) -> None:
         self.labels, self.counts = labels, labels.mass
         self.likelihood = FlipLikelihood(labels, channels, shrinkage)
-        self._short_gain = SHORT_GAIN * labels.mass.sum() if labels.problem.is_free else -np.inf
+        short = min(SHORT_GAIN_PER_ROW * labels.mass.sum(), SHORT_GAIN)
+        self._short_gain = short if labels.problem.is_free else -np.inf
 
     def at(self, params: Array, rates: Array) -> Point:
         """Read the rows at these parameters and rates."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from robustmodels.arrays import Array, counted
+from robustmodels.arrays import Array, blockwise, counted
 from robustmodels.backends.design import Design, involved
 from robustmodels.complaints import EstimabilityWarning
 from robustmodels.driver import Status
@@ -40,7 +40,7 @@ def review(problem: Regression, fit: Fit) -> Fit:
     """Add the notes and complaints that a finished regression calls for."""
     if problem.is_free:
         sound = fit.kept & ~_disputed(problem, fit)
-        causes, model = undetermined(problem.design, sound), SeparableRegression(problem)
+        causes, model = undetermined(problem.design, sound), SeparableRegression(problem, fit)
         if model.can_diverge:
             fit, separated = separation(model, fit, sound)
             causes |= separated
@@ -106,6 +106,8 @@ def separation(model: Separable, fit: Fit, rows: Array) -> tuple[Fit, Causes]:
         return _complain(fit, message), {}
     cause += ", so the coefficients grow without bound. Predictions still hold."
     params = model.run_out(fit.params, limit, directions)
+    if isinstance(fit, RegressionFit):
+        fit = replace(fit, eta=model.predictor(params))
     return replace(fit, params=params, status=Status.DIVERGING), {cause: involved(directions)}
 
 
@@ -134,7 +136,7 @@ def _overlap_widely(model: Separable, params: Array, rows: Array) -> bool:
     if model.classes is None:
         return True
     likeliest = model.likeliest(params)
-    wrong = rows & (likeliest != model.classes)
+    wrong = np.flatnonzero(rows & (likeliest != model.classes))
     parties = np.append(model.classes[wrong], likeliest[wrong])
     mistakes = np.bincount(parties, minlength=model.classes.max() + 1)
     return bool(mistakes.min() > OVERLAP_PER_COEFFICIENT * model.design.ncols)
@@ -162,8 +164,7 @@ def _dispersion_notes(problem: Regression, fit: RegressionFit) -> list[str]:
     if fit.is_exact:
         return ["Exact fit: the kept rows have no residual, so the scale is 0 and no test applies."]
     if fit.family.has_scale and fit.family.declared() != fit.family:
-        mean = fit.family.mean(problem.predictor(fit.params))
-        spreads = np.sqrt(fit.family.inflation(mean, problem.size))
+        spreads = np.sqrt(blockwise(fit.family.inflation, fit.family.mean(fit.eta), problem.size))
         ratio = spreads.max() / spreads.min()
         if ratio > NOTABLE_FAN:
             return [
@@ -173,7 +174,7 @@ def _dispersion_notes(problem: Regression, fit: RegressionFit) -> list[str]:
             ]
     if fit.family.has_scale or fit.family.declared() is fit.family:
         return []
-    inflation = fit.inflation(problem, problem.predictor(fit.params))
+    inflation = fit.inflation(problem)
     if inflation < max(NOTABLE_INFLATION, 1 + 2 * np.sqrt(2 / fit.df_resid)):
         return []
     return [

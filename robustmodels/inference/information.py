@@ -20,7 +20,7 @@ NEARLY_REPEATED = 1e-5
 def weighted_model(fit: RegressionFit, problem: Any) -> NewtonStep:
     """Factor the information in the weighted rows."""
     params = fit.params[: len(fit.params) - fit.family.reports_dispersion]
-    mass, eta = counted(fit.weights, problem.counts), problem.predictor(params)
+    mass, eta = counted(fit.weights, problem.counts), fit.eta
     with np.errstate(all="ignore"):
         curvature = fit.family.declared().score_and_curvature(problem.endog, eta, problem.size)[1]
     return problem.linearise(np.where(mass > 0, mass * curvature, 0), params, mass.sum())
@@ -49,7 +49,7 @@ def blind_directions(fit: RegressionFit, problem: Any) -> Array:
 
     A reference level with no events loses every level's coefficient, but not their differences.
     """
-    losses = fit.family.loss(problem.endog, problem.predictor(fit.params), problem.size)
+    losses = fit.family.loss(problem.endog, fit.eta, problem.size)
     saturated = fit.family.at_boundary(problem.endog) & (losses < SATURATED_DEVIANCE)
     return problem.design_at(fit.params).null_space(fit.kept & ~saturated)
 

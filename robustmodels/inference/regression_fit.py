@@ -79,11 +79,11 @@ class RegressionFit(Fit):
     is_exact: bool = False
     inestimable: Array | None = None
 
-    def inflation(self, problem: Any, eta: Array) -> float:
+    def inflation(self, problem: Any) -> float:
         """Return the kept rows' Pearson dispersion, if the family has no scale to absorb it."""
         if self.family.has_scale or not any(self.family.dispersion):
             return 1.0
-        mean = self.family.mean(eta)
+        mean = self.family.mean(self.eta)
         squares = (problem.endog - mean) ** 2 / problem.family.variance(mean, problem.size)
         return max(weighted_sum(counted(self.weights, problem.counts), squares) / self.df_resid, 1)
 

@@ -8,12 +8,15 @@ import numpy as np
 
 from robustmodels.arrays import Array, blockwise
 from robustmodels.backends.design import Design
+from robustmodels.fit import Fit
+from robustmodels.inference.regression_fit import RegressionFit
 
 if TYPE_CHECKING:
     from robustmodels.problems.regression import Regression
 
 # A direction that moves the predictor by this share of its own terms moves it only by rounding.
 LEAST_EFFECT = 1e-12
+HALF = np.array([0.5])
 
 
 class Separable(Protocol):
@@ -33,6 +36,9 @@ class Separable(Protocol):
     def solve(self, weights: Array, start: Array | None = None) -> Array:
         """Minimise the weighted loss, however far that leads."""
 
+    def predictor(self, params: Array) -> Array:
+        """Return the linear predictors."""
+
     def likeliest(self, params: Array) -> Array:
         """Return each row's most probable class."""
 
@@ -49,8 +55,8 @@ class Separable(Protocol):
 class SeparableRegression:
     """The `Separable` side of a generalised linear model."""
 
-    def __init__(self, problem: Regression) -> None:
-        self.problem, self.design = problem, problem.design
+    def __init__(self, problem: Regression, fit: Fit) -> None:
+        self.problem, self.design, self._fit = problem, problem.design, fit
         self.extreme = problem.family.at_boundary(problem.endog)
         self.classes = problem.endog.astype(np.intp) if problem.family.is_binary else None
 
@@ -62,8 +68,14 @@ class SeparableRegression:
     def solve(self, weights: Array, start: Array | None = None) -> Array:
         return self.problem.solve(weights, None if start is None else start[: self.design.ncols])
 
+    def predictor(self, params: Array) -> Array:
+        if isinstance(self._fit, RegressionFit) and params is self._fit.params:
+            return self._fit.eta
+        return self.problem.predictor(params)
+
     def likeliest(self, params: Array) -> Array:
-        return (self.problem.family.mean(self.problem.predictor(params)) > 0.5).astype(np.intp)
+        link = self.problem.family.link
+        return link.direction * self.predictor(params) > link.direction * link.predictor(HALF)
 
     def null_space(self, params: Array, rows: Array) -> Array:
         """Find the directions from `params` that nothing holds, given only these rows."""
@@ -71,9 +83,7 @@ class SeparableRegression:
 
     def unseen(self, params: Array, rows: Array, deviance: float) -> Array:
         problem = self.problem
-        losses = blockwise(
-            problem.family.loss, problem.endog, problem.predictor(params), problem.size
-        )
+        losses = blockwise(problem.family.loss, problem.endog, self.predictor(params), problem.size)
         return self.null_space(params, rows & ~(self.extreme & (losses < deviance)))
 
     def run_out(self, params: Array, limit: Array, directions: Array) -> Array:

@@ -67,7 +67,8 @@ class Constrained(Restricted):
 
     def review(self, fit: Fit) -> Fit:
         """Name the coefficients that are left loose, or that no constraint stops from growing."""
-        fit, model = super().review(fit), _WithinRegion(self)
+        fit = super().review(fit)
+        model = _WithinRegion(self, fit)
         cause = (
             "Neither the kept rows nor the active constraints determine them: look for aliased "
             "columns or a rejected level."

@@ -53,6 +53,8 @@ class Penalized(Restricted):
             raise ValueError(f"alpha must be one finite number of at least 0; got {alpha!r}")
         if not isinstance(l1_ratio, Real) or not 0 <= l1_ratio <= 1:
             raise ValueError(f"l1_ratio must be between 0 (ridge) and 1 (lasso); got {l1_ratio!r}")
+        if alpha > 0:
+            self.most_columns = np.inf
         super().__init__(model)
         self.alpha, self.l1_ratio, self.is_free = float(alpha), float(l1_ratio), alpha == 0
         exog = self.design.exog

@@ -48,11 +48,17 @@ class Regression(Calibratable):
 
     divisible = True
     is_rough = False
+    most_columns: float = MOST_COLUMNS
     _latest: tuple[Array, Array] | None = None
     # Whether standard errors would be valid; if not, no p × p matrix is built for them.
     has_covariance = True
 
     def __init__(self, data: RegressionData) -> None:
+        if data.exog.shape[1] > self.most_columns:
+            raise ValueError(
+                f"a regression may have at most {MOST_COLUMNS:,} columns; got "
+                f"{data.exog.shape[1]:,}. Use Penalized, or absorb a large factor by demeaning."
+            )
         self.data = data
         self.design = Design(data.exog)
         self.endog = data.endog
@@ -82,11 +88,6 @@ class Regression(Calibratable):
     @property
     def dimension(self) -> int:  # type: ignore[override]
         design = self.design
-        if design.ncols > MOST_COLUMNS:
-            raise ValueError(
-                f"a regression may have at most {MOST_COLUMNS:,} columns; got {design.ncols:,}. "
-                "Use Penalized, or absorb a large factor by demeaning."
-            )
         # So wide a design is refused whatever its rank, which would be slow to find.
         return design.ncols if design.ncols > self.nobs + 10 else int(np.sum(~design.aliased))
 

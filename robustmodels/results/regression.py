@@ -88,7 +88,7 @@ class RegressionResults(PredictingResults):
     def dispersion(self) -> float:
         """The clean rows' variance over what a count or binomial family implies; else 1."""
         fit = self.fit_
-        return float(fit.inflation(self._regression, self._eta)) if fit.calibrated else np.nan
+        return float(fit.inflation(self._regression)) if fit.calibrated else np.nan
 
     @property
     def df_model(self) -> int:
