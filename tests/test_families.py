@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import robustmodels as rm
-from robustmodels.calibration.studentise import student_to_normal
+from robustmodels.calibration.regression.studentise import student_to_normal
 from robustmodels.families import read_family
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "benchmarks"))

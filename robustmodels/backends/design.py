@@ -132,7 +132,9 @@ def inverse_root(gram: Array) -> Array | None:
     return None if failed or not np.abs(root).max() < CHOLESKY_CONDITION else root / norms[:, None]
 
 
-def _squared_norms(exog: Array, root: Array, centre: Array | None, precision: type[np.floating]) -> Array:
+def _squared_norms(
+    exog: Array, root: Array, centre: Array | None, precision: type[np.floating]
+) -> Array:
     norms, whitener = np.empty(len(exog)), root.T.astype(precision)
     shift = None if centre is None else (centre @ root)[:, None].astype(precision)
     for rows in blocks(*exog.shape):

@@ -37,7 +37,7 @@ UNDAMPED_PASSES = 10
 
 
 @dataclass(frozen=True)
-class Curve:
+class WeightCurve:
     """The chance that a row is clean, as a function of its normal score r.
 
     Clean scores are standard normal. Contamination is log-normal in |r|, with a bump for each of
@@ -55,7 +55,7 @@ class Curve:
     spreads: Array
 
     @classmethod
-    def unsuspecting(cls, nobs: float) -> "Curve":
+    def unsuspecting(cls, nobs: float) -> "WeightCurve":
         """Return the curve with no bumps."""
         return cls(nobs, np.zeros(4), np.full(4, LEAST_CENTRE), np.ones(4))
 
@@ -85,14 +85,14 @@ class Mixture:
 
     Attributes
     ----------
-    curve : Curve
+    curve : WeightCurve
         The latest curve, which a calibrated solve needs to correct for the weights' bias.
     scores : ndarray
         The latest normal scores.
     """
 
     def __init__(
-        self, eps: float, far: Array, counts: Array | None, pilot: Curve | None = None
+        self, eps: float, far: Array, counts: Array | None, pilot: WeightCurve | None = None
     ) -> None:
         self.eps, self.far, self.passes = eps, far, 0
         self._far_rows = np.flatnonzero(far)
@@ -104,7 +104,7 @@ class Mixture:
         self._has_pilot = pilot is not None
         self._gain: PerRow = 1.0
         self._step: PerRow = 0.0
-        self.curve = pilot or Curve.unsuspecting(self._sizes.sum())
+        self.curve = pilot or WeightCurve.unsuspecting(self._sizes.sum())
 
     def reweight(self, scores: Array, counts: Array | None, last: Weighting | None) -> Weighting:
         if last is not None:
@@ -151,7 +151,7 @@ class Mixture:
         # Most rows lie where the curve is flat, and need no arithmetic. Bumps only lower it.
         doubted = (self.curve(np.array([GRID, -GRID])) < 1).any(axis=0)
         quiet = GRID[max(int(doubted.argmax()) - 1, 0)]
-        lost = GRID[Curve.unsuspecting(self.curve.nobs)(GRID) == 0].min(initial=np.inf)
+        lost = GRID[WeightCurve.unsuspecting(self.curve.nobs)(GRID) == 0].min(initial=np.inf)
 
         def weigh(scores: Array, far: Array) -> Array:
             size = np.abs(scores)
@@ -164,7 +164,7 @@ class Mixture:
 
     def _fit_bumps(
         self, scores: Array, far: Array, suspicion: Array, least_centres: Array
-    ) -> Curve:
+    ) -> WeightCurve:
         """Take the M step, from the doubted rows and how much each is doubted."""
         group = _group(scores, far)
         log_size = np.log(np.abs(scores).clip(SMALLEST_RESIDUAL, LARGEST_RESIDUAL))
@@ -177,7 +177,7 @@ class Mixture:
         mass = np.maximum(mass.reshape(2, 2) - [[NEAR_CHARGE], [FAR_CHARGE]], 0)
         mass *= np.minimum(1, self.eps * nobs / np.maximum(mass.sum(axis=1), 1e-300))[:, None]
         clean = np.maximum(self._sizes - mass.sum(axis=1), 1)
-        return Curve(nobs, (mass / clean[:, None]).ravel(), centres, spreads)
+        return WeightCurve(nobs, (mass / clean[:, None]).ravel(), centres, spreads)
 
 
 def shares(weights: Array, counts: Array | None) -> dict[str, Any]:

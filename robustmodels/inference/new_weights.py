@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from robustmodels.arrays import Array
-from robustmodels.calibration.studentise import Studentiser
+from robustmodels.calibration.regression.studentise import Studentiser
 from robustmodels.inference.information import weighted_model
 from robustmodels.inference.regression_fit import RegressionFit
 from robustmodels.weighting.rule import HUGE_LOSS

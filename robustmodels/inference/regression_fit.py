@@ -51,7 +51,7 @@ class RegressionFit(Fit):
         The weights' sum less the number of coefficients.
     leverage : ndarray
         Each row's leverage in the weighted fit. A rejected row's can exceed one.
-    curve : Curve or None
+    curve : WeightCurve or None
         Turns a normal score into a weight; None for labels, and for the classical fit.
     accounts : dict or None
         For labels, the `Verdict` on each account of their flips.

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from robustmodels.arrays import Array, PerRow, blockwise, counted
-from robustmodels.calibration.studentise import SOLE_SUPPORT
+from robustmodels.calibration.regression.studentise import SOLE_SUPPORT
 from robustmodels.driver import Status
 from robustmodels.families import Family
 from robustmodels.inference.regression_fit import (
@@ -21,7 +21,7 @@ from robustmodels.inference.regression_fit import (
 
 if TYPE_CHECKING:
     from robustmodels.calibration.mixture import Mixture
-    from robustmodels.calibration.residuals import State
+    from robustmodels.calibration.regression.standardised import State
     from robustmodels.problems.regression import Regression
 
 # One borderline row can make the bread singular in a small sample, although the estimate can

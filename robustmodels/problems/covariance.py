@@ -7,7 +7,7 @@ import numpy as np
 
 from robustmodels.arrays import Array
 from robustmodels.backends.cloud import whiten
-from robustmodels.calibration.shapes import Scatter
+from robustmodels.calibration.multivariate.shapes import Scatter
 from robustmodels.problems.multivariate import Multivariate
 
 # The search's time grows as the cube of the columns, and is some seconds here.

@@ -8,10 +8,8 @@ from statsmodels.genmod.families import Binomial
 
 from robustmodels.arrays import Array, blocks, counted
 from robustmodels.backends.design import Design
-from robustmodels.calibration import flips
-from robustmodels.calibration.accounts import everywhere
-from robustmodels.calibration.studentise import SOLE_SUPPORT
-from robustmodels.driver import Control
+from robustmodels.calibration.labels import flips
+from robustmodels.calibration.regression.studentise import SOLE_SUPPORT
 from robustmodels.fit import Fit, Remoteness, far_rows
 from robustmodels.inference.estimability import separation, undetermined, with_inestimable
 from robustmodels.problems.regression import MAX_NEWTON_STEPS, MOST_COLUMNS, Regression
@@ -103,14 +101,7 @@ class Multinomial(Softmax):
     def first_verdict(self, eps: float, rng: np.random.Generator) -> tuple[Array, Array]:
         """Return rough parameters and weights, from the few simplest accounts of the labels."""
         far = far_rows(self.remoteness(rng)(self), eps, self.counts)
-        contest = flips.Contest(
-            self.problem, far, Control(MAX_NEWTON_STEPS, flips.ROUGH_TOLERANCE), {}
-        )
-        contest.enter_plain(self.rough().solve(1.0 * ~far))
-        even, charge, channels = next(everywhere(self.problem, ~contest.far))
-        contest.enter(even, channels, charge, contest.accounts[contest.leader].point.params)
-        best = contest.accounts[contest.leader].point
-        return best.params, best.clean
+        return flips.first_verdict(self.problem, far, MAX_NEWTON_STEPS)
 
     def held_out(self, weights: Array, params: Array) -> Array:
         """Return each row's log-chances (K, n) one Newton step towards the fit that omits it."""

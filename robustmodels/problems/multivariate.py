@@ -11,9 +11,9 @@ from scipy.special import chdtri
 
 from robustmodels.arrays import Array, counted
 from robustmodels.backends.cloud import Cloud
-from robustmodels.calibration import distances
-from robustmodels.calibration.clusters import find_clusters
-from robustmodels.calibration.columns import survey
+from robustmodels.calibration.multivariate import distances
+from robustmodels.calibration.multivariate.clusters import find_clusters
+from robustmodels.calibration.multivariate.columns import survey
 from robustmodels.complaints import EstimabilityWarning
 from robustmodels.driver import Control
 from robustmodels.fit import Bulk, Fit, Remoteness

@@ -9,8 +9,8 @@ import numpy as np
 
 from robustmodels.arrays import Array
 from robustmodels.backends.cloud import Cloud
-from robustmodels.calibration.columns import some_rows
-from robustmodels.calibration.shapes import Subspace
+from robustmodels.calibration.multivariate.columns import some_rows
+from robustmodels.calibration.multivariate.shapes import Subspace
 from robustmodels.problems.multivariate import Multivariate
 
 # A cluster that could capture a component shows in the leading ones, or in the next few.

@@ -8,7 +8,7 @@ import numpy as np
 from robustmodels.arrays import Array, total
 from robustmodels.backends.newton import NewtonStep
 from robustmodels.backends.shrinkage import LassoStep, PenalizedDesign, RidgeStep
-from robustmodels.calibration import wide
+from robustmodels.calibration.regression import wide
 from robustmodels.driver import Control
 from robustmodels.fit import Bulk, Fit
 from robustmodels.problems.restricted import Restricted

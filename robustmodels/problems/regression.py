@@ -9,8 +9,9 @@ import numpy as np
 from robustmodels.arrays import Array, PerRow, blockwise, counted, pick, quantile, weighted_sum
 from robustmodels.backends.design import Design
 from robustmodels.backends.newton import NewtonStep, backtrack
-from robustmodels.calibration import flips, residuals
-from robustmodels.calibration.labels import BinaryLabels
+from robustmodels.calibration.labels import flips
+from robustmodels.calibration.labels.classifier import BinaryLabels
+from robustmodels.calibration.regression import residuals
 from robustmodels.driver import Control
 from robustmodels.families import Family, read_family
 from robustmodels.fit import Bulk, Fit, Remoteness

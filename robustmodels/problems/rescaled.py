@@ -7,10 +7,10 @@ from scipy.special import ndtri
 from scipy.stats import rankdata
 
 from robustmodels.arrays import Array
-from robustmodels.calibration.accounts import out_of
-from robustmodels.calibration.confusions import confusions
-from robustmodels.calibration.flip_likelihood import Channel
-from robustmodels.calibration.flip_model import FlipModel
+from robustmodels.calibration.labels.accounts import out_of
+from robustmodels.calibration.labels.confusions import confusions
+from robustmodels.calibration.labels.flip_likelihood import Channel
+from robustmodels.calibration.labels.flip_model import FlipModel
 from robustmodels.driver import Control, Run, alternate
 from robustmodels.fit import Bulk, Fit
 from robustmodels.problems.softmax import Softmax, contrasts, information_root

@@ -13,7 +13,8 @@ from scipy.linalg import helmert
 from robustmodels.arrays import Array, counted, weighted_sum
 from robustmodels.backends.design import inverse_root
 from robustmodels.backends.newton import backtrack
-from robustmodels.calibration import flips
+from robustmodels.calibration.labels import flips
+from robustmodels.calibration.labels.contest import Average
 from robustmodels.driver import Control, Status
 from robustmodels.families.binomial import LABEL_NOISE
 from robustmodels.fit import Bulk, Fit
@@ -189,7 +190,7 @@ class Softmax(Calibratable):
         gradient = self.gradient(scores) - model.mass * (self.ridge @ params)
         return model.root @ (model.root.T @ gradient)
 
-    def report(self, average: flips.Average) -> SoftmaxFit:
+    def report(self, average: Average) -> SoftmaxFit:
         best, mass = average.best, self.mass
         return SoftmaxFit(
             **average.fields,

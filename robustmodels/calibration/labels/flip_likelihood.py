@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from robustmodels.arrays import Array, blocks
-from robustmodels.calibration.labels import Labelled
+from robustmodels.calibration.labels.classifier import Labelled
 
 LEAST_CHANCE = 1e-14
 # Under this many rows a second block costs more in overhead than it saves.

@@ -1,8 +1,4 @@
-"""Calibrate a classifier by averaging over accounts of how its labels were flipped.
-
-One label cannot be judged alone, since even an unlikely one is sometimes true. What can be judged
-is whether a set of rows holds more unlikely labels than the model allows.
-"""
+"""Fit rival accounts of the flips as far as each deserves, and average them."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,36 +7,27 @@ import numpy as np
 from scipy.special import softmax
 
 from robustmodels.arrays import Array
-from robustmodels.calibration.accounts import (
+from robustmodels.calibration.labels.accounts import (
     EVEN_FLIPS,
     FAR_FLIPS,
     NO_FLIPS,
-    SUREST_CHARGE,
     UNEVEN_FLIPS,
-    among_the_surest,
-    costed_channels,
-    everywhere,
     out_of,
-    rises,
 )
-from robustmodels.calibration.confusions import confusions
-from robustmodels.calibration.flip_likelihood import Channel, Derivatives
-from robustmodels.calibration.flip_model import FlipModel, Point
-from robustmodels.calibration.labels import Labelled
+from robustmodels.calibration.labels.classifier import Labelled
+from robustmodels.calibration.labels.flip_likelihood import Channel, Derivatives
+from robustmodels.calibration.labels.flip_model import FlipModel, Point
 from robustmodels.complaints import BudgetWarning
 from robustmodels.driver import Control, Run, Status, alternate, has_settled
-from robustmodels.fit import Bulk, Fit
 
 # With flips to excuse every mistake, slopes could grow for ever. The prior that stops them costs
 # mean(eta²) times this, or times PRIOR_ROWS / n in small samples.
 LEAST_PRIOR, PRIOR_ROWS = 0.1, 20.0
-START_RATE = 0.03
+START_RATE, FAR_START_RATE = 0.03, 0.3
 # An account this far behind the best holds under 1% of the average.
 NEGLIGIBLE = 5.0
 # One that a subsample puts this far behind will not recover on more rows.
 RULED_OUT = 11.0
-# Starts whose predictors are this alike rank the rows the same way.
-SAME_DIRECTION = 0.98
 # Only the accounts that matter are iterated beyond this tolerance.
 ROUGH_TOLERANCE = 0.1
 # With more rows than this, the accounts that trail keep no derivatives in memory.
@@ -100,32 +87,6 @@ class Average:
     accounts: dict[str, Verdict]
 
 
-def calibrate(labels: Labelled, bulk: Bulk, control: Control, pilot: Any) -> Fit:
-    """Fit every account that could matter, and average them."""
-    far = bulk.far(labels.problem)
-    contest = Contest(labels, far, control, pilot.accounts if pilot else {})
-    start = pilot.params if pilot else labels.problem.rough().solve(1.0 * ~far, None)
-    base = contest.enter_plain(start)
-    start = base.point.params if base else start
-    near = ~contest.far
-
-    mu = labels.probabilities(labels.predictor(start))[0] if base else None
-    for name, charge, channels in everywhere(labels, near):
-        # If some rate would not rise from zero, the account is just a simpler one.
-        if contest.is_open(name) and (mu is None or all(rises(labels, c, mu) for c in channels)):
-            contest.enter(name, channels, charge, start)
-    origins = [start] if pilot else _origins(labels, start, bulk)
-    targeted = [NO_FLIPS, FAR_FLIPS, *(name for name in contest.pilot if "surest" in name)]
-    for number, origin in enumerate(origins if any(map(contest.is_open, targeted)) else []):
-        _enter_surest(contest, origin, contest.lead - base.evidence if base else 0.0)
-        if number:
-            _, charge, channels = next(everywhere(labels, near))
-            contest.enter(EVEN_FLIPS, channels, charge, origin)
-    if labels.nclasses > 2:
-        _enter_confusions(contest, pilot)
-    return labels.report(contest.average(far, bulk.eps))
-
-
 class Contest:
     """The accounts fitted so far."""
 
@@ -145,6 +106,11 @@ class Contest:
         return max(self.accounts, key=lambda name: self.accounts[name].evidence)
 
     @property
+    def best(self) -> Point:
+        """The estimates of the most probable account."""
+        return self.accounts[self.leader].point
+
+    @property
     def lead(self) -> float:
         """The evidence of the most probable account."""
         return self.accounts[self.leader].evidence
@@ -153,8 +119,8 @@ class Contest:
         """Whether the pilot leaves an account a chance. One that it skipped is as good as none."""
         if not self.pilot:
             return True
-        plain = max(self.pilot.get(key, (-np.inf,))[0] for key in (NO_FLIPS, FAR_FLIPS))
-        return bool(self.pilot.get(name, (plain,))[0] > -RULED_OUT)
+        stand_ins = [name] if name in self.pilot else self.pilot.keys() & {NO_FLIPS, FAR_FLIPS}
+        return any(self.pilot[key].evidence > -RULED_OUT for key in stand_ins)
 
     def enter_plain(self, start: Array) -> Account | None:
         """Fit the accounts with no flips among the near rows, and return the better."""
@@ -175,7 +141,7 @@ class Contest:
         """Fit an account roughly. Of two with one name, the better stays."""
         far = [] if name == NO_FLIPS else self._far_channels
         model = FlipModel(self.labels, far + channels, self._shrinkage if channels else None)
-        rates = np.array([0.3] * len(far) + (rates or [START_RATE] * len(channels)))
+        rates = np.array([FAR_START_RATE] * len(far) + (rates or [START_RATE] * len(channels)))
         point = model.at(*self._nearest_start(name, start, rates))
         rough = self.control._replace(tol=max(2 * self.control.tol, ROUGH_TOLERANCE))
         run = alternate(model, model, point, rough._replace(maxiter=1), "calibration")
@@ -193,7 +159,7 @@ class Contest:
 
     def _nearest_start(self, name: str, params: Array, rates: Array) -> tuple[Array, Array]:
         """Improve on a start by what the pilot and the leader have found."""
-        leader = self.accounts[self.leader].point if self.accounts else None
+        leader = self.best if self.accounts else None
         if leader and (name, self.leader) == (UNEVEN_FLIPS, EVEN_FLIPS):
             return leader.params, np.pad(leader.rates, (0, len(rates) - len(leader.rates)), "edge")
         if name in self.pilot and len(self.pilot[name].rates) == len(rates):
@@ -279,33 +245,3 @@ class Contest:
             return account.run
         control = self.control._replace(tol=tol)
         return alternate(account.model, account.model, account.run, control, "calibration")
-
-
-def _enter_surest(contest: Contest, origin: Array, lead: float) -> None:
-    """Fit the accounts of flips among `origin`'s surest rows that could make up this lead."""
-    for name, channel, gain, rate in among_the_surest(contest.labels, ~contest.far, origin):
-        # The gain is measured with the coefficients held still; freeing them adds to it.
-        if 2 * gain > lead + SUREST_CHARGE - NEGLIGIBLE + 1 and contest.is_open(name):
-            contest.enter(name, [channel], SUREST_CHARGE, origin, [rate])
-
-
-def _enter_confusions(contest: Contest, pilot: Any) -> None:
-    """Fit the accounts that name pairs of classes, as the best fit so far ranks them."""
-    labels, near = contest.labels, ~contest.far
-    start = pilot or contest.accounts[contest.leader].point
-    mu = labels.probabilities(labels.predictor(start.params))[0]
-    for name, charge, flows, rates in confusions(mu, labels.classes, labels.mass * near):
-        if contest.is_open(name):
-            contest.enter(name, costed_channels(labels, flows, near), charge, start.params, rates)
-
-
-def _origins(labels: Labelled, classical: Array, bulk: Bulk) -> list[Array]:
-    """Add the search's fit as a start if it ranks the rows differently from the classical one."""
-    # The search sharpens its slopes by dropping the rows that contradict them.
-    searched = bulk.run.params / 2
-    first, second = (labels.shrunk(labels.predictor(params)) for params in (classical, searched))
-    first, second = (eta - eta.mean(axis=1, keepdims=True) for eta in (first, second))
-    alike = np.vdot(first, second) >= SAME_DIRECTION * np.linalg.norm(first) * np.linalg.norm(
-        second
-    )
-    return [classical] if alike else [classical, searched]

@@ -11,9 +11,9 @@ from scipy.special import chdtri, ndtr
 
 from robustmodels.arrays import Array, counted, pick, quantile
 from robustmodels.backends.cloud import Cloud
-from robustmodels.calibration.clusters import Lookout
-from robustmodels.calibration.mixture import SEED_RESIDUAL, Curve, Mixture, shares
-from robustmodels.calibration.shapes import LEAST_SCORE, Shape, Test
+from robustmodels.calibration.mixture import SEED_RESIDUAL, Mixture, WeightCurve, shares
+from robustmodels.calibration.multivariate.clusters import Lookout
+from robustmodels.calibration.multivariate.shapes import LEAST_SCORE, Shape, Test
 from robustmodels.driver import Control, alternate
 from robustmodels.fit import Bulk, Fit
 
@@ -37,7 +37,7 @@ class CloudFit(Fit):
     """A fit with the `shape` that measures rows, and if calibrated the `curve` that weighs them."""
 
     shape: Shape
-    curve: Curve | None = None
+    curve: WeightCurve | None = None
     lookout: Lookout | None = None
 
     def weigh(self, cloud: Cloud) -> Array:
@@ -176,7 +176,7 @@ def _search_scores(problem: Multivariate, bulk: Bulk) -> Array:
     )
 
 
-def _shrinkage(curve: Curve, sign: int, df: float, lost: float) -> float:
+def _shrinkage(curve: WeightCurve, sign: int, df: float, lost: float) -> float:
     """Return E[w·d²] / (E[w]·E[d²]), the factor by which the weights shrink a clean variance.
 
     No more is put back than the rows' `lost` share of weight can have taken, so a fit that keeps

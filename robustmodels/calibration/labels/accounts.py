@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from robustmodels.arrays import Array
-from robustmodels.calibration.flip_likelihood import Channel
-from robustmodels.calibration.labels import Labelled
+from robustmodels.calibration.labels.classifier import Labelled
+from robustmodels.calibration.labels.flip_likelihood import Channel
 
 NO_FLIPS, FAR_FLIPS = "no flips", "far rows only"
 EVEN_FLIPS, UNEVEN_FLIPS = "even flips", "uneven flips"

@@ -9,7 +9,7 @@ from scipy.special import chdtri
 
 from robustmodels.arrays import Array, PerRow, pick
 from robustmodels.backends.cloud import FLAT, ROUNDING, Cloud, Sums, Whitening, whiten
-from robustmodels.calibration.columns import Columns
+from robustmodels.calibration.multivariate.columns import Columns
 
 # Keeps the ratio finite for a row that has a direction to itself.
 LEAST_FREEDOM = 1e-14

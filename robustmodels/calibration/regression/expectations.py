@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from robustmodels.arrays import Array, PerRow
-from robustmodels.calibration.mixture import Curve
+from robustmodels.calibration.mixture import WeightCurve
 from robustmodels.families import Family
 
 # Interpolation error must shrink with the standard errors, so the grid grows as √n.
@@ -72,7 +72,7 @@ class Expectations:
         if len(self._sizes) > 1:
             self.size_index = np.interp(np.log(size), np.log(self._sizes), range(len(self._sizes)))
 
-    def __call__(self, family: Family, curve: Curve, eta: Array, weights: Array) -> Table:
+    def __call__(self, family: Family, curve: WeightCurve, eta: Array, weights: Array) -> Table:
         low, width = 0.0, 1.0
         if self._means > 1:
             # Rejected rows may have absurd means, which would stretch the grid.
@@ -86,7 +86,7 @@ class Expectations:
         return Table(values.reshape(2, self._means, -1), low, width)
 
 
-def _tabulate(family: Family, curve: Curve, mean: Array, size: Array) -> Array:
+def _tabulate(family: Family, curve: WeightCurve, mean: Array, size: Array) -> Array:
     values, chances = family.outcomes(mean, size)
     deviance = family.deviance(values, mean, size) / family.scale
     pearson = (values - mean) / np.sqrt(family.scale * family.variance(mean, size))

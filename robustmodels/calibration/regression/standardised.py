@@ -1,10 +1,10 @@
-"""Calibrate a regression through its leave-one-out deviance residuals."""
+"""A regression as the calibration sees it: normal scores out, and an unbiased step back."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,29 +14,19 @@ from robustmodels.arrays import (
     blockwise,
     by_block,
     counted,
-    pick,
-    quantile,
     total,
     weighted_sum,
 )
 from robustmodels.backends.newton import NewtonStep, backtrack
-from robustmodels.calibration import start
-from robustmodels.calibration.dispersion import dispersion_step
-from robustmodels.calibration.expectations import Expectations, Table
 from robustmodels.calibration.mixture import (
-    LEAST_BLOC,
-    SEED_RESIDUAL,
     UNDAMPED_PASSES,
     Mixture,
-    shares,
 )
-from robustmodels.calibration.studentise import Studentiser
-from robustmodels.driver import Control, Run, Status, alternate, record
+from robustmodels.calibration.regression.dispersion import dispersion_step
+from robustmodels.calibration.regression.expectations import Expectations, Table
+from robustmodels.calibration.regression.studentise import Studentiser
 from robustmodels.families import Family
-from robustmodels.fit import Bulk, Fit
-from robustmodels.inference.regression_fit import RegressionFit
-from robustmodels.inference.sandwich import sandwich
-from robustmodels.weighting.rule import HUGE_LOSS, Weighting
+from robustmodels.weighting.rule import HUGE_LOSS
 
 if TYPE_CHECKING:
     from robustmodels.problems.regression import Regression
@@ -48,8 +38,6 @@ LEAST_DF = 1.5
 STALE_SHARE, STALE_CURVATURE = 0.003, 0.4
 # A step that moves no mean by more than this many of its variances cannot overshoot.
 SAFE_MOVE = 0.1
-# Far rows are a cluster if most have this many times the leverage of the outer near rows.
-BLOC_GAP = 3.0
 
 
 @dataclass(frozen=True)
@@ -196,15 +184,6 @@ def _equations(
     return mass * (scores - bias), mass * curvature, mass * expected, bias
 
 
-def _stand_apart(spans: Array, far: Array) -> bool:
-    """Whether the far rows are a cluster. A mere tail that misses together shows a bent model."""
-    if np.count_nonzero(far) < LEAST_BLOC or far.all():
-        return False
-    rows = slice(None, None, len(far) // 10_000 + 1)
-    nearby = spans[rows][~far[rows]]
-    return len(nearby) > 0 and quantile(spans[far], 0.25) > BLOC_GAP * quantile(nearby, 0.95)
-
-
 def _is_stale(last: State, curvature: Array, mass: Array) -> bool:
     def drifts(new: Array, old: Array, spans: Array, mass: Array, before: Array) -> list[float]:
         drift = np.abs(new - old) * spans
@@ -215,61 +194,3 @@ def _is_stale(last: State, curvature: Array, mass: Array) -> bool:
         drifts, curvature, last.model.curvature, last.spans, mass, last.mass
     ).T
     return not (largest.max() < STALE_SHARE and summed.sum() < STALE_CURVATURE)
-
-
-def calibrate(problem: Regression, bulk: Bulk, control: Control, pilot: Any) -> Fit:
-    """Run the driver on the standardised problem, and attach the sandwich."""
-    far = bulk.far(problem)
-    mixture = Mixture(bulk.eps, far, problem.counts, pilot and pilot.curve)
-    params = (pilot or bulk.run).params[: problem.design.ncols]
-    eta = problem.predictor(params)
-    family = pilot.family if pilot else start.initial_family(problem, eta, ~far, bulk.eps)
-
-    tied = start.tied_rows(problem)
-    least = problem.rounding_scale(params) if family.has_scale else 1.0
-    ruler = 0.0 if tied is None else start.untied_scale(problem, eta, tied)
-    wrapper = Standardised(problem, mixture, least, ruler)
-    if family.has_scale:
-        family = family.with_dispersion((max(family.scale, wrapper.ruler),))
-
-    if pilot:
-        scores = blockwise(family.residuals, problem.endog, eta, problem.size)
-        first = Weighting(mixture.evaluate(scores))
-    else:
-        weights, params, eta = start.first_weights(problem, family, params, eta, far)
-        first = Weighting(weights)
-    state = wrapper.advance(first.weights, params, family, eta, None)
-    if _stand_apart(state.spans, far):
-        remote = problem.endog[far], state.eta[far], pick(problem.size, far)
-        mixture.watch_for_bloc(state.spans[far] * family.declared().score_and_curvature(*remote)[1])
-    begin: State | Run = state
-    if pilot:  # Its curve makes this a full pass, which the driver can continue from.
-        step = record("calibration", wrapper, first, None, state.move)
-        begin = Run(state, first, Status.MAXITER, [step])
-    state, _, status, history = alternate(wrapper, mixture, begin, control, "calibration")
-    return RegressionFit(
-        params=np.append(state.params, state.family.dispersion * family.reports_dispersion),
-        eta=state.eta,
-        weights=state.weights,
-        status=status,
-        history=history,
-        calibrated=True,
-        far=far,
-        family=state.family,
-        df_resid=state.df,
-        curve=mixture.curve,
-        tied=tied,
-        ruler=ruler,
-        is_exact=family.has_scale and state.family.scale <= least,
-        **shares(state.weights, problem.counts),
-        **sandwich(problem, state, mixture),
-    )
-
-
-def doubtful_share(problem: Regression, bulk: Bulk) -> float:
-    """Return the share of rows that stand out from the search's fit."""
-    eta, far = problem.predictor(bulk.run.params), bulk.far(problem)
-    family = start.initial_family(problem, eta, ~far)
-    return float(
-        np.mean(np.abs(family.residuals(problem.endog, eta, problem.size)) > SEED_RESIDUAL)
-    )

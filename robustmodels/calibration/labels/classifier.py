@@ -51,7 +51,7 @@ class Labelled(Protocol):
         """Take the Newton step of a factored model, for scores of shape (J, n)."""
 
     def report(self, average: Any) -> Any:
-        """Turn the `flips.Average` of the candidate models into a `Fit`."""
+        """Turn the `Average` of the candidate models into a `Fit`."""
 
 
 class BinaryLabels:

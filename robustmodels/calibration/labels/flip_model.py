@@ -6,8 +6,8 @@ import numpy as np
 
 from robustmodels.arrays import Array
 from robustmodels.backends.newton import backtrack
-from robustmodels.calibration.flip_likelihood import Channel, Derivatives, FlipLikelihood
-from robustmodels.calibration.labels import Labelled
+from robustmodels.calibration.labels.classifier import Labelled
+from robustmodels.calibration.labels.flip_likelihood import Channel, Derivatives, FlipLikelihood
 from robustmodels.weighting import Weighting
 
 # A rate must stay inside (0, 1) for its log-likelihood to have a slope.

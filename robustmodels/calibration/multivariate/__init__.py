@@ -1,0 +1,1 @@
+"""Calibration by distances, for rows with no response. It begins in `distances`."""
