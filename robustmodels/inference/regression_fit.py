@@ -58,7 +58,7 @@ class RegressionFit(Fit):
     tied : ndarray or None
         The rows that share one response, where they are too many for a continuous family.
     ruler : float
-        The least scale that rows were judged by because of those ties; zero without them.
+        The least scale that rows were judged by, which such ties raise.
     is_exact : bool
         Whether the kept rows fit to within rounding, so that the scale is really zero.
     inestimable : ndarray or None

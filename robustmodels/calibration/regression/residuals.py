@@ -35,48 +35,30 @@ BLOC_GAP = 3.0
 
 def calibrate(problem: Regression, bulk: Bulk, control: Control, pilot: Any) -> Fit:
     """Run the driver on the standardised problem, and attach the sandwich."""
-    far = bulk.far(problem)
-    mixture = Mixture(bulk.eps, far, problem.counts, pilot and pilot.curve)
-    params = (pilot or bulk.run).params[: problem.design.ncols]
-    eta = problem.predictor(params)
-    family = pilot.family if pilot else start.initial_family(problem, eta, ~far, bulk.eps)
-
+    mixture = Mixture(bulk.eps, bulk.far(problem), problem.counts, pilot and pilot.curve)
     tied = start.tied_rows(problem)
-    least = problem.rounding_scale(params) if family.has_scale else 1.0
-    ruler = 0.0 if tied is None else start.untied_scale(problem, eta, tied)
-    wrapper = Standardised(problem, mixture, least, ruler)
-    if family.has_scale:
-        family = family.with_dispersion((max(family.scale, wrapper.ruler),))
-
-    if pilot:
-        scores = blockwise(family.residuals, problem.endog, eta, problem.size)
-        first = Weighting(mixture.evaluate(scores))
-    else:
-        weights, params, eta = start.first_weights(problem, family, params, eta, far)
-        first = Weighting(weights)
-    state = wrapper.advance(first.weights, params, family, eta, None)
-    if _stand_apart(state.spans, far):
-        remote = problem.endog[far], state.eta[far], pick(problem.size, far)
-        mixture.watch_for_bloc(state.spans[far] * family.declared().score_and_curvature(*remote)[1])
+    wrapper, state = _first_pass(problem, mixture, bulk, pilot, tied)
     begin: State | Run = state
     if pilot:  # Its curve makes this a full pass, which the driver can continue from.
+        first = Weighting(state.weights)
         step = record("calibration", wrapper, first, None, state.move)
         begin = Run(state, first, Status.MAXITER, [step])
     state, _, status, history = alternate(wrapper, mixture, begin, control, "calibration")
+    del begin  # It holds several numbers per row.
     return RegressionFit(
-        params=np.append(state.params, state.family.dispersion * family.reports_dispersion),
+        params=np.append(state.params, state.family.dispersion * state.family.reports_dispersion),
         eta=state.eta,
         weights=state.weights,
         status=status,
         history=history,
         calibrated=True,
-        far=far,
+        far=mixture.far,
         family=state.family,
         df_resid=state.df,
         curve=mixture.curve,
         tied=tied,
-        ruler=ruler,
-        is_exact=family.has_scale and state.family.scale <= least,
+        ruler=wrapper.ruler,
+        is_exact=state.family.has_scale and state.family.scale <= wrapper.least,
         **shares(state.weights, problem.counts),
         **sandwich(problem, state, mixture),
     )
@@ -89,6 +71,30 @@ def doubtful_share(problem: Regression, bulk: Bulk) -> float:
     return float(
         np.mean(np.abs(family.residuals(problem.endog, eta, problem.size)) > SEED_RESIDUAL)
     )
+
+
+def _first_pass(
+    problem: Regression, mixture: Mixture, bulk: Bulk, pilot: Any, tied: Array | None
+) -> tuple[Standardised, State]:
+    """Weight the rows by the pilot's fit or else the search's, and take one step."""
+    far, params = mixture.far, (pilot or bulk.run).params[: problem.design.ncols]
+    eta = problem.predictor(params)
+    family = pilot.family if pilot else start.initial_family(problem, eta, ~far, bulk.eps)
+    least = problem.rounding_scale(params) if family.has_scale else 1.0
+    ruler = 0.0 if tied is None else start.untied_scale(problem, eta, tied)
+    wrapper = Standardised(problem, mixture, least, ruler)
+    if family.has_scale:
+        family = family.with_dispersion((max(family.scale, wrapper.ruler),))
+
+    if pilot:
+        weights = mixture.evaluate(blockwise(family.residuals, problem.endog, eta, problem.size))
+    else:
+        weights, params, eta = start.first_weights(problem, family, params, eta, far)
+    state = wrapper.advance(weights, params, family, eta, None)
+    if _stand_apart(state.spans, far):
+        remote = problem.endog[far], state.eta[far], pick(problem.size, far)
+        mixture.watch_for_bloc(state.spans[far] * family.declared().score_and_curvature(*remote)[1])
+    return wrapper, state
 
 
 def _stand_apart(spans: Array, far: Array) -> bool:
