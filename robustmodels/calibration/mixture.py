@@ -1,6 +1,6 @@
 """The calibrated weighting rule: a row's weight is the probability that it is clean."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -104,7 +104,8 @@ class Mixture:
         self._has_pilot = pilot is not None
         self._gain: PerRow = 1.0
         self._step: PerRow = 0.0
-        self.curve = pilot or WeightCurve.unsuspecting(self._sizes.sum())
+        nobs = self._sizes.sum()
+        self.curve = replace(pilot, nobs=nobs) if pilot else WeightCurve.unsuspecting(nobs)
 
     def reweight(self, scores: Array, counts: Array | None, last: Weighting | None) -> Weighting:
         if last is not None:

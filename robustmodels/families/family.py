@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -59,7 +60,7 @@ class Family(ABC):
         """Whether a standardised response's distribution depends on its mean, and on its size."""
         return True, True
 
-    @property
+    @cached_property
     def has_walls(self) -> bool:
         """Whether some finite eta gives no valid mean."""
         return self.support is not None and any(map(math.isfinite, self._limits[0]))
@@ -199,6 +200,6 @@ class Family(ABC):
             return None
         return (eta < self._limits[0][0]) | (eta > self._limits[0][1])
 
-    @property
-    def _limits(self) -> Array:
+    @cached_property
+    def _limits(self) -> list[list[float]]:
         return self.link.limits(self.support)

@@ -21,13 +21,14 @@ class Link:
     def __init__(self, source: Any) -> None:
         self.source = source
         self.direction = float(np.sign(np.diff(self.predictor(np.array([0.25, 0.5])))[0]))
-        self._limits: dict[Any, Array] = {}
+        self._limits: dict[Any, list[list[float]]] = {}
 
-    def limits(self, ranges: Any) -> Array:
+    def limits(self, ranges: Any) -> list[list[float]]:
         """Map ranges of the mean to ranges of eta."""
         if ranges not in self._limits:
             with np.errstate(all="ignore"):
-                self._limits[ranges] = np.sort(self.predictor(np.array(ranges, dtype=float)))
+                limits = self.predictor(np.array(ranges, dtype=float))
+            self._limits[ranges] = np.sort(limits).tolist()
         return self._limits[ranges]
 
     @property

@@ -45,8 +45,10 @@ def among_the_surest(
         chances, classes = mu[:, widest], labels.classes[widest]
         columns = np.arange(len(widest))
         relative = (flow @ chances)[classes, columns] / chances[classes, columns].clip(1e-14)
-        for share, cutoff in zip(SUREST_SHARES, cutoffs, strict=True):
-            inside = doubt[widest] <= cutoff
+        # Where few rows are sure at all, the wider shares would only repeat a narrower one.
+        counts = np.count_nonzero(doubt[widest] <= cutoffs[:, None], axis=1)
+        for number in np.unique(counts, return_index=True)[1]:
+            share, inside = SUREST_SHARES[number], doubt[widest] <= cutoffs[number]
             mass = labels.mass[widest] * inside
             surplus = mass @ ((classes != source) - doubt[widest])
             if surplus > 0:

@@ -24,6 +24,8 @@ from robustmodels.driver import Control, Run, Status, alternate, has_settled
 # mean(eta²) times this, or times PRIOR_ROWS / n in small samples.
 LEAST_PRIOR, PRIOR_ROWS = 0.1, 20.0
 START_RATE, FAR_START_RATE = 0.03, 0.3
+# Flips that a pilot saw no sign of are few, or else so hard to see that one step finds them.
+UNSEEN_RATE = 0.001
 # An account this far behind the best holds under 1% of the average.
 NEGLIGIBLE = 5.0
 # One that a subsample puts this far behind will not recover on more rows.
@@ -45,7 +47,7 @@ class Verdict(NamedTuple):
 
 
 class Account(NamedTuple):
-    """A fitted flip model, with its penalised log-likelihood less its charge."""
+    """A fitted flip model. Its evidence is its penalised log-likelihood less its charges."""
 
     model: FlipModel
     run: Run
@@ -57,7 +59,7 @@ class Account(NamedTuple):
 
     @property
     def evidence(self) -> float:
-        return self.point.value - self.charge - self.model.far_charge(self.point)
+        return self.point.value - self.charge
 
     def lightened(self) -> "Account":
         """Let go of what only a further step would need."""
@@ -141,7 +143,8 @@ class Contest:
         """Fit an account roughly. Of two with one name, the better stays."""
         far = [] if name == NO_FLIPS else self._far_channels
         model = FlipModel(self.labels, far + channels, self._shrinkage if channels else None)
-        rates = np.array([FAR_START_RATE] * len(far) + (rates or [START_RATE] * len(channels)))
+        rates = rates or [UNSEEN_RATE if self.pilot else START_RATE] * len(channels)
+        rates = np.array([FAR_START_RATE] * len(far) + rates)
         point = model.at(*self._nearest_start(name, start, rates))
         rough = self.control._replace(tol=max(2 * self.control.tol, ROUGH_TOLERANCE))
         run = alternate(model, model, point, rough._replace(maxiter=1), "calibration")
@@ -149,7 +152,7 @@ class Contest:
             run = alternate(model, model, run, rough, "calibration")
         else:  # One short step has already shown what the account is worth.
             run = run._replace(status=Status.CONVERGED)
-        account = Account(model, run, charge)
+        account = Account(model, run, charge + model.far_charge(run.params))
         if name not in self.accounts or account.evidence > self.accounts[name].evidence:
             self.accounts[name] = account
         if len(self.far) > MANY_ROWS:
@@ -167,6 +170,8 @@ class Contest:
             # The accounts share most of the pilot's sampling error.
             if leader and self.leader in self.pilot and self.labels.problem.is_free:
                 params = params + leader.params - self.pilot[self.leader].params
+        elif self.pilot and self._far_channels and FAR_FLIPS in self.accounts and name != NO_FLIPS:
+            rates[: self.labels.nclasses] = self.accounts[FAR_FLIPS].point.rates
         return params, rates
 
     def average(self, far: Array, eps: float) -> Average:

@@ -125,9 +125,11 @@ class FlipModel:
             )
         else:
             point = backtrack(attempt, -start.value) or start
-        # Each coefficient moves, on average, by this many of its standard errors.
+        # Each coefficient moves, on average, by this many of its standard errors. The rates are
+        # not reported, so they count only while they still add to the evidence.
         travel = (gradient - rate_step @ information.cross) @ (point.params - start.params)
-        return point._replace(information=information, move=np.sqrt(abs(travel) / len(step)))
+        travel = np.maximum(abs(travel), 2 * (point.value - start.value) - 1)
+        return point._replace(information=information, move=np.sqrt(travel / len(step)))
 
     def far_charge(self, point: Point) -> float:
         """Return the far rates' Occam charge: how far, in logs, the data narrows their prior."""

@@ -36,6 +36,8 @@ LEAST_DF = 1.5
 # The Hessian is refactored when one row would move it by the first share in some direction, or
 # all the rows by the second. At large n one factor serves every pass.
 STALE_SHARE, STALE_CURVATURE = 0.003, 0.4
+# A dispersion that has no interval need not settle more finely than this many rows would place it.
+DISPERSION_ROWS = 10_000
 # A step that moves no mean by more than this many of its variances cannot overshoot.
 SAFE_MOVE = 0.1
 
@@ -126,6 +128,8 @@ class Standardised:
         # Each coefficient moves, on average, by this many of its standard errors.
         travel = abs(by_block(lambda s, a, b: weighted_sum(s, b - a), scores, eta, moved).sum())
         travel /= max(model.root.shape[1], 1) * refit.scale
+        if not refit.reports_dispersion:
+            stretch *= min(DISPERSION_ROWS / df, 1)
         exact = refit.has_scale and refit.scale <= self.least
         move = 0.0 if exact else float(np.sqrt(travel + stretch))
         return State(params, refit, moved, weights, mass, df, deviance, model, spans, bias, move)
