@@ -340,3 +340,14 @@ def test_a_solve_that_does_not_minimise_is_not_called_converged(line):
 
     with pytest.warns(rm.ConvergenceWarning, match="raised the weighted loss"):
         assert not rm.RobustModel(Overshooting()).fit(start="classical").converged
+
+
+@pytest.mark.parametrize(("n", "share"), [(500, 0.04), (1000, 0.08), (5000, 0.02), (5000, 0.12)])
+def test_the_surest_labels_of_both_classes_are_flipped(n, share, rng):
+    X, truth = sm.add_constant(rng.normal(size=(n, 3))), np.array([0, 2, 2, 1])
+    y = 1.0 * (rng.logistic(size=n) < X @ truth)
+    surest = np.argsort(-np.abs(X @ truth))[: int(share * n)]
+    y[surest] = 1 - y[surest]
+    results = rm.RobustModel(sm.Logit(y, X)).fit()
+    assert np.abs((results.params - truth) / results.bse).max() < 4
+    assert np.mean(results.weights[surest] < 0.5) > 0.9

@@ -80,3 +80,11 @@ def test_a_rejected_level_is_not_mistaken_for_separation():
     x[level], y[level] = 0, [5, 900]
     with pytest.warns(rm.EstimabilityWarning, match="x2. The rows that would determine it"):
         assert rm.RobustModel(sm.Poisson(y, np.c_[np.ones(100), x, level])).fit().converged
+
+
+def test_the_statsmodels_backend_reports_separation_only_once():
+    x = np.linspace(-1, 1, 60)
+    model = sm.Logit(1.0 * (x > 0), sm.add_constant(x))
+    with pytest.warns(Warning) as raised:
+        rm.RobustModel(model, backend="statsmodels").fit()
+    assert [warning.category for warning in raised] == [rm.EstimabilityWarning]

@@ -1,11 +1,13 @@
 """The reference backend: every weighted fit is statsmodels' own ``WLS`` or ``GLM``."""
 
+import warnings
 from copy import deepcopy
 from typing import Any
 
 import numpy as np
 from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.regression.linear_model import WLS
+from statsmodels.tools.sm_exceptions import PerfectSeparationWarning
 
 from robustmodels.arrays import Array, PerRow
 from robustmodels.backends.design import involved
@@ -41,4 +43,6 @@ def refit_glm(
         # Tiny weights would stop the iteration early.
         var_weights=weights[rows] / weights[rows].mean(),
     )
-    return model.fit(start_params=start, tol_criterion="params", atol=1e-12, rtol=1e-10).params
+    # The finished fit reports separation itself, and names the coefficients.
+    with warnings.catch_warnings(action="ignore", category=PerfectSeparationWarning):
+        return model.fit(start_params=start, tol_criterion="params", atol=1e-12, rtol=1e-10).params

@@ -12,7 +12,6 @@ from robustmodels.arrays import Array
 from robustmodels.calibration.labels.accounts import (
     FAR_FLIPS,
     NO_FLIPS,
-    SUREST_CHARGE,
     among_the_surest,
     costed_channels,
     everywhere,
@@ -51,6 +50,8 @@ def calibrate(labels: Labelled, bulk: Bulk, control: Control, pilot: Any) -> Fit
         _enter_even(contest, searched)
     if labels.nclasses > 2:
         _enter_confusions(contest, pilot)
+    if not contest.accounts:  # What led the pilot has no support in all the rows.
+        _enter_even(contest, start)
     return labels.report(contest.average(far, bulk.eps))
 
 
@@ -70,10 +71,14 @@ def _enter_even(contest: Contest, start: Array) -> None:
 def _enter_surest(contest: Contest, origin: Array, base: Account | None) -> None:
     """Fit the accounts of flips among `origin`'s surest rows that could catch the leader."""
     lead = contest.lead - base.evidence if base else 0.0
-    for name, channel, gain, rate in among_the_surest(contest.labels, ~contest.far, origin):
+    labels, near = contest.labels, ~contest.far
+    mass = labels.mass * near
+    explained = 1 - mass @ contest.best.clean / mass.sum() if contest.accounts else 0.0
+    for name, charge, suspicions in among_the_surest(labels, near, origin, explained):
+        channels, rates, gains = map(list, zip(*suspicions, strict=True))
         # The gain is measured with the coefficients held still; freeing them adds to it.
-        if 2 * gain > lead + SUREST_CHARGE - NEGLIGIBLE + 1 and contest.is_open(name):
-            contest.enter(name, [channel], SUREST_CHARGE, origin, [rate])
+        if 2 * sum(gains) > lead + charge - NEGLIGIBLE + 1 and contest.is_open(name):
+            contest.enter(name, channels, charge, origin, rates)
 
 
 def _enter_confusions(contest: Contest, pilot: Any) -> None:

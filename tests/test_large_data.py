@@ -1,0 +1,91 @@
+"""The short cuts that large data takes must leave its answers where a full computation puts them."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+from scipy.special import expit
+
+from robustmodels import RobustModel
+from robustmodels.backends.design import Design
+
+ROWS = 150_000
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def design(rng, n=ROWS, p=5):
+    return sm.add_constant(rng.normal(size=(n, p - 1)))
+
+
+def regression(kind, rng, n=ROWS, p=5):
+    X, bad = design(rng, n, p), rng.random(n) < 0.1
+    eta = 0.5 + X[:, 1:].sum(axis=1) / np.sqrt(p - 1)
+    labels = rng.random(n) < expit(3 * eta)
+    return {
+        "linear": lambda: sm.OLS(eta + rng.normal(size=n) + 10 * bad, X),
+        "clean linear": lambda: sm.OLS(eta + rng.normal(size=n), X),
+        "heavy-tailed noise": lambda: sm.OLS(eta + rng.standard_t(3, n), X),
+        "counts": lambda: sm.Poisson(rng.poisson(np.exp(eta / 2)) + 30 * bad, X),
+        "flipped labels": lambda: sm.Logit(1.0 * (labels ^ bad), X),
+        "labels flipped one way": lambda: sm.Logit(1.0 * (labels & ~bad), X),
+        "clean labels": lambda: sm.Logit(1.0 * labels, X),
+    }[kind]()
+
+
+@pytest.mark.parametrize(
+    "kind",
+    ["linear", "clean linear", "heavy-tailed noise", "counts"]
+    + ["flipped labels", "labels flipped one way", "clean labels"],
+)
+def test_the_default_tolerance_stops_near_the_settled_fit(kind, rng):
+    model = RobustModel(regression(kind, rng))
+    quick, settled = model.fit(), model.fit(tol=1e-6)
+    assert np.abs((quick.params - settled.params) / settled.bse).max() < 0.05
+    assert_allclose(quick.bse, settled.bse, rtol=0.01)
+    assert np.abs(quick.weights - settled.weights).mean() < 1e-3
+    assert_allclose(quick.fittedvalues, quick.predict(model.problem.design.exog))
+
+
+@pytest.mark.parametrize("kind", ["linear", "counts", "flipped labels"])
+def test_a_fit_needs_less_memory_than_its_design(kind, rng):
+    model = regression(kind, rng, 200_000, 20)
+    tracemalloc.start()
+    RobustModel(model).fit()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < model.exog.nbytes
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(("unit", "origin"), [(1, 0), (1e-45, 0), (1e45, 0), (1, 2e3), (1, 1.7e9)])
+def test_rough_norms_hold_in_any_units(unit, origin, order, rng):
+    X = np.asarray(design(rng, 30_000), order=order)
+    X[:, 1] = origin + unit * X[:, 1]
+    expected = np.sum(np.linalg.qr(X - [0, origin, 0, 0, 0])[0] ** 2, axis=1)
+    with np.errstate(all="ignore"):
+        norms = Design(X).rough_norms(Design(X).root(np.ones(len(X))))
+    assert_allclose(norms, expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize("gross", [1e5, 1e60])
+def test_a_gross_row_keeps_all_the_digits_of_its_norm(gross, rng):
+    X = design(rng, 30_000)
+    root = Design(X).root(np.ones(len(X)))
+    X[7, 2] = gross
+    with np.errstate(all="ignore"):
+        assert_allclose(Design(X).rough_norms(root)[7], np.sum((X[7] @ root) ** 2), rtol=1e-13)
+
+
+def test_a_rare_level_is_estimated_beside_a_long_tailed_column(rng):
+    X = design(rng)
+    X[:, 1], X[:, 2] = rng.standard_t(2, ROWS), np.arange(ROWS) % 7500 == 1
+    y = X[:, 1] + 20 * X[:, 2] + rng.normal(size=ROWS) + 10 * (np.arange(ROWS) % 10 == 0)
+    results, clean = RobustModel(sm.OLS(y, X)).fit(), np.arange(ROWS) % 10 != 0
+    oracle = sm.OLS(y[clean], X[clean]).fit()
+    assert np.abs((results.params - oracle.params) / oracle.bse).max() < 0.3
