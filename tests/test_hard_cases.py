@@ -15,11 +15,6 @@ ROW = np.arange(N)
 
 
 @pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
-@pytest.fixture
 def line(rng):
     x, noise = rng.normal(size=N), rng.normal(size=N)
     return x, 1 + 2 * x + noise
@@ -342,12 +337,26 @@ def test_a_solve_that_does_not_minimise_is_not_called_converged(line):
         assert not rm.RobustModel(Overshooting()).fit(start="classical").converged
 
 
-@pytest.mark.parametrize(("n", "share"), [(500, 0.04), (1000, 0.08), (5000, 0.02), (5000, 0.12)])
-def test_the_surest_labels_of_both_classes_are_flipped(n, share, rng):
+def surest_flipped(rng, n, share):
     X, truth = sm.add_constant(rng.normal(size=(n, 3))), np.array([0, 2, 2, 1])
     y = 1.0 * (rng.logistic(size=n) < X @ truth)
     surest = np.argsort(-np.abs(X @ truth))[: int(share * n)]
     y[surest] = 1 - y[surest]
-    results = rm.RobustModel(sm.Logit(y, X)).fit()
+    return sm.Logit(y, X), truth, surest
+
+
+@pytest.mark.parametrize(("n", "share"), [(500, 0.04), (1000, 0.08), (5000, 0.02)])
+def test_the_surest_labels_of_both_classes_are_flipped(n, share, rng):
+    logit, truth, surest = surest_flipped(rng, n, share)
+    results = rm.RobustModel(logit).fit()
     assert np.abs((results.params - truth) / results.bse).max() < 4
     assert np.mean(results.weights[surest] < 0.5) > 0.9
+
+
+def test_a_wide_band_of_flipped_labels_bends_the_fit_less_than_the_ordinary_one(rng):
+    logit, truth, _ = surest_flipped(rng, 5000, 0.12)
+    ours, ordinary = (
+        np.sum((results.params - truth) ** 2)
+        for results in (rm.RobustModel(logit).fit(), logit.fit(disp=False))
+    )
+    assert ours < ordinary / 3

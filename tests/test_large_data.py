@@ -14,11 +14,6 @@ from robustmodels.backends.design import Design
 ROWS = 150_000
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 def design(rng, n=ROWS, p=5):
     return sm.add_constant(rng.normal(size=(n, p - 1)))
 
