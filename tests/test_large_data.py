@@ -1,4 +1,4 @@
-"""The short cuts that large data takes must leave its answers where a full computation puts them."""
+"""The short cuts that large data takes must give the answers of a full computation."""
 
 import tracemalloc
 

@@ -193,7 +193,10 @@ class Family(ABC):
         return self.deviance(endog, self.mean(eta), size)
 
     def _usable(self, eta: Array) -> Array:
-        return eta if self.support is None else eta.clip(*self._limits[1])
+        if self.support is None:
+            return eta
+        low, high = self._limits[1]
+        return eta.clip(low, high)
 
     def _invalid(self, eta: Array) -> Array | None:
         if not self.has_walls:
