@@ -21,14 +21,15 @@ import numpy as np
 import pandas as pd
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from scipy.optimize import curve_fit
 from scipy.special import expit
 from sklearn.covariance import MinCovDet
 from sklearn.decomposition import PCA
-from sklearn.linear_model import HuberRegressor
+from sklearn.linear_model import HuberRegressor, LogisticRegression
 from threadpoolctl import threadpool_limits
 
 import robustmodels as rm
-from robustmodels.sklearn import RobustRegressor
+from robustmodels.sklearn import RobustClassifier, RobustRegressor
 
 F = sm.families
 FAMILIES = {
@@ -92,6 +93,10 @@ class Regression:
             "logistic": lambda: 1.0 * ((rng.random(n) < expit(eta)) ^ bad),
             "Gamma": lambda: rng.gamma(5, np.exp(eta) / 5) * np.where(bad, 30, 1),
         }[family]()
+        if kind == "t(3) noise":
+            self.y = eta + rng.standard_t(3, n)
+        if kind == "clean labels":
+            self.y = 1.0 * (rng.random(n) < expit(eta))
         if kind == "sorted":
             order = np.argsort(self.y)
             self.X, self.y = self.X[order], self.y[order]
@@ -156,10 +161,68 @@ def by_formula(family, n, p):
         if case.family
         else (lambda: smf.ols(formula, frame))
     )
-    ours = seconds(
-        lambda: rm.RobustModel.from_formula(formula, frame, family=case.family).fit().bse
-    )
-    return ours, {"statsmodels' formula": seconds(lambda: plain().fit().bse)}
+
+    def ours():
+        results = rm.RobustModel.from_formula(formula, frame, family=case.family).fit()
+        assert np.abs((results.params - case.truth) / results.bse).max() < 5
+
+    return seconds(ours), {"statsmodels' formula": seconds(lambda: plain().fit().bse)}
+
+
+def text_factor():
+    rng = np.random.default_rng(0)
+    x, level = rng.normal(size=MILLION), rng.integers(0, 16, MILLION)
+    y = x + level + rng.normal(size=MILLION) + 10 * (rng.random(MILLION) < 0.1)
+    frame = pd.DataFrame({"y": y, "x": x, "site": np.array(list("abcdefghijklmnop"))[level]})
+
+    def ours():
+        results = rm.RobustModel.from_formula("y ~ x + site", frame).fit()
+        assert abs(results.params["site[T.p]"] - 15) < 5 * results.bse["site[T.p]"]
+
+    return seconds(ours), {
+        "statsmodels' formula": seconds(lambda: smf.ols("y ~ x + site", frame).fit().bse)
+    }
+
+
+def classes(n, p, nclasses):
+    """Covariates, labels of which a tenth are redrawn at random, and each class's slopes."""
+    rng = np.random.default_rng(0)
+    X, slopes = rng.normal(size=(n, p)), rng.normal(0, 3 / np.sqrt(p), (p, nclasses))
+    y = np.argmax(X @ slopes + rng.gumbel(size=(n, nclasses)), axis=1)
+    return X, np.where(rng.random(n) < 0.1, rng.integers(nclasses, size=n), y), slopes
+
+
+def multinomial():
+    X, y, slopes = classes(100_000, 10, 4)
+    model = sm.MNLogit(y, X)
+    assert np.abs(rm.RobustModel(model).fit().params - (slopes - slopes[:, :1])[:, 1:]).max() < 0.15
+    ours = seconds(lambda: rm.RobustModel(model).fit().bse)
+    return ours, {"MNLogit": seconds(lambda: model.fit(disp=False).bse)}
+
+
+def classifier(n, p, nclasses):
+    X, y, slopes = classes(n, p, nclasses)
+    assert RobustClassifier().fit(X, y).score(X, np.argmax(X @ slopes, axis=1)) > 0.8
+    ours = seconds(lambda: RobustClassifier().fit(X, y))
+    return ours, {"LogisticRegression": seconds(lambda: LogisticRegression().fit(X, y))}
+
+
+def curve(n):
+    def decay(x, height, rate):
+        return height * np.exp(-rate * x)
+
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 5, n)
+    y = decay(x, 10, 0.7) + rng.normal(0, 0.3, n) + 5 * (rng.random(n) < 0.1)
+
+    def ours():
+        results = rm.RobustModel(rm.Nonlinear(decay, x, y, [5, 1])).fit()
+        assert np.abs((results.params - [10, 0.7]) / results.bse).max() < 5
+
+    def peer():
+        curve_fit(decay, x, y, [5, 1], method="trf", loss="soft_l1", f_scale=0.3)
+
+    return seconds(ours), {"curve_fit with soft_l1": seconds(peer)}
 
 
 def by_sklearn(n, p):
@@ -263,12 +326,13 @@ USES = {
     "predict": lambda results, X: results.predict(X),
     "eps_path() of ten": lambda results, X: results.eps_path(np.linspace(0.04, 0.4, 10)),
 }
-DESIGNS = ("heavy tails", "correlated", "factor", "sorted")
+DESIGNS = ("heavy tails", "correlated", "factor", "sorted", "t(3) noise")
 SMALL_FAMILIES = ("linear", "Poisson", "logistic")
 ROWS = [
     ("linear, 1,000,000 × 20", linear_million),
     *((f"linear, 1,000,000 × 20, {kind}", linear_million, kind) for kind in DESIGNS),
     *((f"{name}, 1,000,000 × 20", glm_million, name) for name in ("Poisson", "logistic", "Gamma")),
+    ("logistic, 1,000,000 × 20, clean labels", glm_million, "logistic", "clean labels"),
     ("Poisson, 1,000,000 × 20, factor", glm_million, "Poisson", "factor"),
     *((f"{name}, 10,000 × 10", small, name, 10_000, 10) for name in SMALL_FAMILIES),
     *((f"{name}, 100 × 5", small, name, 100, 5) for name in SMALL_FAMILIES),
@@ -277,8 +341,15 @@ ROWS = [
     ("formula, linear, 100 × 5", by_formula, "linear", 100, 5),
     ("formula, linear, 1,000,000 × 20", by_formula, "linear", MILLION, 20),
     ("formula, Poisson, 1,000,000 × 20", by_formula, "Poisson", MILLION, 20),
+    ("formula, linear, 1,000,000 rows, text factor", text_factor),
     ("RobustRegressor, 100 × 5", by_sklearn, 100, 5),
     ("RobustRegressor, 1,000,000 × 20", by_sklearn, MILLION, 20),
+    ("RobustClassifier, 200 × 5, two classes", classifier, 200, 5, 2),
+    ("RobustClassifier, 100,000 × 10, two classes", classifier, 100_000, 10, 2),
+    ("RobustClassifier, 2,000 × 10, ten classes", classifier, 2000, 10, 10),
+    ("multinomial, 100,000 × 10, four classes", multinomial),
+    ("nonlinear, 100 rows", curve, 100),
+    ("nonlinear, 100,000 rows", curve, 100_000),
     ("covariance, 100,000 × 10", covariance),
     ("PCA, 100,000 × 100, rank 5", components),
     ("entropy weights, 100,000 losses", entropy_weights),
