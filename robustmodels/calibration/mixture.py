@@ -30,10 +30,12 @@ LARGEST_RESIDUAL = 37.0
 SMALLEST_RESIDUAL = 0.5
 # Where the curve is read to find its flat ends; its bumps are wider than these steps.
 GRID = np.linspace(0, 10, 201)
-# With fewer rows, finding those ends costs more than it saves.
+# With fewer rows, finding those ends costs more than it saves, and steps are too rough to extend.
 MANY_ROWS = 4000
 # In a small sample, admitting a row can be what condemns it; damping ends such a cycle.
 UNDAMPED_PASSES = 10
+# Steps that shrink more slowly than the first rate are extrapolated, by at most the second.
+SLOW_RATE, SLOWEST_RATE = 0.3, 0.85
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,8 @@ class Mixture:
         weights = self.evaluate(scores)
         if last is not None and self.passes > UNDAMPED_PASSES:
             weights = self._damp(weights, last.weights)
+        elif last is not None and len(weights) >= MANY_ROWS and self.passes % 3 != 1:
+            weights = self._hasten(weights, last.weights)
         return Weighting(weights)
 
     def watch_for_bloc(self, leverage: Array) -> None:
@@ -136,6 +140,20 @@ class Mixture:
         """
         shared = np.median(leverage / (1 + leverage)) + 1 / len(leverage)
         self._bloc_residual = np.fmax(BLOC_RESIDUAL, 3 * np.sqrt(shared))
+
+    def _hasten(self, target: Array, weights: Array) -> Array:
+        """Every third pass, jump to where steps that shrink at their present rate would end.
+
+        This is Aitken's extrapolation. EM crawls where the noise's tail and the outliers overlap.
+        """
+        step, before, self._step = target - weights, self._step, 0.0
+        if self.passes % 3:
+            self._step = step
+            return target
+        rate = min(np.vdot(step, before) / (np.vdot(before, before) + 1e-300), SLOWEST_RATE)
+        if rate < SLOW_RATE:
+            return target
+        return (target + step * (rate / (1 - rate)) * ((target > 0) & (target < 1))).clip(0, 1)
 
     def _damp(self, target: Array, weights: Array) -> Array:
         """Halve a row's step each time that it turns back."""
