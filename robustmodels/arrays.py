@@ -70,6 +70,11 @@ def total(nrows: int, counts: Array | None) -> float:
     return nrows if counts is None else float(counts.sum())
 
 
+def mean_of(values: Array, counts: Array | None) -> float:
+    """Average over the rows, counting multiplicities, with less overhead than `numpy.average`."""
+    return float(counted(values, counts).sum()) / total(len(values), counts)
+
+
 def weighted_sum(weights: Array, values: Array) -> float:
     """Sum `weights * values`, where a row of weight zero adds nothing even if it is infinite."""
     result = weights @ values

@@ -15,7 +15,7 @@ PLAIN_RISE = 1e-2
 # Beyond this many rows one weight matters ever less: its pull, in standard errors, falls as 1/√n.
 MANY_ROWS = 1000
 # One sharp fall in the steps may hide a slower mode, so no faster rate than this is believed.
-LEAST_RATE = 0.05
+FASTEST_RATE = 0.05
 
 
 class Alternating(Protocol):
@@ -125,4 +125,4 @@ def has_settled(history: list[Step], tol: float) -> bool:
     before, last = history[-2:]
     rate = min(last.parameter_change / max(before.parameter_change, 1e-300), 0.5)
     weight_change = last.weight_change * min(math.sqrt(MANY_ROWS / last.effective_n), 1)
-    return max(last.parameter_change, weight_change) * max(rate / (1 - rate), LEAST_RATE) < tol
+    return max(last.parameter_change, weight_change) * max(rate / (1 - rate), FASTEST_RATE) < tol

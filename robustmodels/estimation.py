@@ -11,7 +11,7 @@ from robustmodels.driver import Control, Status, alternate
 from robustmodels.fit import Fit
 from robustmodels.pipeline import Pipeline
 from robustmodels.problems.problem import BaseProblem, Calibratable
-from robustmodels.search import Search, bound, read_start, search_size, subsample
+from robustmodels.search import Search, read_start, rule_for, search_size, subsample
 from robustmodels.weighting import Rule
 
 
@@ -47,7 +47,7 @@ def calibrated_form(problem: BaseProblem, rule: Rule, calibrate: bool) -> Calibr
 
 def _uncalibrated(problem: BaseProblem, rule: Rule, control: Control, start: Any, seed: Any) -> Fit:
     """Run the papers' algorithm on all the rows, from the given start or the best one found."""
-    rule, start, bulk = bound(rule, problem), read_start(problem, start), None
+    rule, start, bulk = rule_for(rule, problem), read_start(problem, start), None
     if start is None:
         # Constraints on the weights name rows of the whole data, so the race runs without them.
         free, rng = rule.adjusted(constraints=None, solver=None), np.random.default_rng(seed)

@@ -48,7 +48,8 @@ class Fit:
     contamination : float
         The estimated share of contaminated rows; NaN when uncalibrated.
     rejected_share : float
-        The share of rows that is contaminated beyond doubt, to set against the budget.
+        The share to set against the budget: the rows of weight zero or, since no label is ever
+        flipped beyond doubt, the expected share of flips.
     far : ndarray or None
         Which rows are remote in their covariates.
     notes : tuple of str

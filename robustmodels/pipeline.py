@@ -10,7 +10,7 @@ from robustmodels.arrays import total
 from robustmodels.driver import Control
 from robustmodels.fit import Bulk, Fit
 from robustmodels.problems.problem import Calibratable
-from robustmodels.search import SEARCH_ROWS, Search, bound, read_start, search_size, subsample
+from robustmodels.search import SEARCH_ROWS, Search, read_start, rule_for, search_size, subsample
 from robustmodels.weighting import Rule
 
 # The budget of the second look. Nearer to one half, chance patterns would pass for the bulk.
@@ -40,7 +40,7 @@ class Pipeline:
         rng = np.random.default_rng(seed)
         self.control, self.stages = control, _stages(problem, rng)
         sample = self.stages[0]
-        self.rule = bound(rule, sample).adjusted(floor=sample.noise_floor())
+        self.rule = rule_for(rule, sample).adjusted(floor=sample.noise_floor())
         self.search = Search(sample, read_start(problem, start), rng)
 
     def fit(self, eps: float) -> Fit:

@@ -62,7 +62,7 @@ def read_start(problem: BaseProblem, start: Any) -> Any:
     return problem.solve(np.ones(problem.nobs), None) if start == "classical" else None
 
 
-def bound(rule: Rule, problem: BaseProblem) -> Rule:
+def rule_for(rule: Rule, problem: BaseProblem) -> Rule:
     """Fix any setting of the rule that is defined by the problem's classical fit."""
     return rule.for_problem(lambda: problem.loss(read_start(problem, "classical")), problem.counts)
 

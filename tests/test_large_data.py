@@ -1,6 +1,7 @@
 """The short cuts that large data takes must give the answers of a full computation."""
 
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
-from robustmodels import RobustModel
+from robustmodels import BudgetWarning, RobustModel
 from robustmodels.backends.design import Design
 
 ROWS = 150_000
@@ -84,3 +85,40 @@ def test_a_rare_level_is_estimated_beside_a_long_tailed_column(rng):
     results, clean = RobustModel(sm.OLS(y, X)).fit(), np.arange(ROWS) % 10 != 0
     oracle = sm.OLS(y[clean], X[clean]).fit()
     assert np.abs((results.params - oracle.params) / oracle.bse).max() < 0.3
+
+
+def test_flips_among_the_surest_rows_are_found_under_a_weak_signal():
+    """With few distinct rows, an account that flips a quarter of all labels fits nearly as well."""
+    errors = []
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        X = sm.add_constant(1.0 * (rng.random((30_000, 5)) < 0.35))
+        truth = np.r_[0, rng.normal(0, 0.6, 5)]
+        eta = X @ truth
+        y = rng.random(len(X)) < expit(eta)
+        y ^= (eta >= np.quantile(eta, 0.9)) & (rng.random(len(X)) < 0.25)
+        with warnings.catch_warnings(action="ignore", category=BudgetWarning):
+            errors.append(RobustModel(sm.Logit(1.0 * y, X)).fit().params - truth)
+    assert np.sqrt(np.mean(np.square(errors))) < 0.5
+
+
+def test_most_of_a_rare_class_is_not_taken_to_be_mislabelled(rng):
+    X, truth = design(rng, 30_000, 4), np.array([-4, 0.5, -0.5, 0.3])
+    eta = X @ truth
+    y = rng.random(len(X)) < expit(eta)
+    y ^= (eta >= np.quantile(eta, 0.9)) & (rng.random(len(X)) < 0.25)
+    with pytest.warns(BudgetWarning, match="of one class had been mislabelled"):
+        results = RobustModel(sm.Logit(1.0 * y, X)).fit()
+    assert np.abs(results.params - truth).max() < 1
+
+
+def test_a_rate_bound_for_zero_does_not_widen_the_intervals():
+    """Clean classes, one of them rare, whose flips would be all but unidentified."""
+    ratios = []
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        X = design(rng, 8000, 3)
+        logits = np.c_[np.zeros(len(X)), X @ [-4, 0.3, 0], 0.3 * X[:, 2]]
+        model = sm.MNLogit((logits + rng.gumbel(size=logits.shape)).argmax(axis=1), X)
+        ratios.append(np.max(RobustModel(model).fit().bse / model.fit(disp=False).bse))
+    assert np.median(ratios) < 1.05

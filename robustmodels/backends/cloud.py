@@ -15,6 +15,7 @@ CANCELLED = 1e-8
 FLAT = 1e-12
 # Values that agree to this share of their size differ only by rounding.
 ROUNDING = 1e-14
+# Up to this many matrix-vector products are faster than one product of matrices.
 FEW_LINES = 8
 
 
@@ -159,7 +160,6 @@ class Cloud:
 
 
 def _thin_product(lines: Array, matrix: Array) -> Array:
-    """Multiply. With a few lines, BLAS would spend most of its time repacking the matrix."""
     return (lines[:, None] @ matrix)[:, 0] if len(lines) <= FEW_LINES else lines @ matrix
 
 

@@ -15,7 +15,7 @@ ALIASED_CONDITION = 1e12
 GLANCE_ROWS = 2000
 # From this many rows single precision is worth a trial, and must give this relative error. A norm
 # this many times the usual one may be a leverage near 1, which needs all its digits.
-MANY_ROWS, ROUGH_ERROR, UNUSUAL_NORM = 20_000, 1e-4, 100.0
+ROUGH_ROWS, ROUGH_ERROR, UNUSUAL_NORM = 20_000, 1e-4, 100.0
 
 
 class Design:
@@ -56,7 +56,7 @@ class Design:
 
     def rough_norms(self, root: Array, centre: Array | None = None) -> Array:
         """`squared_norms` in half the time, where four digits serve for the ordinary rows."""
-        if self.nobs < MANY_ROWS:
+        if self.nobs < ROUGH_ROWS:
             return self.squared_norms(root, centre)
         exact, rough = (
             _squared_norms(self.glance, root, centre, kind) for kind in (np.float64, np.float32)

@@ -31,7 +31,7 @@ SMALLEST_RESIDUAL = 0.5
 # Where the curve is read to find its flat ends; its bumps are wider than these steps.
 GRID = np.linspace(0, 10, 201)
 # With fewer rows, finding those ends costs more than it saves, and steps are too rough to extend.
-MANY_ROWS = 4000
+SMOOTH_ROWS = 4000
 # In a small sample, admitting a row can be what condemns it; damping ends such a cycle.
 UNDAMPED_PASSES = 10
 # Steps that shrink more slowly than the first rate are extrapolated, by at most the second.
@@ -129,7 +129,7 @@ class Mixture:
         weights = self.evaluate(scores)
         if last is not None and self.passes > UNDAMPED_PASSES:
             weights = self._damp(weights, last.weights)
-        elif last is not None and len(weights) >= MANY_ROWS and self.passes % 3 != 1:
+        elif last is not None and len(weights) >= SMOOTH_ROWS and self.passes % 3 != 1:
             weights = self._hasten(weights, last.weights)
         return Weighting(weights)
 
@@ -165,7 +165,7 @@ class Mixture:
 
     def evaluate(self, scores: Array) -> Array:
         """Weight all the rows by the current curve."""
-        if len(scores) < MANY_ROWS:
+        if len(scores) < SMOOTH_ROWS:
             return self.curve(scores, self.far)
         # Most rows lie where the curve is flat, and need no arithmetic. Bumps only lower it.
         doubted = (self.curve(np.array([GRID, -GRID])) < 1).any(axis=0)

@@ -57,7 +57,7 @@ class Regression(Calibratable):
     def __init__(self, data: RegressionData) -> None:
         if data.exog.shape[1] > self.most_columns:
             raise ValueError(
-                f"a regression may have at most {MOST_COLUMNS:,} columns; got "
+                f"a regression may have at most {self.most_columns:,} columns; got "
                 f"{data.exog.shape[1]:,}. Use Penalized, or absorb a large factor by demeaning."
             )
         self.data = data
@@ -141,14 +141,14 @@ class Regression(Calibratable):
         return losses
 
     def solve(self, weights: Array, start: Array | None = None) -> Array:
-        weights = counted(weights, self.counts)
+        given, weights = weights, counted(weights, self.counts)
         params = self._cold_start(weights) if start is None else start
         if self.is_rough and self.is_linear:
             return params if start is None else params + self._newton(weights, params)[0]
         steps = MAX_NEWTON_STEPS if not self.is_rough else ROUGH_COLD_STEPS if start is None else 1
         loss = weighted_sum(weights, self.loss(params))
         if not np.isfinite(loss) and start is not None:
-            return self.solve(weights if self.counts is None else weights / self.counts, None)
+            return self.solve(given, None)
         negligible = 0 if self.family.has_scale else NEGLIGIBLE_LOSS * weights.sum()
         for _ in range(min(steps, 2) if self.is_linear else steps):
             step, fall = self._newton(weights, params)

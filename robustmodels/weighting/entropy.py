@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.special import xlogy
 
-from robustmodels.arrays import Array, counted, quantile, total
+from robustmodels.arrays import Array, counted, mean_of, quantile, total
 from robustmodels.weighting.program import WeightProgram
 from robustmodels.weighting.rule import (
     HUGE_LOSS,
@@ -13,7 +13,6 @@ from robustmodels.weighting.rule import (
     Weighting,
     compressed,
     least_gap,
-    mean_of,
     normalised,
 )
 

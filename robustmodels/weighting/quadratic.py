@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from robustmodels.arrays import Array, counted, pick, quantile, total
+from robustmodels.arrays import Array, counted, mean_of, pick, quantile, total
 from robustmodels.weighting.program import WeightProgram
 from robustmodels.weighting.rule import (
     DEFAULT_EPS,
@@ -15,7 +15,6 @@ from robustmodels.weighting.rule import (
     Weighting,
     compressed,
     least_gap,
-    mean_of,
     normalised,
 )
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from robustmodels.arrays import Array, counted, total
+from robustmodels.arrays import Array, counted, mean_of, total
 from robustmodels.weighting.program import WeightProgram
 
 # Stands in for an infinite loss, and leaves room for arithmetic.
@@ -157,11 +157,6 @@ def check_eps(eps: float, most: float) -> None:
     if not 0 <= eps <= most:
         hint = f" For {eps:g}%, write eps={eps / 100:g}." if 1 <= eps <= 100 * most else ""
         raise ValueError(f"eps is a share of the rows, between 0 and {most}; got {eps}.{hint}")
-
-
-def mean_of(values: Array, counts: Array | None) -> float:
-    """Average over the rows, counting multiplicities, with less overhead than `numpy.average`."""
-    return float(counted(values, counts).sum()) / total(len(values), counts)
 
 
 def normalised(weights: Array, counts: Array | None) -> Array:

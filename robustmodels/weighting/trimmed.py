@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from robustmodels.arrays import Array, counted, quantile, total
+from robustmodels.arrays import Array, counted, mean_of, quantile, total
 from robustmodels.weighting.program import WeightProgram
-from robustmodels.weighting.rule import Rule, Weighting, compressed, least_gap, mean_of
+from robustmodels.weighting.rule import Rule, Weighting, compressed, least_gap
 
 
 class Trimmed(Rule):

@@ -11,6 +11,7 @@ from robustmodels.calibration.labels.flip_likelihood import LEAST_CHANCE, Channe
 
 NO_FLIPS, FAR_FLIPS = "no flips", "far rows only"
 EVEN_FLIPS, UNEVEN_FLIPS = "even flips", "uneven flips"
+SUREST = "flips in the surest"
 # What each account must gain in log-likelihood to be as probable as no flips at all. The more
 # ways there are to tell a story, the more it pays. Even flips pay only the cost below.
 EVEN_CHARGE, ONE_WAY_CHARGE, UNEVEN_CHARGE, SUREST_CHARGE = 0.0, 3.0, 4.5, 7.0
@@ -19,7 +20,8 @@ CLASS_COST = 7.0
 # The shares of the rows, surest first, to which targeted flips may be confined.
 SUREST_SHARES = (0.02, 0.04, 0.08, 0.16)
 # Flips are confined to such rows only if they are this many times as common there as elsewhere.
-CONCENTRATION = 1.5
+# A share above the second always passes, since a weak signal lets a wrong account flip very many.
+CONCENTRATION, PLAIN_SHARE = 1.5, 0.15
 
 
 def everywhere(labels: Labelled, near: Array) -> Iterator[tuple[str, float, list[Channel]]]:
@@ -49,16 +51,16 @@ def among_the_surest(
     `explained` is the share of all the labels that the best account so far takes to be flipped.
     """
     mu = labels.probabilities(labels.predictor(params))[0]
-    least = CONCENTRATION * explained
+    least = min(CONCENTRATION * explained, PLAIN_SHARE)
     by_class = [dict(_surest_of(labels, near, mu, k, least)) for k in range(labels.nclasses)]
     for source, suspicions in enumerate(by_class):
         for share, suspicion in suspicions.items():
-            yield f"flips in the surest {share:.0%} of class {source}", SUREST_CHARGE, [suspicion]
+            yield f"{SUREST} {share:.0%} of class {source}", SUREST_CHARGE, [suspicion]
     for share in SUREST_SHARES:
         together = [suspicions[share] for suspicions in by_class if share in suspicions]
         if len(together) > 1:
             charge = SUREST_CHARGE * len(together)
-            yield f"flips in the surest {share:.0%} of each class", charge, together
+            yield f"{SUREST} {share:.0%} of each class", charge, together
 
 
 def _surest_of(

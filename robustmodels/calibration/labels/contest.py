@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from robustmodels.arrays import Array
+from robustmodels.arrays import Array, mean_of
 from robustmodels.calibration.labels.accounts import (
     EVEN_FLIPS,
     FAR_FLIPS,
     NO_FLIPS,
+    SUREST,
     UNEVEN_FLIPS,
     out_of,
 )
@@ -33,9 +34,11 @@ RULED_OUT = 11.0
 # Only the accounts that matter are iterated beyond this tolerance.
 ROUGH_TOLERANCE = 0.1
 # With more rows than this, the accounts that trail keep no derivatives in memory.
-MANY_ROWS = 100_000
+LIGHTENED_ROWS = 100_000
 # An estimated share of flips is this uncertain, so it may pass eps by as much.
 BUDGET_MARGIN = 0.03
+# Past this rate a class's labels would be mostly wrong, and its slopes could be anything.
+MAJORITY = 0.5
 
 
 class Verdict(NamedTuple):
@@ -118,7 +121,7 @@ class Contest:
         return self.accounts[self.leader].evidence
 
     def is_open(self, name: str) -> bool:
-        """Whether the pilot leaves an account a chance. One that it skipped is as good as none."""
+        """Whether the pilot leaves an account a chance. One that it skipped goes with no flips."""
         if not self.pilot:
             return True
         stand_ins = [name] if name in self.pilot else self.pilot.keys() & {NO_FLIPS, FAR_FLIPS}
@@ -155,7 +158,7 @@ class Contest:
         account = Account(model, run, charge + model.far_charge(run.params))
         if name not in self.accounts or account.evidence > self.accounts[name].evidence:
             self.accounts[name] = account
-        if len(self.far) > MANY_ROWS:
+        if len(self.far) > LIGHTENED_ROWS:
             for beaten in self.accounts.keys() - {self.leader}:
                 self.accounts[beaten] = self.accounts[beaten].lightened()
         return account.lightened()
@@ -196,7 +199,7 @@ class Contest:
         covariance = (gaps.T * chances) @ gaps
         covariance += np.tensordot(chances, [inverse[:reported] for inverse in inverses], 1)
 
-        share = float(1 - np.average(weights, weights=self.labels.mass))
+        share = 1 - mean_of(weights, self.labels.mass)
         best = finalists[0]
         fields = {
             "params": params,
@@ -209,39 +212,49 @@ class Contest:
             "far": far,
             "complaints": complaints,
         }
-        closed = {name: account for name, account in self.pilot.items() if not self.is_open(name)}
+        closed = {name: verdict for name, verdict in self.pilot.items() if not self.is_open(name)}
         accounts = closed | {
             name: Verdict(account.evidence - lead, account.point.params, account.point.rates)
             for name, account in self.accounts.items()
         }
-        slopes = best.point.derivatives or best.model.at(*best.point[:2]).derivatives
+        slopes = (
+            best.point.derivatives or best.model.at(best.point.params, best.point.rates).derivatives
+        )
         return Average(
             fields, covariance, slopes, best.point.information.root, inverses[0], accounts
         )
 
     def _enforce_budget(self, eps: float) -> tuple[Warning, ...]:
-        """Drop the lopsided accounts that flip more than `eps` of the labels.
+        """Drop the lopsided accounts that flip more than `eps` of the labels, or most of a class.
 
         A missing term in the model looks just like them. Even flips are harder to mimic, and stay.
         """
-        shares = {
-            name: 1 - np.average(account.point.clean, weights=self.labels.mass)
-            for name, account in self.accounts.items()
-            if name not in (NO_FLIPS, FAR_FLIPS, EVEN_FLIPS)
-        }
-        excessive = {name: share for name, share in shares.items() if share > eps + BUDGET_MARGIN}
+        objections = {name: self._objection(name, eps) for name in self.accounts}
         leader, lead = self.leader, self.lead
-        if len(excessive) < len(self.accounts):
-            self.accounts = {k: v for k, v in self.accounts.items() if k not in excessive}
-        if lead < self.lead + NEGLIGIBLE:
-            return ()
-        return (
-            BudgetWarning(
-                f"The labels would fit better if {excessive[leader]:.1%} of them had been flipped, "
-                f"mostly one way. That is more than eps = {eps:g}, so the fit does not assume it. "
-                "Raise eps if so many may be wrong; otherwise the model may lack a term."
-            ),
-        )
+        allowed = {name: self.accounts[name] for name, text in objections.items() if not text}
+        self.accounts = allowed or self.accounts
+        return (BudgetWarning(objections[leader]),) if lead >= self.lead + NEGLIGIBLE else ()
+
+    def _objection(self, name: str, eps: float) -> str:
+        """Say why an account is not to be believed, however well it fits."""
+        if name in (NO_FLIPS, FAR_FLIPS, EVEN_FLIPS):
+            return ""
+        account = self.accounts[name]
+        share = 1 - mean_of(account.point.clean, self.labels.mass)
+        if share > eps + BUDGET_MARGIN:
+            return (
+                f"The labels would fit better if {share:.1%} of them had been flipped, mostly one "
+                f"way. That is more than eps = {eps:g}, so the fit does not assume it. Raise eps "
+                "if so many may be wrong; otherwise the model may lack a term."
+            )
+        rate = np.max(account.point.rates * (1 - account.model.likelihood.is_far))
+        if rate > MAJORITY and not name.startswith(SUREST):
+            return (
+                f"The labels would fit better if {rate:.0%} of one class had been mislabelled. "
+                "The fit assumes that most of each class is labelled rightly, so the model may "
+                "lack a term, or its link may not suit the data."
+            )
+        return ""
 
     def _finish(self, account: Account, lead: float) -> Run:
         """Iterate an account until its error, times its share of the average, is within tol."""

@@ -103,13 +103,13 @@ class FlipLikelihood:
         eta: Array,
         rates: Array,
         rows: Array | slice,
-        counted: Array | None,
+        included: Array | None,
         acting: Array,
         applies: Array | None,
     ) -> float:
         """Enter one block's derivatives and weights; return its log-likelihood."""
         width, mass = len(eta), self.labels.mass[rows]
-        mass = mass if counted is None else mass * counted
+        mass = mass if included is None else mass * included
         chances, slopes, unflipped = self._chances(eta[:, rows], rates, acting, applies)
         seen = self.labels.classes[rows] * len(mass) + np.arange(len(mass))
         relative = slopes * (mass / chances)

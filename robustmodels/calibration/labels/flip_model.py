@@ -30,8 +30,8 @@ class Information(NamedTuple):
         What the rates share with the coefficients.
     own : ndarray of shape (M,)
         Each rate's information in the rows.
-    free, profiled : ndarrays of shape (M,) and (F, F)
-        Which rates are off their bounds, and their information net of the coefficients'.
+    free, profiled : ndarrays of shape (M,) and (M, M)
+        Which rates are off their bounds, and the rates' information net of the coefficients'.
     """
 
     root: Array
@@ -40,13 +40,18 @@ class Information(NamedTuple):
     free: Array
     profiled: Array
 
+    def solve_rates(self, net: Array) -> Array:
+        """Divide by the profiled information. A rate that is not free gets zero."""
+        solved, free = np.zeros_like(net), self.free
+        solved[free] = np.linalg.solve(self.profiled[free][:, free], net[free])
+        return solved
+
     def inverse(self) -> Array:
         """Return the coefficients' columns of the whole inverse, in shape (p + M, p)."""
         plain = self.root @ self.root.T
-        drag = self.cross[self.free] @ plain
-        rates = np.zeros((len(self.free), len(plain)))
-        rates[self.free] = -np.linalg.solve(self.profiled, drag)
-        return np.vstack([plain - drag.T @ rates[self.free], rates])
+        drag = self.cross @ plain
+        rates = -self.solve_rates(drag)
+        return np.vstack([plain - drag.T @ rates, rates])
 
 
 class Point(NamedTuple):
@@ -57,7 +62,8 @@ class Point(NamedTuple):
     clean : ndarray of shape (n,)
         The chance that each label was not flipped.
     is_read : bool
-        Whether `derivatives` were read from the rows at this very point.
+        Whether `clean` and `derivatives` were read at this very point. After a short step they
+        are those of the point before.
     information : Information
         What the step that led here was taken by.
     move : float
@@ -91,12 +97,14 @@ class FlipModel:
         self.likelihood = FlipLikelihood(labels, channels, shrinkage)
         short = min(SHORT_GAIN_PER_ROW * labels.mass.sum(), SHORT_GAIN)
         self._short_gain = short if labels.problem.is_free else -np.inf
+        self._promised = -np.inf
 
     def at(self, params: Array, rates: Array) -> Point:
         """Read the rows at these parameters and rates."""
         return Point(params, rates, *self.likelihood(params, rates))
 
     def loss(self, point: Point) -> Array:
+        """Return the weights themselves: the likelihood has already worked them out."""
         return point.clean
 
     def reweight(self, losses: Array, counts: Array | None, last: Weighting | None) -> Weighting:
@@ -107,9 +115,9 @@ class FlipModel:
 
     def solve(self, weights: Array, start: Point) -> Point:
         if not start.is_read:
-            promised, start = start, self.at(start.params, start.rates)
-            # A step that fell well short of its promise shows that steps need a line search.
-            if promised.value - start.value > promised.move**2 * len(start.params) / 4:
+            start = self.at(start.params, start.rates)
+            # A short step that fell well short of its promise shows that steps need a line search.
+            if start.value < self._promised:
                 self._short_gain = -np.inf
         step, rate_step, gradient, information = self._scoring_step(start)
         gain = (gradient @ step + start.derivatives.rate_gradient @ rate_step) / 2
@@ -119,6 +127,7 @@ class FlipModel:
             return -point.value, point
 
         if 0 <= gain < self._short_gain:
+            self._promised = start.value + gain / 2
             params, rates = start.params + step, start.rates + rate_step
             point = start._replace(
                 params=params, rates=rates, value=start.value + gain, is_read=False
@@ -150,11 +159,12 @@ class FlipModel:
             scores = slopes.scores - np.einsum("m,mjn->jn", rate_step, slopes.cross)
             return labels.step(model, scores, point.params)
 
-        if (free := information.free).any():
+        if information.free.any():
             net = slopes.rate_gradient - cross @ step_given(rate_step)
-            rate_step[free] = np.linalg.solve(information.profiled, net[free])
-            least = np.maximum(rates / 10, LEAST_RATE)
-            rate_step = (rates + rate_step).clip(least, MOST_RATE) - rates
+            target = rates + information.solve_rates(net)
+            rate_step = target.clip(np.maximum(rates / 10, LEAST_RATE), MOST_RATE) - rates
+            # A rate that is bound for zero adds no variance, wherever the iteration stops.
+            information = information._replace(free=information.free & (target > 0))
         return step_given(rate_step), rate_step, gradient, information
 
     def _information(self, point: Point, root: Array, cross: Array) -> Information:
@@ -166,4 +176,4 @@ class FlipModel:
         shared = cross @ root
         # The small ridge keeps a rate that the coefficients can mimic exactly from being singular.
         profiled = slopes.rate_information + np.diag(prior + 1e-6 * own + 1e-9) - shared @ shared.T
-        return Information(root, cross, own, free, profiled[free][:, free])
+        return Information(root, cross, own, free, profiled)

@@ -12,6 +12,7 @@ from robustmodels.arrays import Array
 from robustmodels.calibration.labels.accounts import (
     FAR_FLIPS,
     NO_FLIPS,
+    SUREST,
     among_the_surest,
     costed_channels,
     everywhere,
@@ -41,7 +42,7 @@ def calibrate(labels: Labelled, bulk: Bulk, control: Control, pilot: Any) -> Fit
         # If some rate would not rise from zero, the account is just a simpler one.
         if contest.is_open(name) and (mu is None or all(rises(labels, c, mu) for c in channels)):
             contest.enter(name, channels, charge, start)
-    targeted = [NO_FLIPS, FAR_FLIPS, *(name for name in contest.pilot if "surest" in name)]
+    targeted = [NO_FLIPS, FAR_FLIPS, *(name for name in contest.pilot if name.startswith(SUREST))]
     if any(map(contest.is_open, targeted)):
         _enter_surest(contest, start, base)
     # The search sharpens its slopes by dropping the rows that contradict them.
