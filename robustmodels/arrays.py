@@ -11,7 +11,7 @@ Array: TypeAlias = NDArray[Any]
 PerRow: TypeAlias = Array | float
 
 # A block of this many numbers stays in the processor's cache through several operations.
-BLOCK_NUMBERS = 2**16
+BLOCK_NUMBERS = 2**17
 # Thinner blocks of a wide matrix would starve BLAS.
 MIN_BLOCK_ROWS = 1024
 # Elementwise work keeps a dozen or so vectors alive at once.
@@ -27,18 +27,19 @@ def blocks(nrows: int, ncols: int = 1) -> Iterator[slice]:
 def blockwise(function: Callable[..., Any], *columns: Any) -> Any:
     """Apply an elementwise `function` of per-row arguments, one cache-sized block at a time.
 
-    It returns an array or a tuple of them. Temporaries as long as the data would cost more in
+    It returns a `PerRow` or a tuple of them. Temporaries as long as the data would cost more in
     page faults than in arithmetic.
     """
     nrows = len(columns[0])
     if nrows <= 2 * VECTOR_BLOCK:
         return function(*columns)
-    outputs: list[Array] = []
+    outputs: list[Any] = []
     for rows, result in _each_block(function, columns):
         parts = result if isinstance(result, tuple) else (result,)
-        outputs = outputs or [np.empty(nrows) for _ in parts]
+        outputs = outputs or [np.empty(nrows) if np.ndim(part) else part for part in parts]
         for output, part in zip(outputs, parts, strict=True):
-            output[rows] = part
+            if np.ndim(output):
+                output[rows] = part
     return tuple(outputs) if isinstance(result, tuple) else outputs[0]
 
 

@@ -149,7 +149,7 @@ def _complain(fit: Fit, message: str) -> Fit:
 def _disputed(problem: Regression, fit: Fit) -> Array:
     """Mark the kept rows that alone set a parameter which a rejected row contradicts."""
     disputed = np.zeros(problem.nobs, bool)
-    if not isinstance(fit, RegressionFit) or fit.kept.all():
+    if not isinstance(fit, RegressionFit) or fit.kept.all() or fit.leverage.max() <= SOLE_LEVERAGE:
         return disputed
     sole = np.flatnonzero(fit.kept & (fit.weights * fit.leverage > SOLE_LEVERAGE))
     if len(sole):

@@ -43,7 +43,9 @@ def sandwich(problem: Regression, state: State, mixture: Mixture) -> dict[str, A
         return {**no_inference(), "leverage": leverage, "cov_type": "none"}
 
     # In the basis of the root, the factored Hessian is the identity.
-    drift = model.design.gram(counted(slopes, counts) - model.curvature, model.root)
+    slopes = counted(slopes, counts)
+    slopes -= model.curvature
+    drift = model.design.gram(slopes, model.root)
     values, vectors = np.linalg.eigh(np.eye(len(drift)) + drift)
     bread = (vectors / np.maximum(values, LEAST_BREAD)) @ vectors.T @ model.root.T
     covariance = bread.T @ model.design.gram(counted(meat, counts), model.root) @ bread

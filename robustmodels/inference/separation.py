@@ -58,7 +58,7 @@ class SeparableRegression:
     def __init__(self, problem: Regression, fit: Fit) -> None:
         self.problem, self.design, self._fit = problem, problem.design, fit
         self.extreme = problem.family.at_boundary(problem.endog)
-        self.classes = problem.endog.astype(np.intp) if problem.family.is_binary else None
+        self.classes = problem.endog.astype(np.int8) if problem.family.is_binary else None
 
     @property
     def can_diverge(self) -> bool:

@@ -175,6 +175,9 @@ class Softmax(Calibratable):
             influence=Influence(scores / self.mass, no_nuisance(self.nobs), root @ root.T),
         )
 
+    def gradients(self, scores: list[Array]) -> Array:
+        return np.array([self.gradient(each) for each in scores])
+
     def shrunk(self, eta: Array) -> Array:
         return eta
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from robustmodels.arrays import Array, counted, total
+from robustmodels.arrays import Array, blocks, counted, total
 from robustmodels.backends.newton import NewtonStep
 from robustmodels.inference.regression_fit import Influence, RegressionFit
 
@@ -44,8 +44,8 @@ class Labelled(Protocol):
     def linearise(self, curvature: Array, params: Array) -> Any:
         """Factor the information, given per row as (J, J, n). The result has a `root`."""
 
-    def gradient(self, scores: Array) -> Array:
-        """Sum derivatives in the predictors, (J, n), into ones in the parameters."""
+    def gradients(self, scores: list[Array]) -> Array:
+        """Sum m sets of derivatives in the predictors, (J, n) each, into shape (m, p)."""
 
     def step(self, model: Any, scores: Array, params: Array) -> Array:
         """Take the Newton step of a factored model, for scores of shape (J, n)."""
@@ -80,17 +80,23 @@ class BinaryLabels:
     def linearise(self, curvature: Array, params: Array) -> NewtonStep:
         return self.problem.linearise(curvature[0, 0], params, self.mass.sum())
 
-    def gradient(self, scores: Array) -> Array:
-        return scores[0] @ self.problem.design.exog
+    def gradients(self, scores: list[Array]) -> Array:
+        exog, sums = self.problem.design.exog, np.zeros((len(scores), self.problem.design.ncols))
+        for rows in blocks(*exog.shape):
+            sums += [each[0, rows] @ exog[rows] for each in scores]
+        return sums
 
     def step(self, model: NewtonStep, scores: Array, params: Array) -> Array:
         return model.step(scores[0], params)
 
     def report(self, average: Any) -> Any:
         problem, best = self.problem, average.best
-        copies = 1 if problem.counts is None else problem.counts
+
+        def per_copy(values: Array) -> Array:
+            return values if problem.counts is None else values / problem.counts
+
         leverage = problem.design.rough_norms(average.root)
-        leverage *= best.curvature[0, 0] / copies
+        leverage *= per_copy(best.curvature[0, 0])
         return RegressionFit(
             **average.fields,
             eta=problem.predictor(average.fields["params"]),
@@ -98,7 +104,7 @@ class BinaryLabels:
             covariance=average.covariance,
             cov_type="model-averaged",
             influence=Influence(
-                best.scores[0] / copies, (best.rate_scores / copies).T, average.inverse
+                per_copy(best.scores[0]), per_copy(best.rate_scores).T, average.inverse
             ),
             df_resid=total(problem.nobs, problem.counts) - problem.dimension,
             leverage=leverage,

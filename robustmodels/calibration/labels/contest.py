@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from robustmodels.arrays import Array, mean_of
+from robustmodels.arrays import Array, blockwise, mean_of
 from robustmodels.calibration.labels.accounts import (
     EVEN_FLIPS,
     FAR_FLIPS,
@@ -100,8 +100,9 @@ class Contest:
     ) -> None:
         self.labels, self.far, self.control, self.pilot = labels, far, control, pilot
         self.accounts: dict[str, Account] = {}
-        mass = labels.mass * ~far
-        self._shrinkage = mass * (2 * max(LEAST_PRIOR, PRIOR_ROWS / labels.mass.sum()) / mass.sum())
+        strength = 2 * max(LEAST_PRIOR, PRIOR_ROWS / labels.mass.sum())
+        self._shrinkage = labels.mass * ~far
+        self._shrinkage *= strength / self._shrinkage.sum()
         flows = [out_of(source, labels.nclasses) for source in range(labels.nclasses)]
         self._far_channels = [Channel(flow, far, 0.0, True) for flow in flows] if far.any() else []
 
@@ -190,7 +191,8 @@ class Contest:
         chances = softmax([account.evidence for account in finalists])
         estimates = np.array([account.point.params for account in finalists])
         params = chances @ estimates
-        weights = (chances @ [account.point.clean for account in finalists]).clip(0, 1)
+        cleans = [account.point.clean for account in finalists]
+        weights = blockwise(lambda *parts: (chances @ parts).clip(0, 1), *cleans)
         inverses = [np.empty((0, 0))] * len(finalists)
         if self.labels.problem.has_covariance:
             inverses = [account.point.information.inverse() for account in finalists]

@@ -93,7 +93,7 @@ class FlipModel:
     """
 
     def __init__(self, labels: Labelled, channels: list[Channel], shrinkage: Array | None) -> None:
-        self.labels, self.counts = labels, labels.mass
+        self.labels, self.counts = labels, labels.problem.counts
         self.likelihood = FlipLikelihood(labels, channels, shrinkage)
         short = min(SHORT_GAIN_PER_ROW * labels.mass.sum(), SHORT_GAIN)
         self._short_gain = short if labels.problem.is_free else -np.inf
@@ -149,8 +149,8 @@ class FlipModel:
         """Eliminate the coefficients to step the rates, then step the coefficients given that."""
         labels, rates, slopes = self.labels, point.rates, point.derivatives
         model = labels.linearise(slopes.curvature, point.params)
-        gradient = labels.gradient(slopes.scores)
-        cross = np.reshape([labels.gradient(row) for row in slopes.cross], (-1, len(gradient)))
+        sums = labels.gradients([slopes.scores, *slopes.cross])
+        gradient, cross = sums[0], sums[1:]
         information, rate_step = self._information(point, model.root, cross), np.zeros(len(rates))
 
         def step_given(rate_step: Array) -> Array:

@@ -177,15 +177,15 @@ def _equations(
     eta: Array,
     mass: Array,
     size_index: PerRow,
-) -> tuple[Array, Array, Array, PerRow]:
-    """Return the weighted unbiased scores, curvature and E[w·d] / E[w], and the bias."""
+) -> tuple[Array, Array, PerRow, PerRow]:
+    """Return the weighted unbiased scores, their curvature, E[w·d] / E[w], and their bias."""
     mean = family.mean(eta)
     scores, curvature = family.declared().score_and_curvature(endog, eta, size)
     shift, expected = table.read(family, mean, size_index)
     # A Pearson residual is the score over its standard deviation, up to the slope's sign.
     spread = np.sqrt(family.scale * family.inflation(mean, size) * curvature)
     bias = family.link.direction * shift * spread
-    return mass * (scores - bias), mass * curvature, mass * expected, bias
+    return mass * (scores - bias), mass * curvature, expected, bias
 
 
 def _is_stale(last: State, curvature: Array, mass: Array) -> bool:
