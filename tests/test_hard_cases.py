@@ -360,3 +360,16 @@ def test_a_wide_band_of_flipped_labels_bends_the_fit_less_than_the_ordinary_one(
         for results in (rm.RobustModel(logit).fit(), logit.fit(disp=False))
     )
     assert ours < ordinary / 3
+
+
+@pytest.mark.parametrize("declare", [sm.Logit, sm.Probit, sm.MNLogit])
+@pytest.mark.parametrize("code", [999_999_999, -1e30, 1e140])
+@pytest.mark.parametrize("n", [60, 3000])
+def test_a_gross_covariate_leaves_a_classifier_its_standard_errors(declare, code, n, rng):
+    X = sm.add_constant(rng.normal(size=(n, 2)))
+    y = 1.0 * (rng.logistic(size=n) < X @ [-1, 2, 0])
+    without = rm.RobustModel(declare(y[1:], X[1:])).fit()
+    X[0, 1] = code
+    results = rm.RobustModel(declare(y, X, check_rank=False)).fit()
+    assert np.abs((results.params - without.params) / without.bse).max() < 0.3
+    assert_allclose(results.bse, without.bse, rtol=0.2)

@@ -68,6 +68,10 @@ class Design:
         norms[unusual] = _squared_norms(self.exog[unusual], root, centre, np.float64)
         return norms
 
+    def equilibrium(self) -> Array:
+        """Return weights that shrink gross rows, next to which sound columns look collinear."""
+        return _equilibrium(self.exog, self.glance)
+
     def null_space(self, rows: Array) -> Array:
         """Find the changes of coefficients that the chosen rows cannot see, one per column."""
         stride, rank = len(self.exog) // len(self.glance), np.sum(~self.aliased)
@@ -200,7 +204,6 @@ def _triangle(matrix: Array) -> Array:
 
 
 def _equilibrium(exog: Array, glance: Array) -> Array:
-    """Weights that shrink gross rows, next to which sound columns would look collinear."""
     typical = np.quantile(np.abs(glance), 0.75, axis=0)
     inverse = np.divide(1, typical, out=np.zeros_like(typical), where=typical > 0)
     sizes = [np.abs(exog[rows]) @ inverse for rows in blocks(*exog.shape)]

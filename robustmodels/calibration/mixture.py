@@ -129,7 +129,7 @@ class Mixture:
         weights = self.evaluate(scores)
         if last is not None and self.passes > UNDAMPED_PASSES:
             weights = self._damp(weights, last.weights)
-        elif last is not None and len(weights) >= SMOOTH_ROWS and self.passes % 3 != 1:
+        elif last is not None and len(weights) >= SMOOTH_ROWS:
             weights = self._hasten(weights, last.weights)
         return Weighting(weights)
 
@@ -146,10 +146,11 @@ class Mixture:
 
         This is Aitken's extrapolation. EM crawls where the noise's tail and the outliers overlap.
         """
-        step, before, self._step = target - weights, self._step, 0.0
+        if self.passes % 3 == 2:
+            self._step = target - weights
         if self.passes % 3:
-            self._step = step
             return target
+        step, before, self._step = target - weights, self._step, 0.0
         rate = min(np.vdot(step, before) / (np.vdot(before, before) + 1e-300), SLOWEST_RATE)
         if rate < SLOW_RATE:
             return target

@@ -21,6 +21,7 @@ from robustmodels.problems.softmax import (
 )
 from robustmodels.reading import Labels, RegressionData, as_floats
 from robustmodels.reading.columns import abridged
+from robustmodels.reading.rows import first_label
 
 # In whitened columns, a direction that the rows see this faintly is one that they do not see.
 UNSEEN = 1e-12
@@ -68,7 +69,14 @@ class Multinomial(Softmax):
         diagonal = np.zeros(self.design.ncols) if precisions is None else precisions
         self.ridge = np.kron(spread, np.diag(diagonal / self.mass.sum()))
         # Whitened columns keep the information well conditioned, and leave out aliased ones.
-        self._basis = self.design.root(self.mass) if self.is_free else None
+        with np.errstate(all="ignore"):
+            self._metric = self.mass * self.design.equilibrium()
+            self._basis = self.design.root(self._metric) if self.is_free else None
+        if not self._metric.all():
+            raise ValueError(
+                f"row {first_label(data.labels.rows, self._metric == 0)} holds a value too large "
+                "to square. If it is a code for a missing value, replace it with NaN."
+            )
         self.dimension = self.rows.dimension + self.nclasses - 2 if self.is_free else 1
 
     @property
@@ -171,7 +179,7 @@ class Multinomial(Softmax):
         """Move `params` along the orthonormal directions of `unseen`, as far as `limit` has."""
         exog = self.design.exog
         gaps = self.coefficients(limit - params).T @ exog.T
-        return params + directions @ (((self.mass * gaps) @ exog).ravel() @ directions)
+        return params + directions @ (((self._metric * gaps) @ exog).ravel() @ directions)
 
     def _information(self, curvature: Array) -> Array:
         """Sum each row's information in its log-odds, (J, J, n), into that in whitened columns."""

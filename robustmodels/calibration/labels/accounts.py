@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from robustmodels.arrays import Array
-from robustmodels.calibration.labels.classifier import Labelled
-from robustmodels.calibration.labels.flip_likelihood import LEAST_CHANCE, Channel
+from robustmodels.calibration.labels.classifier import LEAST_CHANCE, Labelled
+from robustmodels.calibration.labels.flip_likelihood import Channel
 
 NO_FLIPS, FAR_FLIPS = "no flips", "far rows only"
 EVEN_FLIPS, UNEVEN_FLIPS = "even flips", "uneven flips"
@@ -108,5 +108,5 @@ def costed_channels(labels: Labelled, flows: list[Array], rows: Array) -> list[C
 def rises(labels: Labelled, channel: Channel, mu: Array) -> bool:
     """Whether the likelihood's slope in a channel's rate, at zero, exceeds its cost."""
     seen = labels.classes * mu.shape[1] + np.arange(mu.shape[1])
-    slopes = (channel.flow @ mu).take(seen) / np.maximum(mu.take(seen), 1e-14)
+    slopes = (channel.flow @ mu).take(seen) / np.maximum(mu.take(seen), LEAST_CHANCE)
     return bool((labels.mass * channel.rows) @ slopes > channel.cost)

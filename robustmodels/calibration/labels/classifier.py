@@ -13,6 +13,8 @@ from robustmodels.inference.regression_fit import Influence, RegressionFit
 if TYPE_CHECKING:
     from robustmodels.problems.regression import Regression
 
+LEAST_CHANCE = 1e-14
+
 
 class Labelled(Protocol):
     """A model of K classes through J linear predictors. Rows run along the last axis.
@@ -73,6 +75,9 @@ class BinaryLabels:
 
     def probabilities(self, eta: Array) -> tuple[Array, Array]:
         mean, slope = self.problem.family.fitted(eta[0])
+        # A mean that is held off 0 or 1 cannot move, and a gross covariate would magnify its slope.
+        if mean.min() < LEAST_CHANCE or mean.max() > 1 - LEAST_CHANCE:
+            slope = slope * (np.minimum(mean, 1 - mean) >= LEAST_CHANCE)
         table = np.empty((2, 2, len(mean)))
         table[0, 0], table[0, 1], table[1, 0], table[1, 1] = 1 - mean, mean, -slope, slope
         return table[0], table[1:]

@@ -19,7 +19,8 @@ from robustmodels.calibration.labels.classifier import Labelled
 from robustmodels.calibration.labels.flip_likelihood import Channel, Derivatives
 from robustmodels.calibration.labels.flip_model import FlipModel, Point
 from robustmodels.complaints import BudgetWarning
-from robustmodels.driver import Control, Run, Status, alternate, has_settled
+from robustmodels.driver import Control, Run, Status, alternate, has_settled, record
+from robustmodels.weighting import Weighting
 
 # With flips to excuse every mistake, slopes could grow for ever. The prior that stops them costs
 # mean(eta²) times this, or times PRIOR_ROWS / n in small samples.
@@ -151,11 +152,12 @@ class Contest:
         rates = np.array([FAR_START_RATE] * len(far) + rates)
         point = model.at(*self._nearest_start(name, start, rates))
         rough = self.control._replace(tol=max(2 * self.control.tol, ROUGH_TOLERANCE))
-        run = alternate(model, model, point, rough._replace(maxiter=1), "calibration")
-        if run.params.is_read:
+        first, weighting = model.solve(point.clean, point), Weighting(point.clean)
+        history = [record("calibration", model, weighting, None, first.move)]
+        run = Run(first, weighting, Status.CONVERGED, history)
+        # One short step has already shown what the account is worth.
+        if first.is_read:
             run = alternate(model, model, run, rough, "calibration")
-        else:  # One short step has already shown what the account is worth.
-            run = run._replace(status=Status.CONVERGED)
         account = Account(model, run, charge + model.far_charge(run.params))
         if name not in self.accounts or account.evidence > self.accounts[name].evidence:
             self.accounts[name] = account
@@ -231,14 +233,13 @@ class Contest:
 
         A missing term in the model looks just like them. Even flips are harder to mimic, and stay.
         """
-        objections = {name: self._objection(name, eps) for name in self.accounts}
+        objections = {name: self.objection(name, eps) for name in self.accounts}
         leader, lead = self.leader, self.lead
-        allowed = {name: self.accounts[name] for name, text in objections.items() if not text}
-        self.accounts = allowed or self.accounts
+        self.accounts = {name: self.accounts[name] for name, text in objections.items() if not text}
         return (BudgetWarning(objections[leader]),) if lead >= self.lead + NEGLIGIBLE else ()
 
-    def _objection(self, name: str, eps: float) -> str:
-        """Say why an account is not to be believed, however well it fits."""
+    def objection(self, name: str, eps: float) -> str:
+        """Say why an account is not to be believed, however well it fits; nothing if it is."""
         if name in (NO_FLIPS, FAR_FLIPS, EVEN_FLIPS):
             return ""
         account = self.accounts[name]

@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from robustmodels.arrays import Array, blocks
-from robustmodels.calibration.labels.classifier import Labelled
+from robustmodels.calibration.labels.classifier import LEAST_CHANCE, Labelled
 
-LEAST_CHANCE = 1e-14
 # Under this many rows a second block costs more in overhead than it saves.
 FEW_ROWS = 500
 # Past this cost per coefficient the prior grows only as a logarithm, so that it stops slopes from
@@ -169,8 +168,9 @@ class FlipLikelihood:
 
 def _add_prior(into: Derivatives, shrunk: Array, shrinkage: Array, tail: float) -> float:
     """Enter the derivatives of the prior on the predictors; return its cost."""
-    strain = np.einsum("jn,jn,n", shrunk, shrunk, shrinkage) / (2 * tail)
-    for rows in blocks(len(shrinkage), 4 * len(shrunk)):
+    parts = list(blocks(len(shrinkage), 4 * len(shrunk)))
+    strain = sum(np.vdot(shrinkage[at] * shrunk[:, at], shrunk[:, at]) for at in parts) / (2 * tail)
+    for rows in parts:
         precision = shrinkage[rows] / (1 + strain)
         into.scores[:, rows] -= precision * shrunk[:, rows]
         for place in range(len(shrunk)):

@@ -51,7 +51,8 @@ def calibrate(labels: Labelled, bulk: Bulk, control: Control, pilot: Any) -> Fit
         _enter_even(contest, searched)
     if labels.nclasses > 2:
         _enter_confusions(contest, pilot)
-    if not contest.accounts:  # What led the pilot has no support in all the rows.
+    # All the rows may disown every account that the pilot left open.
+    if all(contest.objection(name, bulk.eps) for name in contest.accounts):
         _enter_even(contest, start)
     return labels.report(contest.average(far, bulk.eps))
 
