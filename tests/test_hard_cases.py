@@ -373,3 +373,23 @@ def test_a_gross_covariate_leaves_a_classifier_its_standard_errors(declare, code
     results = rm.RobustModel(declare(y, X, check_rank=False)).fit()
     assert np.abs((results.params - without.params) / without.bse).max() < 0.3
     assert_allclose(results.bse, without.bse, rtol=0.2)
+
+
+@pytest.mark.parametrize("code", [-999_999_999, -1e30, -1e200])
+@pytest.mark.parametrize("kind", ["trials", "proportions", "counts", "amounts"])
+def test_a_gross_covariate_with_a_response_of_zero_leaves_the_standard_errors(kind, code, rng):
+    x, trials = rng.normal(size=N), np.full(N, 10)
+    y, options = {
+        "trials": (rng.binomial(trials, expit(x)) / trials, {"var_weights": trials}),
+        "proportions": (rng.beta(10 * expit(x), 10 * expit(-x)), {}),
+        "counts": (rng.poisson(np.exp(x)), {"family": F.Poisson()}),
+        "amounts": (rng.gamma(rng.poisson(np.exp(x))), {"family": F.Tweedie(var_power=1.5)}),
+    }[kind]
+    x[0], y[0] = code, 0
+    table, options = pd.DataFrame({"x": x, "y": y}), {"family": F.Binomial()} | options
+    without, results = (
+        rm.RobustModel.from_formula("y ~ x", table, subset=rows, **options).fit()
+        for rows in (ROW > 0, ROW >= 0)
+    )
+    assert_allclose(results.params, without.params, atol=0.02)
+    assert_allclose(results.bse, without.bse, rtol=0.1)

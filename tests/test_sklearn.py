@@ -239,3 +239,17 @@ def test_pca_is_that_of_the_clean_rows(n_components, whiten):
 def test_refusals(model, error, message):
     with pytest.raises(error, match=message):
         model.fit(*blobs(2)[:2])
+
+
+@pytest.mark.parametrize("code", [1e3, 999_999_999, 1e30])
+def test_a_gross_covariate_does_not_flatten_a_small_classifier(code):
+    gaps = []
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(60, 2))
+        y = rng.logistic(size=60) < 2 * X[:, 0]
+        X[0, 0], y[0] = code, False
+        model = RobustClassifier().fit(X, y)
+        assert model.weights_[0] == 0
+        gaps.append(np.abs(model.coef_ - RobustClassifier().fit(X[1:], y[1:]).coef_).max())
+    assert np.median(gaps) < 0.1

@@ -108,6 +108,10 @@ class Family(ABC):
         """Return half the deviance's negative derivative in eta, and its expected curvature."""
         mean, slope = self.fitted(eta)
         gain = slope / self.variance(mean, size)
+        if self.support and not self.has_walls and (held := eta != self._usable(eta)).any():
+            # A mean held just off the end at which its response lies has nothing more to say. A
+            # gross covariate would turn its trace of curvature into most of the information.
+            gain = np.where(held & (np.abs(endog - mean) < 2 * self.support.usable[0]), 0, gain)
         return gain * (endog - mean), gain * slope
 
     def residuals(self, endog: Array, eta: Array, size: PerRow) -> Array:

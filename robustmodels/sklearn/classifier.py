@@ -28,6 +28,10 @@ def _offers(method: str) -> Any:
     return available_if(lambda self: self.estimator is None or hasattr(self.estimator, method))
 
 
+# A label with less chance than this of being right is beyond appeal.
+IMPOSSIBLE = 1e-6
+
+
 class RobustClassifier(ClassifierMixin, Supervised):
     """A classifier that finds the wrong labels in its training data, and discounts them.
 
@@ -145,11 +149,14 @@ class RobustClassifier(ClassifierMixin, Supervised):
 
         def judge(weights: Array) -> Fit:
             scores = problem.held_out(weights, problem.solve(weights, start))
-            return self._estimate(Rescaled(scores, problem.classes, problem.counts, wary=True))
+            fit = self._estimate(Rescaled(scores, problem.classes, problem.counts, wary=True))
+            return replace(fit, weights=fit.weights * possible)
 
         with np.errstate(all="ignore"):
-            start, weights = problem.first_verdict(self.eps, np.random.default_rng(self._seed()))
-            verdict = HeldOut(judge, problem.counts).run(weights, self._rounds)
+            start, first = problem.first_verdict(self.eps, np.random.default_rng(self._seed()))
+            # Ranks cannot show how gross a row is, and any weight would let it flatten the fit.
+            possible = first >= IMPOSSIBLE
+            verdict = HeldOut(judge, problem.counts).run(first * possible, self._rounds)
             return problem.review(replace(verdict, params=problem.solve(verdict.weights, start)))
 
     def _judge(self, folds: Folds, counts: Array | None) -> Judge:
