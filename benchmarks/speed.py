@@ -41,10 +41,10 @@ FAMILIES = {
 MILLION = 1_000_000
 
 
-def seconds(work):
-    """The best of as many runs as fit in about two seconds."""
+def seconds(work, runs=1):
+    """The best of `runs` runs, or of as many as fit in about two seconds."""
     times = []
-    while sum(times) < 2 and len(times) < 50:
+    while len(times) < runs or (sum(times) < 2 and len(times) < 50):
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)
@@ -105,13 +105,13 @@ class Regression:
     def model(self):
         return sm.GLM(self.y, self.X, self.family) if self.family else sm.OLS(self.y, self.X)
 
-    def ours(self):
+    def ours(self, runs=1):
         model = self.model()
         results = rm.RobustModel(model).fit()
         # In a small sample, flipped labels are too few to be told from a weak signal.
         limit = 5 if len(self.y) > 1000 else 15
         assert np.abs((results.params - self.truth) / results.bse).max() < limit
-        return seconds(lambda: rm.RobustModel(model).fit().bse)
+        return seconds(lambda: rm.RobustModel(model).fit().bse, runs)
 
     def plain(self):
         if self.family:
@@ -304,9 +304,8 @@ def after_the_fit(use, n, p):
 
 
 def ten_million():
-    return Regression("linear", 10 * MILLION, 20).ours(), {
-        "a million rows": Regression("linear", MILLION, 20).ours()
-    }
+    large, usual = Regression("linear", 10 * MILLION, 20), Regression("linear", MILLION, 20)
+    return large.ours(runs=3), {"a million rows": usual.ours()}
 
 
 def peak_memory(family):

@@ -13,6 +13,8 @@ from robustmodels.families.links import Link
 
 # The median of a squared standard normal.
 MEDIAN_DEVIANCE = 0.4549364
+# Short of this predictor, what rounding leaves of a row's curvature stays negligible.
+GROSS_PREDICTOR = 1e4
 
 
 class Support(NamedTuple):
@@ -108,10 +110,10 @@ class Family(ABC):
         """Return half the deviance's negative derivative in eta, and its expected curvature."""
         mean, slope = self.fitted(eta)
         gain = slope / self.variance(mean, size)
-        if self.support and not self.has_walls and (held := eta != self._usable(eta)).any():
+        if self.support and (gross := np.abs(eta) > GROSS_PREDICTOR).any():
             # A mean held just off the end at which its response lies has nothing more to say. A
             # gross covariate would turn its trace of curvature into most of the information.
-            gain = np.where(held & (np.abs(endog - mean) < 2 * self.support.usable[0]), 0, gain)
+            gain = np.where(gross & (np.abs(endog - mean) < 2 * self.support.usable[0]), 0, gain)
         return gain * (endog - mean), gain * slope
 
     def residuals(self, endog: Array, eta: Array, size: PerRow) -> Array:
