@@ -217,7 +217,9 @@ def test_large_arrays_are_named_as_statsmodels_names_them(constant):
     assert read_model(model).labels.columns == ["a", "b", "c"]
 
 
-def test_a_term_that_reorders_the_rows_is_refused(df):
+# formulaic pairs such a term by position, in statsmodels too.
+@pytest.mark.parametrize("engine", ["patsy"], indirect=True)
+def test_a_term_that_reorders_the_rows_is_refused(engine, df):
     with pytest.raises(ValueError, match="cannot evaluate"):
         read_formula("y ~ x.sort_values() + z", df)
 
