@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from robustmodels.arrays import total
+from robustmodels.arrays import mean_of, total
 from robustmodels.driver import Control
 from robustmodels.estimation import calibrated_form
 from robustmodels.fit import Fit
@@ -34,11 +34,6 @@ def estimate_each(problem: BaseProblem, settings: Settings, budgets: list[float]
         yield from _calibrated(problem, settings, shared)
     for eps in budgets[len(shared) :]:
         yield settings.with_eps(eps).estimate(problem)
-
-
-def exceeds(fit: Fit, eps: float) -> bool:
-    """Tell whether a fit rejects more rows than `eps` allows, by more than rounding."""
-    return fit.rejected_share > eps + 1e-9
 
 
 def _calibrated(problem: Any, settings: Settings, budgets: list[float]) -> Iterator[Fit]:
@@ -72,7 +67,7 @@ def _serves(
     if gaps.max() > SAME_WEIGHT * np.sqrt(min(nobs / len(gaps), STAGE_GROWTH)):
         return False
     # Under a budget that has room for it, the fit solves the very same equations.
-    far = 0.0 if fit.far is None else np.average(fit.far, weights=problem.counts)
+    far = 0.0 if fit.far is None else mean_of(fit.far, problem.counts)
     return eps > max(fit.contamination, far) or gaps.mean() < SAME_MEAN_WEIGHT / np.sqrt(nobs)
 
 

@@ -87,7 +87,7 @@ def alternate(
             return Run(params, last, _stalled(history, weighting.objective), history)
         refit = problem.solve(weighting.weights, params)
 
-        history.append(record(stage, problem, weighting, last, problem.change(params, refit)))
+        history.append(_record(stage, problem, weighting, last, problem.change(params, refit)))
         control.watch(history[-1])
         if math.isnan(history[-1].parameter_change):
             return Run(params, weighting, Status.NONFINITE, history)
@@ -97,7 +97,15 @@ def alternate(
     return Run(params, weighting, Status.MAXITER, history)
 
 
-def record(
+def one_step(problem: Alternating, weights: Array, params: Any, change: float, stage: str) -> Run:
+    """Describe a first iteration that the caller took itself, for `alternate` to continue."""
+    weighting = Weighting(weights)
+    return Run(
+        params, weighting, Status.CONVERGED, [_record(stage, problem, weighting, None, change)]
+    )
+
+
+def _record(
     stage: str, problem: Alternating, new: Weighting, old: Weighting | None, change: float
 ) -> Step:
     """Describe one iteration."""

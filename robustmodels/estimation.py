@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from robustmodels.arrays import total
+from robustmodels.arrays import mean_of, total
 from robustmodels.complaints import BudgetWarning, ConvergenceWarning
 from robustmodels.driver import Control, Status, alternate
 from robustmodels.fit import Fit
@@ -28,7 +28,7 @@ def estimate(
     # Outliers overflow by nature; the results are checked, and not each operation.
     with np.errstate(all="ignore"):
         problem.check(rule.eps)
-        if rule.eps == 0 and rule.constraints is None:
+        if rule.is_classical:
             fit = problem.classical()
         elif form := calibrated_form(problem, rule, calibrate):
             fit = Pipeline(form, rule, control, start, seed).fit(rule.eps)
@@ -61,9 +61,9 @@ def _uncalibrated(problem: BaseProblem, rule: Rule, control: Control, start: Any
 def _budget(problem: BaseProblem, fit: Fit, eps: float) -> list[Warning]:
     # Rows that are only probably bad count too, once they pass eps by more than chance.
     margin = np.sqrt(eps / total(problem.nobs, problem.counts))
-    if not (fit.rejected_share > eps + 1e-9 or fit.contamination > eps + margin):
+    if not (fit.exceeds(eps) or fit.contamination > eps + margin):
         return []
-    share = max(fit.rejected_share, float(np.average(~fit.kept, weights=problem.counts)))
+    share = max(fit.rejected_share, mean_of(~fit.kept, problem.counts))
     return [
         BudgetWarning(
             f"{share:.1%} of the rows are found to be contaminated, more than eps = {eps:g} "

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from robustmodels.arrays import Array, quantile
+from robustmodels.arrays import Array, mean_of, quantile
 from robustmodels.driver import Run, Status, Step
 
 # Maps a problem to one score per row, above 1 where the row lies far outside the others.
@@ -75,13 +75,17 @@ class Fit:
         """Mark the rows that are not listed as down-weighted."""
         return self.weights >= (0.5 if self.calibrated else 0.1)
 
+    def exceeds(self, eps: float) -> bool:
+        """Tell whether more rows are rejected than `eps` allows, by more than rounding."""
+        return self.rejected_share > eps + 1e-9
+
 
 def far_rows(scores: Array, eps: float, counts: Array | None) -> Array:
     """Mark the scores above 1, but no more than a share `eps` of the rows."""
     far = scores > 1
-    if np.average(far, weights=counts) > eps:
+    if mean_of(far, counts) > eps:
         # Identical rows that straddle the cut go together, if they leave a majority.
         tied = scores >= (cut := quantile(scores, 1 - eps, counts))
-        heaped = np.count_nonzero(scores == cut) > 1 and np.average(tied, weights=counts) < 0.5
+        heaped = np.count_nonzero(scores == cut) > 1 and mean_of(tied, counts) < 0.5
         return tied if heaped else scores > cut
     return far

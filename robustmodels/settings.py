@@ -66,7 +66,7 @@ class Settings:
     @property
     def is_classical(self) -> bool:
         """Whether every row is to keep its full weight."""
-        return self.rule.eps == 0 and self.rule.constraints is None
+        return self.rule.is_classical
 
     def with_eps(self, eps: float) -> "Settings":
         """Return the same settings under another budget."""

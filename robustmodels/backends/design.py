@@ -55,7 +55,7 @@ class Design:
         return _squared_norms(self.exog, root, centre, np.float64)
 
     def rough_norms(self, root: Array, centre: Array | None = None) -> Array:
-        """`squared_norms` in half the time, where four digits serve for the ordinary rows."""
+        """Take `squared_norms` faster, where four digits serve for the ordinary rows."""
         if self.nobs < ROUGH_ROWS:
             return self.squared_norms(root, centre)
         exact, rough = (

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from robustmodels.arrays import Array, PerRow, blockwise, counted, pick, total
+from robustmodels.arrays import Array, PerRow, blockwise, counted, mean_of, pick, total
 from robustmodels.weighting import Weighting
 
 # Any data set may hold one outlier of about this size and log-spread: a standing suspicion that
@@ -203,8 +203,8 @@ class Mixture:
 def shares(weights: Array, counts: Array | None) -> dict[str, Any]:
     """Summarise calibrated weights as the `contamination` and `rejected_share` of a fit."""
     return {
-        "contamination": float(1 - np.average(weights, weights=counts)),
-        "rejected_share": float(np.average(weights == 0, weights=counts)),
+        "contamination": 1 - mean_of(weights, counts),
+        "rejected_share": mean_of(weights == 0, counts),
     }
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from robustmodels.arrays import Array, blockwise, counted
+from robustmodels.arrays import Array, blockwise, counted, mean_of
 from robustmodels.backends.design import Design, involved
 from robustmodels.complaints import EstimabilityWarning
 from robustmodels.driver import Status
@@ -185,7 +185,7 @@ def _dispersion_notes(problem: Regression, fit: RegressionFit) -> list[str]:
 
 def _ties(problem: Regression, tied: Array) -> str:
     return (
-        f"{np.average(tied, weights=problem.counts):.0%} of the responses are tied at "
+        f"{mean_of(tied, problem.counts):.0%} of the responses are tied at "
         f"{problem.endog[tied][0]:g}, which the {problem.family.name} family does not expect. "
         "A Binomial, count or Tweedie family may suit the ties better."
     )

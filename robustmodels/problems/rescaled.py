@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 from scipy.stats import rankdata
 
-from robustmodels.arrays import Array
+from robustmodels.arrays import Array, mean_of
 from robustmodels.calibration.labels.accounts import out_of
 from robustmodels.calibration.labels.confusions import confusions
 from robustmodels.calibration.labels.flip_likelihood import Channel
@@ -93,8 +93,8 @@ class Rescaled(Softmax):
             status=run.status,
             history=run.history,
             calibrated=True,
-            contamination=float(1 - np.average(clean, weights=self.mass)),
-            rejected_share=float(np.average(clean < 0.5, weights=self.mass)),
+            contamination=1 - mean_of(clean, self.mass),
+            rejected_share=mean_of(clean < 0.5, self.mass),
         )
 
     def _best_account(self, start: Array, control: Control) -> tuple[Run, list[Array]]:

@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, check_scalar
 from sklearn.utils.validation import has_fit_parameter
 
-from robustmodels.arrays import Array, counted
+from robustmodels.arrays import Array, counted, mean_of
 from robustmodels.driver import Control, alternate
 from robustmodels.fit import Fit
 from robustmodels.sklearn.base import Sample
@@ -76,7 +76,7 @@ class HeldOut:
         return refit if self.change(start, refit) > least else start
 
     def change(self, old: Round, new: Round) -> float:
-        return float(np.average(np.abs(new.weights - old.weights), weights=self.counts))
+        return mean_of(np.abs(new.weights - old.weights), self.counts)
 
 
 class Folds:

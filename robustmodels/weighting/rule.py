@@ -64,6 +64,11 @@ class Rule(ABC):
         self.solver = solver
         self.constraints = constraints
 
+    @property
+    def is_classical(self) -> bool:
+        """Whether every row is to keep its full weight."""
+        return self.eps == 0 and self.constraints is None
+
     def weights(self, losses: ArrayLike, counts: ArrayLike | None = None) -> Array:
         """Return the optimal weights for these losses.
 

@@ -44,13 +44,13 @@ class Suspicion(NamedTuple):
 
 
 def among_the_surest(
-    labels: Labelled, near: Array, params: Array, explained: float
+    labels: Labelled, near: Array, mu: Array, explained: float
 ) -> Iterator[tuple[str, float, list[Suspicion]]]:
     """List the accounts confined to the surest rows: of one class, and of several at once.
 
-    `explained` is the share of all the labels that the best account so far takes to be flipped.
+    `mu` holds each class's chances, and `explained` is the share of all the labels that the best
+    account so far takes to be flipped.
     """
-    mu = labels.probabilities(labels.predictor(params))[0]
     least = min(CONCENTRATION * explained, PLAIN_SHARE)
     by_class = [dict(_surest_of(labels, near, mu, k, least)) for k in range(labels.nclasses)]
     for source, suspicions in enumerate(by_class):

@@ -19,8 +19,7 @@ from robustmodels.calibration.labels.classifier import Labelled
 from robustmodels.calibration.labels.flip_likelihood import Channel, Derivatives
 from robustmodels.calibration.labels.flip_model import FlipModel, Point
 from robustmodels.complaints import BudgetWarning
-from robustmodels.driver import Control, Run, Status, alternate, has_settled, record
-from robustmodels.weighting import Weighting
+from robustmodels.driver import Control, Run, alternate, has_settled, one_step
 
 # With flips to excuse every mistake, slopes could grow for ever. The prior that stops them costs
 # mean(eta²) times this, or times PRIOR_ROWS / n in small samples.
@@ -152,9 +151,8 @@ class Contest:
         rates = np.array([FAR_START_RATE] * len(far) + rates)
         point = model.at(*self._nearest_start(name, start, rates))
         rough = self.control._replace(tol=max(2 * self.control.tol, ROUGH_TOLERANCE))
-        first, weighting = model.solve(point.clean, point), Weighting(point.clean)
-        history = [record("calibration", model, weighting, None, first.move)]
-        run = Run(first, weighting, Status.CONVERGED, history)
+        first = model.solve(point.clean, point)
+        run = one_step(model, point.clean, first, first.move, "calibration")
         # One short step has already shown what the account is worth.
         if first.is_read:
             run = alternate(model, model, run, rough, "calibration")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from robustmodels.arrays import Array
+from robustmodels.arrays import Array, mean_of
 from robustmodels.calibration.labels.accounts import (
     FAR_FLIPS,
     NO_FLIPS,
@@ -37,17 +37,17 @@ def calibrate(labels: Labelled, bulk: Bulk, control: Control, pilot: Any) -> Fit
     start = base.point.params if base else start
     near = ~contest.far
 
-    mu = labels.probabilities(labels.predictor(start))[0] if base else None
+    mu = _chances(labels, start) if base else None
     for name, charge, channels in everywhere(labels, near):
         # If some rate would not rise from zero, the account is just a simpler one.
         if contest.is_open(name) and (mu is None or all(rises(labels, c, mu) for c in channels)):
             contest.enter(name, channels, charge, start)
     targeted = [NO_FLIPS, FAR_FLIPS, *(name for name in contest.pilot if name.startswith(SUREST))]
     if any(map(contest.is_open, targeted)):
-        _enter_surest(contest, start, base)
+        _enter_surest(contest, start, _chances(labels, start) if mu is None else mu, base)
     # The search sharpens its slopes by dropping the rows that contradict them.
     if not pilot and _ranks_differently(labels, start, searched := bulk.run.params / 2):
-        _enter_surest(contest, searched, base)
+        _enter_surest(contest, searched, _chances(labels, searched), base)
         _enter_even(contest, searched)
     if labels.nclasses > 2:
         _enter_confusions(contest, pilot)
@@ -70,13 +70,12 @@ def _enter_even(contest: Contest, start: Array) -> None:
     contest.enter(name, channels, charge, start)
 
 
-def _enter_surest(contest: Contest, origin: Array, base: Account | None) -> None:
+def _enter_surest(contest: Contest, origin: Array, mu: Array, base: Account | None) -> None:
     """Fit the accounts of flips among `origin`'s surest rows that could catch the leader."""
     lead = contest.lead - base.evidence if base else 0.0
     labels, near = contest.labels, ~contest.far
-    mass = labels.mass * near
-    explained = 1 - mass @ contest.best.clean / mass.sum() if contest.accounts else 0.0
-    for name, charge, suspicions in among_the_surest(labels, near, origin, explained):
+    explained = 1 - mean_of(contest.best.clean, labels.mass * near) if contest.accounts else 0.0
+    for name, charge, suspicions in among_the_surest(labels, near, mu, explained):
         channels, rates, gains = map(list, zip(*suspicions, strict=True))
         # The gain is measured with the coefficients held still; freeing them adds to it.
         if 2 * sum(gains) > lead + charge - NEGLIGIBLE + 1 and contest.is_open(name):
@@ -87,10 +86,14 @@ def _enter_confusions(contest: Contest, pilot: Any) -> None:
     """Fit the accounts that name pairs of classes, as the best fit so far ranks them."""
     labels, near = contest.labels, ~contest.far
     start = pilot or contest.best
-    mu = labels.probabilities(labels.predictor(start.params))[0]
+    mu = _chances(labels, start.params)
     for name, charge, flows, rates in confusions(mu, labels.classes, labels.mass * near):
         if contest.is_open(name):
             contest.enter(name, costed_channels(labels, flows, near), charge, start.params, rates)
+
+
+def _chances(labels: Labelled, params: Array) -> Array:
+    return labels.probabilities(labels.predictor(params))[0]
 
 
 def _ranks_differently(labels: Labelled, one: Array, other: Array) -> bool:

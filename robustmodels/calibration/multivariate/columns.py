@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from robustmodels.arrays import Array, pick, quantile, total
+from robustmodels.arrays import Array, mean_of, pick, quantile, total
 from robustmodels.backends.cloud import ROUNDING
 from robustmodels.remoteness import MAD_OF_NORMAL, continuous_columns
 
@@ -75,7 +75,7 @@ def survey(data: Array, counts: Array | None) -> Columns:
         step = min(by_row, quantile(np.unique(gaps[untied]), 0.5))
         # The root mean square allows for a long tail, such as that of amounts that are often zero.
         squares = np.minimum(gaps[untied] / step, LONGEST_TAIL) ** 2
-        step *= np.sqrt(np.average(squares, weights=pick(counts, untied)))
+        step *= np.sqrt(mean_of(squares, pick(counts, untied)))
         commonest = np.unique(some[:, column], return_counts=True)[1].max() / len(some)
         unit[column], ruler[column] = max(unit[column], step), commonest * step
     return Columns(centre, np.where(unit > 0, unit, 1.0), ruler)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 import numpy as np
 from scipy.special import chdtri, ndtr
 
-from robustmodels.arrays import Array, counted, pick, quantile
+from robustmodels.arrays import Array, counted, mean_of, pick, quantile
 from robustmodels.backends.cloud import Cloud
 from robustmodels.calibration.mixture import SEED_RESIDUAL, Mixture, WeightCurve, shares
 from robustmodels.calibration.multivariate.clusters import Lookout
@@ -97,13 +97,13 @@ class Standardised:
             self.rows = np.flatnonzero((size > SAFE_SCORE) & (size < LOST_SCORE))
             self.cloud = self.cloud.take(self.rows)
         # The better half always counts, or under heavy tails each rejection would bring the next.
-        if np.average(size > SAFE_SCORE, weights=self.counts) > 0.5:
+        if mean_of(size > SAFE_SCORE, self.counts) > 0.5:
             middle = quantile(size, 0.5, self.counts)
             return np.where(size <= middle, self.scores.clip(-SAFE_SCORE, SAFE_SCORE), self.scores)
         return self.scores.copy()
 
     def solve(self, weights: Array, start: State) -> State:
-        lost = 1 - np.average(weights, weights=self.counts)
+        lost = 1 - mean_of(weights, self.counts)
         shrinkage = [
             _shrinkage(self.mixture.curve, sign, df, lost)
             for sign, df in zip((1, -1), self.df, strict=False)
@@ -117,7 +117,7 @@ class Standardised:
 
     def change(self, old: State, new: State) -> float:
         """Gauge the step in standard errors, from the weights, of which the shape is a function."""
-        moved = np.average((new.weights - old.weights) ** 2, weights=self.counts)
+        moved = mean_of((new.weights - old.weights) ** 2, self.counts)
         return START_SCORE * float(np.sqrt(moved))
 
 

@@ -27,8 +27,7 @@ def dispersion_step(
     """Move the dispersion towards the root of Σ w·u·(d - E[d]·df / Σw) = 0.
 
     Here d is the family's dispersion statistic and u the slope of its log variance; `expected`
-    holds E[d]. Returns the new family, and the
-    step's squared length in standard errors.
+    holds E[d]. Returns the new family, and the step's squared length in standard errors.
     """
     # Fitting the coefficients takes its share of the deviance, but not of a likelihood's score.
     spare = 1.0 if family.reports_dispersion else df / max(mass.sum(), df)

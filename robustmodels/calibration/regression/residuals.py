@@ -6,12 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from robustmodels.arrays import (
-    Array,
-    blockwise,
-    pick,
-    quantile,
-)
+from robustmodels.arrays import Array, blockwise, pick, quantile
 from robustmodels.calibration.mixture import (
     LEAST_BLOC,
     SEED_RESIDUAL,
@@ -20,11 +15,10 @@ from robustmodels.calibration.mixture import (
 )
 from robustmodels.calibration.regression import start
 from robustmodels.calibration.regression.standardised import Standardised, State
-from robustmodels.driver import Control, Run, Status, alternate, record
+from robustmodels.driver import Control, Run, alternate, one_step
 from robustmodels.fit import Bulk, Fit
 from robustmodels.inference.regression_fit import RegressionFit
 from robustmodels.inference.sandwich import sandwich
-from robustmodels.weighting.rule import Weighting
 
 if TYPE_CHECKING:
     from robustmodels.problems.regression import Regression
@@ -40,9 +34,7 @@ def calibrate(problem: Regression, bulk: Bulk, control: Control, pilot: Any) -> 
     wrapper, state = _first_pass(problem, mixture, bulk, pilot, tied)
     begin: State | Run = state
     if pilot:  # Its curve makes this a full pass, which the driver can continue from.
-        first = Weighting(state.weights)
-        step = record("calibration", wrapper, first, None, state.move)
-        begin = Run(state, first, Status.MAXITER, [step])
+        begin = one_step(wrapper, state.weights, state, state.move, "calibration")
     state, _, status, history = alternate(wrapper, mixture, begin, control, "calibration")
     del begin  # It holds several numbers per row.
     return RegressionFit(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from robustmodels.arrays import Array, pick, quantile
+from robustmodels.arrays import Array, mean_of, pick, quantile
 from robustmodels.backends.design import Design
 from robustmodels.families import Family
 from robustmodels.families.family import MEDIAN_DEVIANCE
@@ -57,7 +57,7 @@ def tied_rows(problem: Regression) -> Array | None:
     if family.expects_ties(value) or np.count_nonzero(ordered == value) < max(3, len(ordered) / 5):
         return None
     tied = endog == value
-    return tied if np.average(tied, weights=problem.counts) > TIED_SHARE else None
+    return tied if mean_of(tied, problem.counts) > TIED_SHARE else None
 
 
 def untied_scale(problem: Regression, eta: Array, tied: Array) -> float:
@@ -66,7 +66,7 @@ def untied_scale(problem: Regression, eta: Array, tied: Array) -> float:
     If the other rows are few enough to be the contamination, it is zero; but the ones in a
     response of zeros and ones are never outliers.
     """
-    share = float(np.average(~tied, weights=problem.counts))
+    share = mean_of(~tied, problem.counts)
     is_indicator = np.all((problem.endog == 0) | (problem.endog == 1))
     if share == 0 or (share <= UNTIED_OUTLIERS and not is_indicator):
         return 0.0

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from robustmodels.budgets import estimate_each, exceeds
+from robustmodels.budgets import estimate_each
 from robustmodels.inference.estimates import critical_value
 from robustmodels.reading import as_floats
 from robustmodels.reading.columns import abridged
@@ -159,7 +159,7 @@ def trace_path(results: Any, eps: Any, alpha: float) -> EpsPath:
             rejected, last = problem.labels.rows[~fit.kept], fit
         tables[budget], outliers[budget] = table, rejected
         contamination = fit.contamination if budget else 0.0
-        records.append((len(rejected), contamination, refit.converged, exceeds(fit, budget)))
+        records.append((len(rejected), contamination, refit.converged, fit.exceeds(budget)))
     columns = ["outliers", "contamination", "converged", "over_budget"]
     overview = pd.DataFrame(records, pd.Index(budgets, name="eps"), columns).sort_index()
     table = pd.concat(tables, keys=overview.index, names=["eps", "term"])

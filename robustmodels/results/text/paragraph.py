@@ -3,7 +3,6 @@
 from importlib.metadata import version
 from typing import Any
 
-from robustmodels.budgets import exceeds
 from robustmodels.families import Family
 from robustmodels.reading import RegressionData
 from robustmodels.weighting import Entropy, Quadratic, Trimmed
@@ -48,7 +47,7 @@ def write_paragraph(results: Any) -> str:
         sentences = [f"We robustly estimated {results._subject} from {rows}, using {package}."]
         sentences += _search(results, search) + _findings(results)
     sentences += _errors(results)
-    if exceeds(results.fit_, results.eps):
+    if results.fit_.exceeds(results.eps):
         sentences.append("The rows that were rejected are more than eps allows.")
     if not results.converged:
         sentences.append(f"The iteration did not converge ({results.status}).")
