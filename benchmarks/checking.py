@@ -13,7 +13,7 @@ import pandas as pd
 import statsmodels.api as sm
 
 import robustmodels as rm
-from robustmodels.budgets import estimate_each
+from robustmodels.fitting.budgets import estimate_each
 
 KINDS = ["linear", "counts", "binary"]
 RUNS = 200

@@ -3,15 +3,15 @@
 from robustmodels import baselines
 from robustmodels.baselines import compare
 from robustmodels.complaints import BudgetWarning, ConvergenceWarning, EstimabilityWarning
+from robustmodels.core.problem import Problem
 from robustmodels.model import RobustModel
-from robustmodels.problems.constrained import Constrained
-from robustmodels.problems.convex import Convex
-from robustmodels.problems.covariance import Covariance
-from robustmodels.problems.location import Location
-from robustmodels.problems.nonlinear import Nonlinear
-from robustmodels.problems.pca import PCA
-from robustmodels.problems.penalized import Penalized
-from robustmodels.problems.problem import Problem
+from robustmodels.models.constrained import Constrained
+from robustmodels.models.convex import Convex
+from robustmodels.models.covariance import Covariance
+from robustmodels.models.location import Location
+from robustmodels.models.nonlinear import Nonlinear
+from robustmodels.models.pca import PCA
+from robustmodels.models.penalized import Penalized
 from robustmodels.results.base import RobustResults
 from robustmodels.results.regression import RegressionResults
 from robustmodels.weighting import Entropy, Quadratic, Trimmed

@@ -4,11 +4,11 @@ import warnings
 from copy import copy, deepcopy
 from typing import Any
 
+from robustmodels.data import read_formula
+from robustmodels.fitting.settings import DEFAULT_MAXITER, Settings, read_seed
 from robustmodels.inference.cov_type import read_request
-from robustmodels.problems.declare import problem_for
-from robustmodels.reading import read_formula
+from robustmodels.models.declare import problem_for
 from robustmodels.results import results_class
-from robustmodels.settings import DEFAULT_MAXITER, Settings, read_seed
 from robustmodels.weighting import Entropy, Quadratic, Rule, Trimmed
 from robustmodels.weighting.rule import DEFAULT_EPS, Unset, check_eps
 

@@ -10,7 +10,7 @@ import statsmodels.api as sm
 from scipy.stats import fisher_exact
 
 import robustmodels as rm
-from robustmodels.problems.regression import Regression
+from robustmodels.models.regression import Regression
 from robustmodels.results.checks.bunching import _likeliest
 from robustmodels.results.checks.disagreement import classical_params
 

@@ -8,7 +8,7 @@ import pytest
 import statsmodels.api as sm
 
 import robustmodels as rm
-from robustmodels.problems.declare import problem_for
+from robustmodels.models.declare import problem_for
 
 N = 60
 ALL = np.arange(N)

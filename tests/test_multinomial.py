@@ -8,7 +8,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 from robustmodels import EstimabilityWarning, RobustModel
-from robustmodels.problems.declare import problem_for
+from robustmodels.models.declare import problem_for
 
 TRUTH = np.array([[0, 0.5, -0.5], [0, 4, -2], [0, 1, 4]])
 

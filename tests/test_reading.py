@@ -11,7 +11,7 @@ import statsmodels.api as sm
 import statsmodels.formula
 from numpy.testing import assert_allclose, assert_array_equal
 
-from robustmodels.reading import MatrixEncoder, align, read_formula, read_matrix, read_model
+from robustmodels.data import MatrixEncoder, align, read_formula, read_matrix, read_model
 
 N = 60
 BINOMIAL, POISSON = sm.families.Binomial, sm.families.Poisson

@@ -8,8 +8,8 @@ from scipy.optimize import brentq
 from scipy.special import softmax, xlogy
 
 import robustmodels as rm
-from robustmodels.driver import Control, alternate
-from robustmodels.problems.declare import problem_for
+from robustmodels.core.driver import Control, alternate
+from robustmodels.models.declare import problem_for
 
 RULES = [rm.Entropy, rm.Quadratic, rm.Trimmed]
 SHAPES = {

@@ -8,7 +8,7 @@ import numpy as np
 from robustmodels.arrays import Array, counted, quantile
 from robustmodels.baselines.residuals import clipped
 from robustmodels.baselines.results import BaselineResults, NotDefinedError, report
-from robustmodels.problems.declare import problem_for
+from robustmodels.models.declare import problem_for
 from robustmodels.weighting.rule import DEFAULT_EPS, check_eps
 
 # At this threshold a linear fit to normal data is 95% efficient.

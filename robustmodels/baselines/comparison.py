@@ -11,8 +11,8 @@ import pandas as pd
 from robustmodels.baselines.clipping import huber, outlier_correction
 from robustmodels.baselines.filtering import sever
 from robustmodels.baselines.results import BaselineResults, NotDefinedError, labelled, report, warn
-from robustmodels.problems.declare import problem_for
-from robustmodels.settings import Settings
+from robustmodels.fitting.settings import Settings
+from robustmodels.models.declare import problem_for
 from robustmodels.weighting import Entropy
 from robustmodels.weighting.rule import DEFAULT_EPS, check_eps
 

@@ -8,9 +8,9 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 from robustmodels.arrays import Array, counted, total
 from robustmodels.baselines.gradients import classes, gradient_factors
 from robustmodels.baselines.results import BaselineResults, report
-from robustmodels.driver import Status
-from robustmodels.fit import Fit
-from robustmodels.problems.declare import problem_for
+from robustmodels.core.driver import Status
+from robustmodels.core.fit import Fit
+from robustmodels.models.declare import problem_for
 from robustmodels.weighting import Trimmed
 from robustmodels.weighting.rule import DEFAULT_EPS, check_eps, normalised
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from robustmodels.arrays import Array
 from robustmodels.baselines.results import NotDefinedError
-from robustmodels.problems.covariance import Covariance
-from robustmodels.problems.location import Location
-from robustmodels.problems.multinomial import Multinomial
-from robustmodels.problems.negative_binomial import NegativeBinomialRegression
-from robustmodels.problems.pca import PCA
-from robustmodels.problems.problem import BaseProblem
-from robustmodels.problems.regression import Regression
+from robustmodels.core.problem import BaseProblem
+from robustmodels.models.covariance import Covariance
+from robustmodels.models.location import Location
+from robustmodels.models.multinomial import Multinomial
+from robustmodels.models.negative_binomial import NegativeBinomialRegression
+from robustmodels.models.pca import PCA
+from robustmodels.models.regression import Regression
 
 # The relative step at which a central difference loses as much to rounding as to curvature.
 DIFFERENCE = 1e-5

@@ -14,16 +14,16 @@ from robustmodels.backends.cloud import whiten
 from robustmodels.backends.newton import backtrack
 from robustmodels.baselines.moments import Moments, clipped_moments, huber_weights
 from robustmodels.baselines.results import NotDefinedError
-from robustmodels.driver import Control, alternate
+from robustmodels.core.driver import Control, alternate
+from robustmodels.core.fit import Fit
+from robustmodels.core.problem import BaseProblem
 from robustmodels.families import Family
 from robustmodels.families.gaussian import Gaussian
-from robustmodels.fit import Fit
-from robustmodels.problems.covariance import Covariance
-from robustmodels.problems.location import Location
-from robustmodels.problems.negative_binomial import NegativeBinomialRegression
-from robustmodels.problems.pca import PCA
-from robustmodels.problems.problem import BaseProblem
-from robustmodels.problems.regression import Regression
+from robustmodels.models.covariance import Covariance
+from robustmodels.models.location import Location
+from robustmodels.models.negative_binomial import NegativeBinomialRegression
+from robustmodels.models.pca import PCA
+from robustmodels.models.regression import Regression
 from robustmodels.weighting import Weighting
 
 # Maps the squared residuals, their counts, the limit and the expected sum of the clipped,

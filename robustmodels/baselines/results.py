@@ -10,15 +10,15 @@ import pandas as pd
 
 from robustmodels.arrays import Array
 from robustmodels.complaints import ConvergenceWarning
-from robustmodels.driver import Status
-from robustmodels.fit import Fit
-from robustmodels.problems.covariance import Covariance
-from robustmodels.problems.location import Location
-from robustmodels.problems.multinomial import Multinomial
-from robustmodels.problems.negative_binomial import NegativeBinomialRegression
-from robustmodels.problems.pca import PCA
-from robustmodels.problems.problem import BaseProblem
-from robustmodels.problems.regression import Regression
+from robustmodels.core.driver import Status
+from robustmodels.core.fit import Fit
+from robustmodels.core.problem import BaseProblem
+from robustmodels.models.covariance import Covariance
+from robustmodels.models.location import Location
+from robustmodels.models.multinomial import Multinomial
+from robustmodels.models.negative_binomial import NegativeBinomialRegression
+from robustmodels.models.pca import PCA
+from robustmodels.models.regression import Regression
 
 
 class NotDefinedError(TypeError):

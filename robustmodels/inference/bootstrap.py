@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from robustmodels.arrays import Array, counted, total
-from robustmodels.problems.problem import BaseProblem
-from robustmodels.search import P
+from robustmodels.core.problem import BaseProblem
+from robustmodels.core.search import P
 
 # A resample can draw more outliers than any fit withstands, and one such refit would set the
 # variance. So draws are clipped, at a distance that normal ones hardly ever reach.

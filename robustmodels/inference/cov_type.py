@@ -10,8 +10,8 @@ import pandas as pd
 from statsmodels.stats.sandwich_covariance import weights_bartlett, weights_uniform
 
 from robustmodels.arrays import Array
-from robustmodels.reading import Labels, align
-from robustmodels.reading.columns import as_frame
+from robustmodels.data import Labels, align
+from robustmodels.data.columns import as_frame
 
 # The ``cov_kwds`` that each ``cov_type`` takes.
 KEYWORDS: dict[str, tuple[str, ...]] = {

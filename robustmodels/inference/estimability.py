@@ -10,13 +10,13 @@ import numpy as np
 from robustmodels.arrays import Array, blockwise, counted, mean_of
 from robustmodels.backends.design import Design, involved
 from robustmodels.complaints import EstimabilityWarning
-from robustmodels.driver import Status
-from robustmodels.fit import Fit
+from robustmodels.core.driver import Status
+from robustmodels.core.fit import Fit
 from robustmodels.inference.regression_fit import RegressionFit
 from robustmodels.inference.separation import Separable, SeparableRegression
 
 if TYPE_CHECKING:
-    from robustmodels.problems.regression import Regression
+    from robustmodels.models.regression import Regression
 
 # A row at the edge of its range with less deviance than this says only "further this way".
 SATURATED_DEVIANCE = 1e-4

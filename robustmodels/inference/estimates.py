@@ -11,7 +11,7 @@ from scipy.special import stdtr, stdtrit
 from statsmodels.stats.contrast import ContrastResults
 
 from robustmodels.arrays import Array
-from robustmodels.reading.columns import abridged
+from robustmodels.data.columns import abridged
 
 # Restrictions whose correlations leave less variance than this repeat one another.
 REDUNDANT = 1e-12

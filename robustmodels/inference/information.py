@@ -7,8 +7,8 @@ import numpy as np
 from robustmodels.arrays import Array, counted
 from robustmodels.backends.design import Design, involved
 from robustmodels.backends.newton import NewtonStep
+from robustmodels.core.fit import Fit
 from robustmodels.families import Family
-from robustmodels.fit import Fit
 from robustmodels.inference.estimability import SATURATED_DEVIANCE
 from robustmodels.inference.influence import Feedback
 from robustmodels.inference.regression_fit import RegressionFit

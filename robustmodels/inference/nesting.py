@@ -9,7 +9,7 @@ from scipy.linalg import null_space
 from robustmodels.arrays import Array, blocks, counted, weighted_sum
 from robustmodels.backends.design import GLANCE_ROWS, Design
 from robustmodels.families import Family
-from robustmodels.problems.regression import Regression
+from robustmodels.models.regression import Regression
 
 # A column that others reproduce to this share of its length lies in their span.
 IN_SPAN = 1e-6

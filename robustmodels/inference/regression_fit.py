@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from robustmodels.arrays import Array, counted, weighted_sum
+from robustmodels.core.fit import Fit
 from robustmodels.families import Family
-from robustmodels.fit import Fit
 
 
 @dataclass(frozen=True)

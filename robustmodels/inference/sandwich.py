@@ -10,7 +10,7 @@ from scipy.linalg import block_diag
 
 from robustmodels.arrays import Array, PerRow, blockwise, counted
 from robustmodels.calibration.regression.studentise import SOLE_SUPPORT
-from robustmodels.driver import Status
+from robustmodels.core.driver import Status
 from robustmodels.families import Family
 from robustmodels.inference.regression_fit import (
     Influence,
@@ -22,7 +22,7 @@ from robustmodels.inference.regression_fit import (
 if TYPE_CHECKING:
     from robustmodels.calibration.mixture import Mixture
     from robustmodels.calibration.regression.standardised import State
-    from robustmodels.problems.regression import Regression
+    from robustmodels.models.regression import Regression
 
 # One borderline row can make the bread singular in a small sample, although the estimate can
 # move no further than that row's whole pull. So down-weighting at most doubles an error.

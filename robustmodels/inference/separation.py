@@ -8,11 +8,11 @@ import numpy as np
 
 from robustmodels.arrays import Array, blockwise
 from robustmodels.backends.design import Design
-from robustmodels.fit import Fit
+from robustmodels.core.fit import Fit
 from robustmodels.inference.regression_fit import RegressionFit
 
 if TYPE_CHECKING:
-    from robustmodels.problems.regression import Regression
+    from robustmodels.models.regression import Regression
 
 # A direction that moves the predictor by this share of its own terms moves it only by rounding.
 LEAST_EFFECT = 1e-12

@@ -15,16 +15,16 @@ Each class adds to the one that it stands under::
 The packages `text`, `plots` and `checks` do the longer jobs that these classes offer.
 """
 
-from robustmodels.problems.constrained import Constrained
-from robustmodels.problems.covariance import Covariance
-from robustmodels.problems.location import Location
-from robustmodels.problems.multinomial import Multinomial
-from robustmodels.problems.negative_binomial import NegativeBinomialRegression
-from robustmodels.problems.nonlinear import Nonlinear
-from robustmodels.problems.pca import PCA
-from robustmodels.problems.penalized import Penalized
-from robustmodels.problems.problem import BaseProblem
-from robustmodels.problems.regression import Regression
+from robustmodels.core.problem import BaseProblem
+from robustmodels.models.constrained import Constrained
+from robustmodels.models.covariance import Covariance
+from robustmodels.models.location import Location
+from robustmodels.models.multinomial import Multinomial
+from robustmodels.models.negative_binomial import NegativeBinomialRegression
+from robustmodels.models.nonlinear import Nonlinear
+from robustmodels.models.pca import PCA
+from robustmodels.models.penalized import Penalized
+from robustmodels.models.regression import Regression
 from robustmodels.results.base import RobustResults
 from robustmodels.results.constrained import ConstrainedResults
 from robustmodels.results.covariance import CovarianceResults

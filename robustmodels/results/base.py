@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 
 from robustmodels.arrays import Array, total
-from robustmodels.driver import Status, Step
+from robustmodels.core.driver import Status, Step
+from robustmodels.core.problem import BaseProblem
+from robustmodels.fitting.settings import Settings
 from robustmodels.inference.cov_type import CovarianceRequest
-from robustmodels.problems.problem import BaseProblem
 from robustmodels.results.checks.eps_path import EpsPath, trace_path
 from robustmodels.results.plots import diagnostics
 from robustmodels.results.plots.drawing import draw
 from robustmodels.results.text.paragraph import write_paragraph
 from robustmodels.results.text.summary import Summary, Table
-from robustmodels.settings import Settings
 
 LISTED_OUTLIERS = 10
 # Starts are compared after a few steps. Those in one basin then still differ by up to this share

@@ -9,8 +9,8 @@ from scipy.sparse import diags_array
 
 from robustmodels.arrays import Array, blocks, counted
 from robustmodels.backends.design import Design
+from robustmodels.core.problem import BaseProblem
 from robustmodels.inference.estimates import Estimates
-from robustmodels.problems.problem import BaseProblem
 from robustmodels.results.coefficients import CoefficientResults
 from robustmodels.results.multivariate import MultivariateResults, shortened
 from robustmodels.results.text.summary import Table

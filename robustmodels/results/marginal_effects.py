@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from robustmodels.arrays import Array, counted, pick, quantile, total
+from robustmodels.data.columns import abridged
 from robustmodels.families import Family
 from robustmodels.inference.estimates import Estimates
 from robustmodels.inference.margins import METHODS, Margins, whole_steps
-from robustmodels.reading.columns import abridged
 from robustmodels.results.coefficients import estimates_table
 from robustmodels.results.text.summary import Summary
 

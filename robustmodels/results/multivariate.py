@@ -9,8 +9,8 @@ import pandas as pd
 
 from robustmodels.arrays import Array
 from robustmodels.backends.cloud import Cloud
-from robustmodels.reading import MatrixEncoder
-from robustmodels.remoteness import FAR_TAIL
+from robustmodels.core.remoteness import FAR_TAIL
+from robustmodels.data import MatrixEncoder
 from robustmodels.results.base import RobustResults
 from robustmodels.results.plots.distances import against_classical
 from robustmodels.results.plots.drawing import draw

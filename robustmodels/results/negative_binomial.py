@@ -3,8 +3,8 @@
 from robustmodels.arrays import Array
 from robustmodels.families import Family
 from robustmodels.inference.bootstrap import resample
-from robustmodels.problems.negative_binomial import NegativeBinomialRegression
-from robustmodels.problems.regression import Regression
+from robustmodels.models.negative_binomial import NegativeBinomialRegression
+from robustmodels.models.regression import Regression
 from robustmodels.results.regression import RegressionResults
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from robustmodels.problems.nonlinear import row_labels
+from robustmodels.models.nonlinear import row_labels
 from robustmodels.results.regression import RegressionResults
 
 

@@ -9,8 +9,8 @@ from scipy.special import ndtri
 
 from robustmodels.arrays import Array
 from robustmodels.backends.cloud import Cloud
-from robustmodels.reading import MatrixEncoder
-from robustmodels.remoteness import FAR_TAIL
+from robustmodels.core.remoteness import FAR_TAIL
+from robustmodels.data import MatrixEncoder
 from robustmodels.results.multivariate import PRINTED_ACROSS, MultivariateResults, shortened
 from robustmodels.results.plots.distances import against_scores
 from robustmodels.results.plots.drawing import draw

@@ -5,8 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from robustmodels.arrays import Array, counted
+from robustmodels.core.problem import BaseProblem
 from robustmodels.inference.estimates import Estimates
-from robustmodels.problems.problem import BaseProblem
 from robustmodels.results.base import MOST_PRINTED
 from robustmodels.results.regression import RegressionResults
 from robustmodels.results.text.summary import Table

@@ -11,15 +11,15 @@ from scipy.linalg import block_diag
 
 from robustmodels.arrays import Array, counted
 from robustmodels.backends.design import Design, inverse_root
+from robustmodels.data import Encoder, MatrixEncoder, align, as_floats
+from robustmodels.data.columns import as_frame, column_names, is_table
+from robustmodels.data.rows import all_rows
 from robustmodels.families import Family
 from robustmodels.inference.estimates import Estimates, covariance_root
 from robustmodels.inference.information import distinct_basis
 from robustmodels.inference.new_weights import label_weights, residual_weights
 from robustmodels.inference.prediction import Prediction, linear_errors
-from robustmodels.problems.declare import problem_for
-from robustmodels.reading import Encoder, MatrixEncoder, align, as_floats
-from robustmodels.reading.columns import as_frame, column_names, is_table
-from robustmodels.reading.rows import all_rows
+from robustmodels.models.declare import problem_for
 from robustmodels.results.coefficients import CoefficientResults
 
 # Summing in another order moves a predictor by less than this share of its terms.

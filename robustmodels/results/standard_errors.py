@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from robustmodels.arrays import Array
+from robustmodels.core.problem import BaseProblem
+from robustmodels.fitting.settings import CONSTRAINED_WEIGHTS
 from robustmodels.inference.bootstrap import bootstrap, resample, spread
 from robustmodels.inference.estimates import Estimates, blanked
 from robustmodels.inference.influence import Feedback, from_influence
-from robustmodels.problems.problem import BaseProblem
 from robustmodels.results.base import RobustResults
-from robustmodels.settings import CONSTRAINED_WEIGHTS
 
 
 class StandardErrorResults(RobustResults):

@@ -9,11 +9,11 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, check_random_state
 
 from robustmodels.arrays import Array
-from robustmodels.fit import Fit
-from robustmodels.problems.problem import BaseProblem
-from robustmodels.reading import MatrixEncoder, RegressionData
-from robustmodels.reading.rows import all_rows
-from robustmodels.settings import Settings
+from robustmodels.core.fit import Fit
+from robustmodels.core.problem import BaseProblem
+from robustmodels.data import MatrixEncoder, RegressionData
+from robustmodels.data.rows import all_rows
+from robustmodels.fitting.settings import Settings
 from robustmodels.weighting import Entropy
 from robustmodels.weighting.rule import check_eps
 

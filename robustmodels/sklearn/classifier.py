@@ -12,9 +12,9 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
 from robustmodels.arrays import Array
-from robustmodels.fit import Fit
-from robustmodels.problems.multinomial import Multinomial
-from robustmodels.problems.rescaled import Rescaled
+from robustmodels.core.fit import Fit
+from robustmodels.models.multinomial import Multinomial
+from robustmodels.models.rescaled import Rescaled
 from robustmodels.sklearn.base import Sample, regression_data
 from robustmodels.sklearn.heldout import Folds, HeldOut, Judge
 from robustmodels.sklearn.supervised import Supervised

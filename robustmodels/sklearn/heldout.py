@@ -14,8 +14,8 @@ from sklearn.utils import _safe_indexing, check_scalar
 from sklearn.utils.validation import has_fit_parameter
 
 from robustmodels.arrays import Array, counted, mean_of
-from robustmodels.driver import Control, alternate
-from robustmodels.fit import Fit
+from robustmodels.core.driver import Control, alternate
+from robustmodels.core.fit import Fit
 from robustmodels.sklearn.base import Sample
 from robustmodels.weighting import Weighting
 

@@ -11,8 +11,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from robustmodels.arrays import Array
 from robustmodels.backends.cloud import whiten
-from robustmodels.problems.covariance import Covariance
-from robustmodels.problems.pca import PCA
+from robustmodels.models.covariance import Covariance
+from robustmodels.models.pca import PCA
 from robustmodels.sklearn.base import RobustEstimator
 
 

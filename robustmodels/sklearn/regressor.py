@@ -9,10 +9,10 @@ from sklearn.utils import check_array
 from statsmodels.genmod.families import Gaussian
 
 from robustmodels.arrays import Array
-from robustmodels.fit import Fit, Remoteness
-from robustmodels.problems.penalized import Penalized
-from robustmodels.problems.problem import nothing_remote
-from robustmodels.problems.regression import Regression
+from robustmodels.core.fit import Fit, Remoteness
+from robustmodels.core.problem import nothing_remote
+from robustmodels.models.penalized import Penalized
+from robustmodels.models.regression import Regression
 from robustmodels.sklearn.base import Sample, regression_data
 from robustmodels.sklearn.heldout import Folds, Judge
 from robustmodels.sklearn.supervised import Supervised

@@ -8,8 +8,8 @@ from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from robustmodels.arrays import Array
-from robustmodels.driver import Status
-from robustmodels.fit import Fit
+from robustmodels.core.driver import Status
+from robustmodels.core.fit import Fit
 from robustmodels.sklearn.base import RobustEstimator, Sample
 from robustmodels.sklearn.heldout import Folds, HeldOut, Judge
 

@@ -11,7 +11,7 @@ from robustmodels.backends.newton import NewtonStep
 from robustmodels.inference.regression_fit import Influence, RegressionFit
 
 if TYPE_CHECKING:
-    from robustmodels.problems.regression import Regression
+    from robustmodels.models.regression import Regression
 
 LEAST_CHANCE = 1e-14
 

@@ -19,7 +19,7 @@ from robustmodels.calibration.labels.classifier import Labelled
 from robustmodels.calibration.labels.flip_likelihood import Channel, Derivatives
 from robustmodels.calibration.labels.flip_model import FlipModel, Point
 from robustmodels.complaints import BudgetWarning
-from robustmodels.driver import Control, Run, alternate, has_settled, one_step
+from robustmodels.core.driver import Control, Run, alternate, has_settled, one_step
 
 # With flips to excuse every mistake, slopes could grow for ever. The prior that stops them costs
 # mean(eta²) times this, or times PRIOR_ROWS / n in small samples.

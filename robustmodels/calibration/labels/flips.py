@@ -21,8 +21,8 @@ from robustmodels.calibration.labels.accounts import (
 from robustmodels.calibration.labels.classifier import Labelled
 from robustmodels.calibration.labels.confusions import confusions
 from robustmodels.calibration.labels.contest import NEGLIGIBLE, ROUGH_TOLERANCE, Account, Contest
-from robustmodels.driver import Control
-from robustmodels.fit import Bulk, Fit
+from robustmodels.core.driver import Control
+from robustmodels.core.fit import Bulk, Fit
 
 # Starts whose predictors are this alike rank the rows the same way.
 SAME_DIRECTION = 0.98

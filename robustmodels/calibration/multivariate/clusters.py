@@ -13,7 +13,7 @@ from scipy.special import betainc, betaln, ndtri
 from robustmodels.arrays import Array, PerRow, counted
 from robustmodels.backends.design import Design
 from robustmodels.calibration.multivariate.shapes import Test, hotelling
-from robustmodels.remoteness import DIRECTIONS, FAR_TAIL, MOST_REMOTE
+from robustmodels.core.remoteness import DIRECTIONS, FAR_TAIL, MOST_REMOTE
 
 # A bound on the chance that normal data is found to hold a cluster.
 FALSE_CLUSTER = 0.01

@@ -14,11 +14,11 @@ from robustmodels.backends.cloud import Cloud
 from robustmodels.calibration.mixture import SEED_RESIDUAL, Mixture, WeightCurve, shares
 from robustmodels.calibration.multivariate.clusters import Lookout
 from robustmodels.calibration.multivariate.shapes import LEAST_SCORE, Shape, Test
-from robustmodels.driver import Control, alternate
-from robustmodels.fit import Bulk, Fit
+from robustmodels.core.driver import Control, alternate
+from robustmodels.core.fit import Bulk, Fit
 
 if TYPE_CHECKING:
-    from robustmodels.problems.multivariate import Multivariate
+    from robustmodels.models.multivariate import Multivariate
 
 # Calibration starts from the near rows within three standard deviations of the search's fit.
 START_SCORE = 3.0

@@ -15,13 +15,13 @@ from robustmodels.calibration.mixture import (
 )
 from robustmodels.calibration.regression import start
 from robustmodels.calibration.regression.standardised import Standardised, State
-from robustmodels.driver import Control, Run, alternate, one_step
-from robustmodels.fit import Bulk, Fit
+from robustmodels.core.driver import Control, Run, alternate, one_step
+from robustmodels.core.fit import Bulk, Fit
 from robustmodels.inference.regression_fit import RegressionFit
 from robustmodels.inference.sandwich import sandwich
 
 if TYPE_CHECKING:
-    from robustmodels.problems.regression import Regression
+    from robustmodels.models.regression import Regression
 
 # Far rows are a cluster if most have this many times the leverage of the outer near rows.
 BLOC_GAP = 3.0

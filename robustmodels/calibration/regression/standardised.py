@@ -29,7 +29,7 @@ from robustmodels.families import Family
 from robustmodels.weighting.rule import HUGE_LOSS
 
 if TYPE_CHECKING:
-    from robustmodels.problems.regression import Regression
+    from robustmodels.models.regression import Regression
 
 # Fewer degrees of freedom would leave none once a row is left out.
 LEAST_DF = 1.5

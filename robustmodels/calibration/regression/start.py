@@ -12,7 +12,7 @@ from robustmodels.families import Family
 from robustmodels.families.family import MEDIAN_DEVIANCE
 
 if TYPE_CHECKING:
-    from robustmodels.problems.regression import Regression
+    from robustmodels.models.regression import Regression
 
 # Calibration starts from the near rows within this many standard deviations of the search.
 START_RESIDUAL = 3.0

@@ -14,13 +14,13 @@ import numpy as np
 
 from robustmodels.arrays import Array, counted, quantile
 from robustmodels.calibration.mixture import Mixture, shares
-from robustmodels.driver import Control, alternate
+from robustmodels.core.driver import Control, alternate
+from robustmodels.core.fit import Bulk, Fit
 from robustmodels.families.family import MEDIAN_DEVIANCE
-from robustmodels.fit import Bulk, Fit
 from robustmodels.inference.sandwich import classical_fit
 
 if TYPE_CHECKING:
-    from robustmodels.problems.regression import Regression
+    from robustmodels.models.regression import Regression
 
 # Each fit then sees nine tenths of the rows, and predicts nearly as well as the final one.
 FOLDS = 10

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from robustmodels.arrays import Array, counted
-from robustmodels.reading.columns import abridged
+from robustmodels.data.columns import abridged
 from robustmodels.results.checks.sampling import sample_of
 
 # From a fit to this many rows of each kind, two steps on all the rows leave no error to speak of.

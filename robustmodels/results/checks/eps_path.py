@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from robustmodels.budgets import estimate_each
+from robustmodels.data import as_floats
+from robustmodels.data.columns import abridged
+from robustmodels.fitting.budgets import estimate_each
 from robustmodels.inference.estimates import critical_value
-from robustmodels.reading import as_floats
-from robustmodels.reading.columns import abridged
 from robustmodels.results.plots import drawing
 from robustmodels.results.text.summary import Summary, Table
 from robustmodels.weighting.rule import check_eps

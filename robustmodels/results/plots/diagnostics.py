@@ -6,10 +6,10 @@ import numpy as np
 from scipy.special import ndtri
 
 from robustmodels.arrays import Array, counted, pick
+from robustmodels.core.search import search_size, subsample
 from robustmodels.families import Family
 from robustmodels.results.checks.sampling import sample_of
 from robustmodels.results.plots import drawing
-from robustmodels.search import search_size, subsample
 
 # Beyond this many standard deviations an axis turns logarithmic, or the bulk would be a line.
 LINEAR_REACH, CROWDED_REACH = 4, 12

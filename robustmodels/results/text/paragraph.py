@@ -3,8 +3,8 @@
 from importlib.metadata import version
 from typing import Any
 
+from robustmodels.data import RegressionData
 from robustmodels.families import Family
-from robustmodels.reading import RegressionData
 from robustmodels.weighting import Entropy, Quadratic, Trimmed
 
 # What each rule does, and the work to cite for it.

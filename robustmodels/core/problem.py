@@ -1,0 +1,178 @@
+"""What a learning problem must provide, and the defaults for all that it may."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, Protocol, Self, runtime_checkable
+
+import numpy as np
+import pandas as pd
+
+from robustmodels.arrays import Array, total
+from robustmodels.core.driver import Control, Status
+from robustmodels.core.fit import Bulk, Fit, Remoteness
+from robustmodels.data import Labels
+
+# Fitting a subset this much larger than the fewest possible rows keeps it well posed.
+SUBSET_MARGIN = 2
+# More starts mostly find the chance patterns in small samples.
+SUBSET_STARTS = 5
+# A larger subset is unlikely to be free of outliers.
+LARGEST_SUBSET = 30
+# The other rows keep a trace of weight, so that a subset which misses a rare level still solves.
+TRACE_WEIGHT = 1e-9
+
+
+@runtime_checkable
+class Problem(Protocol):
+    """Anything with a loss per row and a weighted fit can be made robust.
+
+    Attributes
+    ----------
+    nobs : int
+        The number of rows.
+    """
+
+    nobs: int
+
+    def loss(self, params: Any) -> Array:
+        """Return the loss of each row under `params`, as an array of shape (nobs,)."""
+
+    def solve(self, weights: Array, start: Any) -> Any:
+        """Return the parameters that minimise the weighted loss.
+
+        `weights` are at least zero. `start` is the previous answer, or None at first.
+        """
+
+
+class BaseProblem(ABC):
+    """A `Problem` with defaults for everything that the search can make use of.
+
+    Attributes
+    ----------
+    counts : ndarray or None
+        How many times each row occurs.
+    dimension : int
+        The fewest rows that determine the parameters.
+    divisible : bool
+        Whether `take` works, so that large data can be searched on a subsample.
+    is_free : bool
+        Whether no penalty or constraint acts, so that the data alone determine the parameters.
+    """
+
+    nobs: int
+    counts: Array | None = None
+    dimension: int = 1
+    divisible: bool = False
+    is_free: bool = True
+
+    @abstractmethod
+    def loss(self, params: Any) -> Array:
+        """Return the loss of each row."""
+
+    @abstractmethod
+    def solve(self, weights: Array, start: Any = None) -> Any:
+        """Minimise the weighted loss. The weights do not include `counts`."""
+
+    @property
+    def labels(self) -> Labels:
+        """The user's names for the rows and columns."""
+        return Labels(pd.RangeIndex(self.nobs), [], False, None, self.nobs)
+
+    def change(self, old: Any, new: Any) -> float:
+        """Measure a step against the parameters' own size; NaN if they are not finite."""
+        old, new = _flatten(old), _flatten(new)
+        step = new - old
+        return float(np.sqrt(step @ step / max(new @ new, old @ old, 1e-300)))
+
+    def check(self, eps: float) -> None:
+        """Refuse data that cannot be fitted with this budget."""
+        rows = total(self.nobs, self.counts)
+        if (1 - eps) * rows <= self.dimension:
+            raise ValueError(
+                f"too few rows: with n = {rows:g} and eps = {eps:g} the fit may rest on "
+                f"{(1 - eps) * rows:g} rows, and it needs more than p = {self.dimension}. "
+                "Lower eps, use fewer columns or add rows."
+            )
+
+    def read_start(self, params: Any) -> Any:
+        """Validate starting parameters from the user."""
+        return params
+
+    def take(self, rows: Array) -> Self:
+        """Return the problem on these rows, each occurring once for each time it is listed."""
+        raise NotImplementedError
+
+    def rare_rows(self, sample: Self, rng: np.random.Generator) -> Array:
+        """Choose rows of a kind that a random `sample` holds too few of."""
+        return np.empty(0, int)
+
+    def rough(self) -> Self:
+        """Return a version whose `solve` need only lower the loss, which is all a search needs."""
+        return self
+
+    def noise_floor(self) -> float:
+        """Return the loss within which a search before calibration must not tell rows apart."""
+        return 0.0
+
+    def remoteness(self, rng: np.random.Generator) -> Remoteness:
+        """Learn to score how far a row lies from the others, before any fit."""
+        return nothing_remote
+
+    def starts(self, rng: np.random.Generator) -> Iterator[Any]:
+        """Yield parameters to search from: the classical fit, and fits to small random subsets."""
+        yield self.solve(np.ones(self.nobs), None)
+        size = self.dimension + SUBSET_MARGIN
+        for _ in range(SUBSET_STARTS if size <= min(LARGEST_SUBSET, self.nobs - 1) else 0):
+            weights = np.full(self.nobs, TRACE_WEIGHT)
+            weights[rng.permutation(self.nobs)[:size]] = 1
+            yield self.solve(weights / weights.mean(), None)
+
+    def calibratable(self) -> "Calibratable | None":
+        """Return the form of the problem that is calibrated; None if the search is the answer."""
+        return None
+
+    def classical(self) -> Fit:
+        """Fit with every row at full weight."""
+        ones = np.ones(self.nobs)
+        return Fit(params=self.solve(ones, None), weights=ones, status=Status.CONVERGED, history=[])
+
+    def review(self, fit: Fit) -> Fit:
+        """Add the notes and complaints that a finished fit calls for."""
+        return fit
+
+
+class Calibratable(BaseProblem):
+    """A problem that knows how its clean rows are distributed."""
+
+    @property
+    def probes(self) -> bool:
+        """Whether a wider search could change the calibrated fit."""
+        return True
+
+    def calibratable(self) -> "Calibratable | None":
+        return self
+
+    @abstractmethod
+    def calibrate(self, bulk: Bulk, control: Control, pilot: Fit | None) -> Fit:
+        """Run the driver from the search's bulk, or from the `pilot` fit to a subsample."""
+
+    @abstractmethod
+    def doubtful_share(self, bulk: Bulk) -> float:
+        """Bound, cheaply and generously, the share of rows that calibration might reject."""
+
+
+def nothing_remote(problem: BaseProblem) -> Array:
+    """Score every row as near."""
+    return np.zeros(problem.nobs)
+
+
+def _flatten(params: Any) -> Array:
+    if isinstance(params, np.ndarray):
+        return params.ravel()
+    if isinstance(params, dict):
+        params = list(params.values())
+    if isinstance(params, tuple | list):
+        return np.concatenate([_flatten(part) for part in params])
+    # Parameters that are not numbers, such as a fitted estimator, count as not moving.
+    values = np.ravel(params)
+    return values if values.dtype.kind in "fiu" else np.zeros(1)

@@ -1,0 +1,100 @@
+"""Find the bulk of the data: race several starts, on a subsample, without the far rows."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+
+from robustmodels.arrays import Array, total
+from robustmodels.core.driver import Control, Run, Status, alternate
+from robustmodels.core.fit import Bulk, far_rows
+from robustmodels.core.problem import BaseProblem
+from robustmodels.weighting import Rule
+
+# The search only has to land near the bulk, and this many rows place it well enough.
+SEARCH_ROWS = 1000
+SEARCH_ROWS_PER_PARAMETER = 15
+# After three steps a start's objective shows which basin it is in.
+RACE_STEPS = 3
+# Later stages refine the winner, so it need not settle closely.
+WINNER_STEPS = 6
+WINNER_TOLERANCE = 0.05
+
+P = TypeVar("P", bound=BaseProblem)
+
+
+class Search:
+    """The starts and far rows of one problem, ready to be searched under any budget."""
+
+    def __init__(self, problem: BaseProblem, start: Any, rng: np.random.Generator) -> None:
+        self.problem, self.start, self.rng = problem, start, rng
+        self.remoteness = problem.remoteness(rng)
+        self._scores = self.remoteness(problem)
+        self._starts: list[Any] = []
+
+    def find_bulk(self, rule: Rule, control: Control) -> Bulk:
+        """Run each start for a few steps, and continue the one with the least objective."""
+        near = self._near_rows(rule.eps).rough()
+        if not self._starts:
+            starts = list(near.starts(self.rng)) if self.start is None else [self.start]
+            # A value near the limit of floating point can leave a start with no finite loss.
+            self._starts = [s for s in starts if np.isfinite(near.loss(s).min())] or starts
+        sprint = control._replace(maxiter=RACE_STEPS, tol=WINNER_TOLERANCE)
+        runs = [alternate(near, rule, start, sprint, "search") for start in self._starts]
+        objectives = tuple(map(_objective, runs))
+        best = runs[int(np.argmin(objectives))]
+        if best.status is Status.MAXITER:
+            rest = sprint._replace(maxiter=WINNER_STEPS)
+            best = alternate(near, rule, best, rest, "search")
+        return Bulk(best, rule.eps, self.remoteness, objectives)
+
+    def _near_rows(self, eps: float) -> BaseProblem:
+        near = np.flatnonzero(~far_rows(self._scores, eps, None))
+        # The search sets aside a further share eps, and must be left rows to spare.
+        if len(near) == self.problem.nobs or (1 - eps) * len(near) < self.problem.dimension + 2:
+            return self.problem
+        return self.problem.take(near)
+
+
+def read_start(problem: BaseProblem, start: Any) -> Any:
+    """Return the parameters that the user's `start` stands for; None to race many starts."""
+    if not isinstance(start, str):
+        return problem.read_start(start)
+    return problem.solve(np.ones(problem.nobs), None) if start == "classical" else None
+
+
+def rule_for(rule: Rule, problem: BaseProblem) -> Rule:
+    """Fix any setting of the rule that is defined by the problem's classical fit."""
+    return rule.for_problem(lambda: problem.loss(read_start(problem, "classical")), problem.counts)
+
+
+def search_size(problem: BaseProblem) -> int:
+    """Return the number of rows that a search needs."""
+    return max(SEARCH_ROWS, SEARCH_ROWS_PER_PARAMETER * problem.dimension)
+
+
+def subsample(problem: P, size: int, rng: np.random.Generator) -> P:
+    """Draw about `size` rows, spelling out any frequency weights as copies."""
+    available = round(total(problem.nobs, problem.counts))
+    # Up to twice the size, sampling would save less than the extra stage costs.
+    if available <= 2 * size or not problem.divisible:
+        return (
+            problem
+            if problem.counts is None
+            else problem.take(_rows(problem, np.arange(available)))
+        )
+    rows = _rows(problem, np.sort(rng.choice(available, size, replace=False)))
+    sample = problem.take(rows)
+    rare = problem.rare_rows(sample, rng)
+    rare = rare[~np.isin(rare, rows)]
+    return problem.take(np.append(rows, rare)) if len(rare) else sample
+
+
+def _rows(problem: BaseProblem, copies: Array) -> Array:
+    """Find the row that each numbered copy belongs to."""
+    if problem.counts is None:
+        return copies
+    return np.searchsorted(np.cumsum(problem.counts), copies + 0.5).clip(max=problem.nobs - 1)
+
+
+def _objective(run: Run) -> float:
+    return np.inf if run.status is Status.NONFINITE else run.history[-1].objective

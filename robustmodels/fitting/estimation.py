@@ -1,0 +1,84 @@
+"""From a problem to its fit: classical, the papers' own, or calibrated."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from robustmodels.arrays import mean_of, total
+from robustmodels.complaints import BudgetWarning, ConvergenceWarning
+from robustmodels.core.driver import Control, Status, alternate
+from robustmodels.core.fit import Fit
+from robustmodels.core.problem import BaseProblem, Calibratable
+from robustmodels.core.search import Search, read_start, rule_for, search_size, subsample
+from robustmodels.fitting.pipeline import Pipeline
+from robustmodels.weighting import Rule
+
+
+def estimate(
+    problem: BaseProblem,
+    rule: Rule,
+    control: Control,
+    *,
+    calibrate: bool = True,
+    start: Any = "robust",
+    seed: Any = 0,
+) -> Fit:
+    """Fit `problem` robustly. The arguments are those of `RobustModel.fit`."""
+    # Outliers overflow by nature; the results are checked, and not each operation.
+    with np.errstate(all="ignore"):
+        problem.check(rule.eps)
+        if rule.is_classical:
+            fit = problem.classical()
+        elif form := calibrated_form(problem, rule, calibrate):
+            fit = Pipeline(form, rule, control, start, seed).fit(rule.eps)
+        else:
+            fit = _uncalibrated(problem, rule, control, start, seed)
+        fit = problem.review(fit)
+    complaints = _budget(problem, fit, rule.eps) + _convergence(fit, control)
+    return replace(fit, complaints=(*fit.complaints, *complaints))
+
+
+def calibrated_form(problem: BaseProblem, rule: Rule, calibrate: bool) -> Calibratable | None:
+    """Return the problem to calibrate; None if the search is to be the answer."""
+    # A calibration would ignore constraints on the weights.
+    return problem.calibratable() if calibrate and rule.constraints is None else None
+
+
+def _uncalibrated(problem: BaseProblem, rule: Rule, control: Control, start: Any, seed: Any) -> Fit:
+    """Run the papers' algorithm on all the rows, from the given start or the best one found."""
+    rule, start, bulk = rule_for(rule, problem), read_start(problem, start), None
+    if start is None:
+        # Constraints on the weights name rows of the whole data, so the race runs without them.
+        free, rng = rule.adjusted(constraints=None, solver=None), np.random.default_rng(seed)
+        sample = subsample(problem, search_size(problem), rng)
+        bulk = Search(sample, None, rng).find_bulk(free, control)
+        start = bulk.run.params
+    params, weighting, status, history = alternate(problem, rule, start, control, "search")
+    return Fit(params=params, weights=weighting.weights, status=status, history=history, bulk=bulk)
+
+
+def _budget(problem: BaseProblem, fit: Fit, eps: float) -> list[Warning]:
+    # Rows that are only probably bad count too, once they pass eps by more than chance.
+    margin = np.sqrt(eps / total(problem.nobs, problem.counts))
+    if not (fit.exceeds(eps) or fit.contamination > eps + margin):
+        return []
+    share = max(fit.rejected_share, mean_of(~fit.kept, problem.counts))
+    return [
+        BudgetWarning(
+            f"{share:.1%} of the rows are found to be contaminated, more than eps = {eps:g} "
+            "allows. The fit describes the rest. Raise eps if that many may be bad; otherwise "
+            "the model may not suit the data."
+        )
+    ]
+
+
+def _convergence(fit: Fit, control: Control) -> list[Warning]:
+    causes = {
+        Status.MAXITER: f"in {control.maxiter} iterations. Raise maxiter, and look at `history`.",
+        Status.NONFINITE: "because a weighted solve gave parameters that are not finite.",
+        Status.UPHILL: "because a solve raised the weighted loss, which it must minimise.",
+    }
+    if fit.status not in causes:
+        return []
+    return [ConvergenceWarning(f"The fit did not converge {causes[fit.status]}")]

@@ -1,0 +1,31 @@
+"""The one place that decides which problem a user's model is."""
+
+from typing import Any
+
+from robustmodels.core.problem import BaseProblem, Problem
+from robustmodels.data import read_model
+from robustmodels.models.custom import Custom
+from robustmodels.models.multinomial import Multinomial
+from robustmodels.models.negative_binomial import NegativeBinomialRegression
+from robustmodels.models.refitted import RefittedRegression
+from robustmodels.models.regression import Regression
+
+BACKENDS = {"auto": Regression, "statsmodels": RefittedRegression}
+
+
+def problem_for(model: Any, backend: str = "auto") -> BaseProblem:
+    """Read a statsmodels model or a user's problem; this package's own problems pass through."""
+    if backend not in BACKENDS:
+        raise ValueError(f"backend must be one of {list(BACKENDS)}; got {backend!r}")
+    if isinstance(model, Problem):
+        if backend != "auto":
+            raise ValueError(f"backend={backend!r} needs a statsmodels model, not a problem")
+        return model if isinstance(model, BaseProblem) else Custom(model)
+
+    data = read_model(model)
+    if data.family is None:
+        if backend != "auto":
+            raise ValueError(f"backend={backend!r} cannot fit MNLogit, which takes no weights")
+        return Multinomial(data)
+    regression = BACKENDS[backend](data)
+    return NegativeBinomialRegression(regression) if data.estimates_alpha else regression

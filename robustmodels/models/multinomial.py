@@ -1,0 +1,212 @@
+"""Multinomial logistic regression, as statsmodels' `MNLogit` defines it."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from statsmodels.genmod.families import Binomial
+
+from robustmodels.arrays import Array, blocks, counted
+from robustmodels.backends.design import Design
+from robustmodels.calibration.labels import flips
+from robustmodels.calibration.regression.studentise import SOLE_SUPPORT
+from robustmodels.core.fit import Fit, Remoteness, far_rows
+from robustmodels.data import Labels, RegressionData, as_floats
+from robustmodels.data.columns import abridged
+from robustmodels.data.rows import first_label
+from robustmodels.inference.estimability import separation, undetermined, with_inestimable
+from robustmodels.models.regression import MAX_NEWTON_STEPS, MOST_COLUMNS, Regression
+from robustmodels.models.softmax import (
+    Softmax,
+    contrasts,
+    information_root,
+    log_softmax,
+)
+
+# In whitened columns, a direction that the rows see this faintly is one that they do not see.
+UNSEEN = 1e-12
+# A term this small, against the largest in such a direction, is rounding.
+LEAST_SHARE = 1e-6
+# Fewer Gram matrices than this are quicker one by one.
+FEW_GRAMS = 15
+
+
+class Multinomial(Softmax):
+    """The log-odds of each class against the first are X · coefficients.
+
+    The parameters are the (p, K - 1) coefficients of statsmodels, one class after another.
+
+    Parameters
+    ----------
+    data : RegressionData
+    precisions : ndarray of shape (p,), optional
+        A ridge: the precision of a normal prior on each column's coefficients. With more than two
+        classes it acts on their differences from their mean, so the first class is not special.
+    """
+
+    def __init__(self, data: RegressionData, precisions: Array | None = None) -> None:
+        self.data, self.names = data, list(data.classes or ())
+        if len(self.names) < 2:
+            raise ValueError(
+                f"the response {data.response_name!r} has only one class, {abridged(self.names)}; "
+                "it needs at least two"
+            )
+        if (size := data.exog.shape[1] * (len(self.names) - 1)) > MOST_COLUMNS:
+            raise ValueError(
+                f"a logistic model may have at most {MOST_COLUMNS:,} coefficients, and "
+                f"{data.exog.shape[1]:,} columns with {len(self.names):,} classes make {size:,}. "
+                "Merge classes, use fewer columns, or give RobustClassifier an estimator to wrap."
+            )
+        super().__init__(data.endog.astype(np.intp), len(self.names), data.counts)
+        # What concerns the covariates alone is as in any regression on them.
+        self.rows = Regression(replace(data, endog=1.0 * (data.endog > 0), family=Binomial()))
+        self.is_free, self.design = precisions is None, self.rows.design
+
+        logits = contrasts(self.nclasses)
+        # Maps the log-odds against the first class to the predictors.
+        self._from_odds = np.linalg.inv(logits[1:] - logits[0])
+        spread = np.eye(self.nclasses - 1) - (self.nclasses > 2) / self.nclasses
+        diagonal = np.zeros(self.design.ncols) if precisions is None else precisions
+        self.ridge = np.kron(spread, np.diag(diagonal / self.mass.sum()))
+        # Whitened columns keep the information well conditioned, and leave out aliased ones.
+        with np.errstate(all="ignore"):
+            self._metric = self.mass * self.design.equilibrium()
+            self._basis = self.design.root(self._metric) if self.is_free else None
+        if not self._metric.all():
+            raise ValueError(
+                f"row {first_label(data.labels.rows, self._metric == 0)} holds a value too large "
+                "to square. If it is a code for a missing value, replace it with NaN."
+            )
+        self.dimension = self.rows.dimension + self.nclasses - 2 if self.is_free else 1
+
+    @property
+    def labels(self) -> Labels:
+        return self.data.labels
+
+    def coefficients(self, params: Array) -> Array:
+        """Arrange one value per parameter as statsmodels does, in shape (p, K - 1)."""
+        return params.reshape(self.nclasses - 1, -1).T
+
+    def predictor(self, params: Array) -> Array:
+        return self._from_odds @ self.coefficients(params).T @ self.design.exog.T
+
+    def gradient(self, scores: Array) -> Array:
+        sums = self._from_odds.T @ (scores @ self.design.exog)
+        return sums.reshape(*scores.shape[:-2], len(self.ridge))
+
+    def row_gradients(self, scores: Array) -> Array:
+        """Return each row's term of `gradient`, in shape (n, parameters)."""
+        terms = (scores.T @ self._from_odds)[:, :, None] * self.design.exog[:, None]
+        return terms.reshape(self.nobs, -1)
+
+    def factor(self, curvature: Array, mass: float) -> Array:
+        in_odds = np.tensordot(self._from_odds.T, self._from_odds.T @ curvature, 1)
+        information = self._information(in_odds)
+        if self._basis is None:
+            return information_root(information + mass * self.ridge)
+        return self._unwhitened(information_root(information))
+
+    def first_verdict(self, eps: float, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Return rough parameters and weights, from the few simplest accounts of the labels."""
+        far = far_rows(self.remoteness(rng)(self), eps, self.counts)
+        return flips.first_verdict(self.problem, far, MAX_NEWTON_STEPS)
+
+    def held_out(self, weights: Array, params: Array) -> Array:
+        """Return each row's log-chances (K, n) one Newton step towards the fit that omits it."""
+        mass, width, exog = counted(weights, self.counts), self.nclasses - 1, self.design.exog
+        scores, curvature = self._derivatives(mass, params)
+        root = self.factor(curvature, mass.sum())
+        root = np.tensordot(self._from_odds, root.reshape(width, self.design.ncols, -1), 1)
+        spans = np.empty((self.nobs, width, width))
+        for j, k in zip(*np.triu_indices(width), strict=True):
+            spans[:, j, k] = spans[:, k, j] = np.vecdot(exog @ (root[j] @ root[k].T), exog)
+        # A row that alone sets a parameter has no prediction; this keeps its system solvable.
+        rest = (1 + SOLE_SUPPORT) * np.eye(width) - spans @ curvature.T
+        shift = np.linalg.solve(rest, spans @ scores.T[..., None])[..., 0].T
+        return log_softmax(contrasts(self.nclasses) @ (self.predictor(params) - shift))
+
+    def read_start(self, params: Any) -> Array:
+        params, shape = as_floats(params, "start"), (self.design.ncols, self.nclasses - 1)
+        if params.shape not in (shape, (len(self.ridge),)) or not np.isfinite(params).all():
+            raise ValueError(f"start must hold finite coefficients, in shape {shape}")
+        return params.ravel(order="F")
+
+    def take(self, rows: Array) -> Self:
+        part = super().take(rows)
+        part.rows = self.rows.take(rows)
+        part.design = part.rows.design
+        return part
+
+    def rare_rows(self, sample: Self, rng: np.random.Generator) -> Array:
+        levels = self.rows.rare_rows(sample.rows, rng) if self.is_free else np.empty(0, int)
+        return np.union1d(super().rare_rows(sample, rng), levels)
+
+    def remoteness(self, rng: np.random.Generator) -> Remoteness:
+        return self.rows.remoteness(rng)
+
+    def review(self, fit: Fit) -> Fit:
+        if not self.is_free:
+            return fit
+        width, columns = self.nclasses - 1, self.labels.columns
+        causes = {
+            cause: np.tile(marks, width)
+            for cause, marks in undetermined(self.design, fit.kept).items()
+        }
+        fit, separated = separation(self, fit, fit.kept)
+        response = self.data.response_name
+        names = [f"{response}[{name}]:{column}" for name in self.names[1:] for column in columns]
+        return with_inestimable(fit, names, causes | separated)
+
+    def unseen(self, params: Array, rows: Array, deviance: float) -> Array:
+        """Find the directions that only contests won to within `deviance` have a say in.
+
+        A contest is between a row's label and one other class, and fixes their log-odds.
+        """
+        contested = rows & (2 * np.exp(self.log_chances(params)) > deviance)
+        if contested.all():
+            return np.empty((len(params), 0))
+        odds = np.eye(self.nclasses)[1:]
+        gaps = odds[:, :, None] - odds[:, None, self.classes]
+        information = self._information(np.einsum("akn,bkn->abn", gaps * contested, gaps))
+        values, vectors = np.linalg.eigh(information)
+        directions = self._unwhitened(vectors[:, values < UNSEEN])
+        terms = (
+            np.abs(directions) * np.tile(np.abs(self.design.exog).mean(axis=0), len(odds))[:, None]
+        )
+        return np.where(terms > LEAST_SHARE * terms.max(axis=0), directions, 0)
+
+    def run_out(self, params: Array, limit: Array, directions: Array) -> Array:
+        """Move `params` along the orthonormal directions of `unseen`, as far as `limit` has."""
+        exog = self.design.exog
+        gaps = self.coefficients(limit - params).T @ exog.T
+        return params + directions @ (((self._metric * gaps) @ exog).ravel() @ directions)
+
+    def _information(self, curvature: Array) -> Array:
+        """Sum each row's information in its log-odds, (J, J, n), into that in whitened columns."""
+        width, basis = len(curvature), self._basis
+        size = self.design.ncols if basis is None else basis.shape[1]
+        first, second = np.triu_indices(width)
+        grams = np.empty((width, width, size, size))
+        grams[first, second] = grams[second, first] = _grams(
+            self.design, curvature[first, second], basis
+        )
+        return grams.swapaxes(1, 2).reshape(width * size, -1)
+
+    def _unwhitened(self, directions: Array) -> Array:
+        by_class = np.split(directions, self.nclasses - 1)
+        return np.vstack([self._basis @ block for block in by_class])
+
+
+def _grams(design: Design, weights: Array, basis: Array | None) -> Array:
+    """Return `design.gram` for each row of `weights`."""
+    if len(weights) < FEW_GRAMS:
+        return np.array([design.gram(row, basis) for row in weights])
+    size = design.ncols if basis is None else basis.shape[1]
+    grams = np.zeros((size, len(weights), size))
+    for rows in blocks(design.nobs, size):
+        block = design.exog[rows].T.copy() if basis is None else basis.T @ design.exog[rows].T
+        # The product of two columns is formed once, and serves every row of weights.
+        for j in range(size):
+            grams[j, :, j:] += weights[:, rows] @ (block[j] * block[j:]).T
+    grams = grams.swapaxes(0, 1)
+    return grams + np.triu(grams, 1).swapaxes(1, 2)

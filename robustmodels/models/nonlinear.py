@@ -1,0 +1,216 @@
+"""A curve with Gaussian noise, as in ``scipy.optimize.curve_fit``."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from copy import copy, deepcopy
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from statsmodels.genmod.families import Gaussian
+
+from robustmodels.arrays import Array, counted
+from robustmodels.backends.curve import FULL_STEPS, UNDEFINED, Curve, CurveStep
+from robustmodels.backends.design import Design
+from robustmodels.backends.newton import NewtonStep
+from robustmodels.core.fit import Fit, Remoteness
+from robustmodels.core.problem import SUBSET_MARGIN, TRACE_WEIGHT, nothing_remote
+from robustmodels.data import Labels, MatrixEncoder, RegressionData, align, as_floats
+from robustmodels.data.rows import all_rows, first_label, narrow, require_rows
+from robustmodels.inference.estimability import with_inestimable
+from robustmodels.models.regression import Regression
+
+# A search needs only descent, which a few damped steps give; a start needs to find its basin.
+ROUGH_STEPS, START_STEPS = 4, 25
+# A curve has more local optima than a plane, so it gets more random starts.
+SUBSET_STARTS = 12
+# Finite differences leave errors of about 1e-10, so a weaker direction than this is not there.
+LEAST_SINGULAR_VALUE = 1e-7
+# Where large terms cancel they leave more. Moving the parameters by this share shows how much.
+JITTER = 1e-14
+
+
+class Nonlinear(Regression):
+    """A robust ``curve_fit``: the response is ``f(x, *params)`` plus Gaussian noise.
+
+    Parameters
+    ----------
+    f : callable
+        ``f(x, *params)`` returns one value per row. Its signature names the parameters.
+    x : array_like or object
+        Whatever `f` takes first: a vector, an array of shape (k, n), a tuple, a DataFrame.
+    y : array_like of shape (n,)
+        Rows with a missing x, y or sigma are dropped.
+    start : array_like
+        A first guess at the parameters, as ``p0`` is for ``curve_fit``.
+    sigma : array_like of shape (n,), optional
+        Each row's standard deviation, up to a common factor that is estimated.
+
+    Examples
+    --------
+    >>> from robustmodels import RobustModel
+    >>> x = np.linspace(0, 5, 30)
+    >>> y = 10 * np.exp(-x) + 0.1 * np.sin(50 * x) + 5 * (np.arange(30) == 12)
+    >>> curve = Nonlinear(lambda x, top, rate: top * np.exp(-rate * x), x, y, start=[5, 0.5])
+    >>> RobustModel(curve).fit().outliers.index.tolist()
+    [12]
+    """
+
+    # The checks and repairs that a free regression gets assume a linear predictor.
+    is_free = False
+
+    def __init__(
+        self, f: Callable[..., Any], x: Any, y: Any, start: Any, sigma: Any = None
+    ) -> None:
+        if not callable(f):
+            raise TypeError(f"f must be a function f(x, *params); got {type(f).__name__}")
+        endog, start = np.array(as_floats(y, "y")), np.array(as_floats(start, "start"), ndmin=1)
+        if endog.ndim != 1 or not endog.size:
+            raise ValueError(f"y must hold one number per row; got shape {endog.shape}")
+        if start.ndim != 1 or not start.size or not np.isfinite(start).all():
+            raise ValueError("start must hold one finite number per parameter")
+        labels = all_rows(row_labels(y, x), len(endog), _parameter_names(f, len(start)))
+        _refuse_reordered(x, labels.rows)
+        self.curve = Curve(f, read_x(x), start, slice(None))
+        guess = self.curve(start)
+        if guess.shape != endog.shape:
+            raise ValueError(f"f(x, *start) gives {len(guess)} values, but y has {len(endog)}")
+        sigma = _read_sigma(sigma, labels)
+        gaps = np.isnan(endog) | np.isnan(sigma) | _gaps(self.curve.x, guess == UNDEFINED)
+        if gaps.any():
+            labels, self.curve = narrow(labels, ~gaps), replace(self.curve, rows=~gaps)
+            require_rows(labels, "each has a missing value")
+            endog, sigma, guess = endog[~gaps], sigma[~gaps], guess[~gaps]
+        for bad, fault, way_out in [
+            (np.isinf(endog), "y is infinite", "correct the value or drop the row"),
+            (guess == UNDEFINED, "f(x, *start) is not finite", "check x, or try another start"),
+            (~((sigma > 0) & (sigma < np.inf)), "sigma is not positive and finite", "correct it"),
+        ]:
+            if bad.any():
+                raise ValueError(f"{fault} at row {first_label(labels.rows, bad)}; {way_out}")
+
+        name = str(getattr(y, "name", None) or "y")
+        exog, encoder = self.curve.jacobian(start), MatrixEncoder.of(labels)
+        data = RegressionData(exog, endog, Gaussian(), "Nonlinear", name, labels, encoder)
+        super().__init__(replace(data, var_weights=None if np.all(sigma == 1) else sigma**-2))
+
+    @property
+    def dimension(self) -> int:  # type: ignore[override]
+        return self.design.ncols
+
+    @property
+    def is_linear(self) -> bool:
+        return False
+
+    def predictor(self, params: Array) -> Array:
+        return self.curve(params)
+
+    def design_at(self, params: Array) -> Design:
+        return Design(self.curve.jacobian(params))
+
+    def linearise(self, curvature: Array, params: Array, mass: float) -> NewtonStep:
+        return CurveStep(self.curve, curvature, params)
+
+    def solve(self, weights: Array, start: Array | None = None) -> Array:
+        steps = FULL_STEPS if not self.is_rough else START_STEPS if start is None else ROUGH_STEPS
+        weights = counted(weights, self.counts) * self.size
+        if start is None or (self.curve(start) == UNDEFINED)[weights > 0].any():
+            start = self.curve.start
+        return self.curve.fit(self.endog, weights, start, steps)
+
+    def starts(self, rng: np.random.Generator) -> Iterator[Array]:
+        """Yield the user's guess, the classical fit, and fits to subsets that span the curve."""
+        yield self.curve.start
+        yield self.curve.fit(self.endog, np.ones(self.nobs) * self.size, self.curve.start)
+        size = min(self.dimension + SUBSET_MARGIN, self.nobs)
+        strata = np.array_split(np.argsort(self.curve(self.curve.start), kind="stable"), size)
+        for _ in range(SUBSET_STARTS):
+            weights = np.full(self.nobs, TRACE_WEIGHT)
+            weights[[rng.choice(stratum) for stratum in strata]] = 1
+            yield self.solve(weights)
+
+    def remoteness(self, rng: np.random.Generator) -> Remoteness:
+        # Doses and times are spread over decades by design.
+        return nothing_remote
+
+    def take(self, rows: Array) -> Self:
+        part = super().take(rows)
+        positions = np.arange(self.labels.supplied)[self.curve.rows]
+        part.curve = replace(self.curve, rows=positions[rows])
+        return part
+
+    def at(self, x: Any) -> Self:
+        """Return the curve at new `x`, for prediction: NaN wherever it is undefined."""
+        new = copy(self)
+        new.curve = replace(self.curve, x=read_x(x), rows=slice(None), undefined=np.nan)
+        new.nobs = len(new.curve(new.curve.start))
+        return new
+
+    def review(self, fit: Fit) -> Fit:
+        """Name the parameters that can move without moving the curve at the kept rows."""
+        fit = super().review(fit)
+        roots = np.sqrt(fit.kept * self.size)
+        slopes, again = (self.curve.jacobian(fit.params * k).T * roots for k in (1, 1 + JITTER))
+        lengths = np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True), 1e-300)
+        slopes, noise = slopes / lengths, np.linalg.norm((slopes - again) / lengths)
+        directions, strengths, _ = np.linalg.svd(slopes, full_matrices=False)
+        # A parameter takes part in a flat direction unless its share of it is rounding.
+        flat = directions[:, strengths < max(LEAST_SINGULAR_VALUE, 2 * noise)]
+        lost = (flat**2).sum(axis=1) > max(LEAST_SINGULAR_VALUE, noise)
+        cause = (
+            "Other values give the same curve at the kept rows. Try another start, a centred x, "
+            "or a curve with fewer parameters."
+        )
+        return with_inestimable(fit, self.labels.columns, {cause: lost})
+
+
+def read_x(x: Any) -> Any:
+    """Copy x, as a float array if it is a number, sequence or array, as ``curve_fit`` does."""
+    if isinstance(x, list | tuple | np.ndarray | pd.Series | int | float):
+        return np.array(as_floats(x, "x"), ndmin=1)
+    return deepcopy(x)
+
+
+def _refuse_reordered(x: Any, rows: pd.Index) -> None:
+    """Raise if x has the labels of y in another order, since f pairs them by position."""
+    own = row_labels(x)
+    if own is not None and not own.equals(rows) and set(own) == set(rows):
+        raise ValueError(
+            "x and y have the same row labels in different orders; pass x.loc[y.index], or "
+            "arrays to pair them by position"
+        )
+
+
+def _read_sigma(sigma: Any, labels: Labels) -> Array:
+    if np.ndim(sigma) > 1:
+        raise ValueError("sigma must hold one standard deviation per row, not a matrix")
+    if np.ndim(sigma):
+        return as_floats(align(sigma, labels, "sigma"), "sigma")
+    return np.full(labels.supplied, 1.0 if sigma is None else as_floats(sigma, "sigma"))
+
+
+def _gaps(x: Any, undefined: Array) -> Array:
+    """Mark the rows where the curve is undefined and x is missing; f may not use all of x."""
+    missing = np.atleast_2d(pd.isna(x))
+    if isinstance(x, pd.DataFrame) or missing.shape[-1] != len(undefined):
+        missing = missing.T
+    if missing.shape[-1] != len(undefined):
+        return np.zeros_like(undefined)
+    return undefined & missing.reshape(-1, len(undefined)).any(axis=0)
+
+
+def row_labels(*inputs: Any) -> pd.Index | None:
+    """Return the index of the first pandas object."""
+    return next((v.index for v in inputs if isinstance(v, pd.Series | pd.DataFrame)), None)
+
+
+def _parameter_names(f: Callable[..., Any], count: int) -> list[str]:
+    try:
+        bound = inspect.signature(f).bind(None, *[None] * count)
+    except TypeError as error:
+        raise ValueError(f"start has {count} values, which does not suit f: {error}") from None
+    names = []
+    for name, value in bound.arguments.items():
+        names += [name] if value is None else [f"{name}{j}" for j in range(len(value))]
+    return names[1:]

@@ -1,0 +1,249 @@
+"""What every model of K classes through a softmax shares, whatever its predictors are made of."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy.linalg import helmert
+
+from robustmodels.arrays import Array, counted, weighted_sum
+from robustmodels.backends.design import inverse_root
+from robustmodels.backends.newton import backtrack
+from robustmodels.calibration.labels import flips
+from robustmodels.calibration.labels.contest import Average
+from robustmodels.core.driver import Control, Status
+from robustmodels.core.fit import Bulk, Fit
+from robustmodels.core.problem import Calibratable
+from robustmodels.families.binomial import LABEL_NOISE
+from robustmodels.inference.regression_fit import Influence, no_nuisance
+from robustmodels.models.regression import (
+    MAX_NEWTON_STEPS,
+    NEGLIGIBLE_LOSS,
+    NEWTON_TOLERANCE,
+    ROUGH_COLD_STEPS,
+)
+
+# A subsample holds at least this many rows of every class that has them.
+ROWS_PER_CLASS = 30
+# Information this small, against the largest, is rounding: the classes are separated there.
+LEAST_INFORMATION = 1e-13
+
+
+@dataclass(frozen=True, kw_only=True)
+class SoftmaxFit(Fit):
+    """A calibrated or classical fit to class labels, with the attributes of a `RegressionFit`.
+
+    The scores of its `influence` have one row for each predictor.
+    """
+
+    covariance: Array
+    cov_type: str
+    influence: Influence
+    accounts: dict[str, Any] | None = None
+    inestimable: Array | None = None
+
+
+class Factor(NamedTuple):
+    """A root R of the penalised information, so that RRᵀ is its inverse, and the rows' weight."""
+
+    root: Array
+    mass: float
+
+
+class Softmax(Calibratable):
+    """A problem whose loss is the multinomial deviance. It is its own `Labelled`.
+
+    The K - 1 predictors are orthogonal contrasts of the logits, so that the calibration's prior
+    favours no class. Their squared length is the mean squared log-odds between two classes.
+
+    Attributes
+    ----------
+    ridge : ndarray
+        The matrix Q of the penalty paramsᵀ·Q·params, which is added to every row's loss.
+    """
+
+    ridge: Array
+    divisible = True
+    is_rough = False
+    has_covariance = True
+
+    def __init__(self, classes: Array, nclasses: int, counts: Array | None) -> None:
+        self.classes, self.nclasses, self.counts = classes, nclasses, counts
+        self.nobs = len(classes)
+
+    @property
+    def problem(self) -> Any:
+        """Itself, as the flip calibration asks of a `Labelled`."""
+        return self
+
+    @property
+    def mass(self) -> Array:
+        """How many observations each row stands for."""
+        return np.ones(self.nobs) if self.counts is None else self.counts
+
+    @property
+    def probes(self) -> bool:
+        return False
+
+    @abstractmethod
+    def predictor(self, params: Array) -> Array:
+        """Return the predictors, of shape (K - 1, n)."""
+
+    @abstractmethod
+    def gradient(self, scores: Array) -> Array:
+        """Sum derivatives in the predictors into ones in the parameters."""
+
+    @abstractmethod
+    def factor(self, curvature: Array, mass: float) -> Array:
+        """Return a root of the information, with the penalty of this many rows added."""
+
+    def log_chances(self, params: Array) -> Array:
+        """Return the logarithm of each class's probability, of shape (K, n)."""
+        return log_softmax(contrasts(self.nclasses) @ self.predictor(params))
+
+    def likeliest(self, params: Array) -> Array:
+        """Return each row's most probable class."""
+        return self.log_chances(params).argmax(axis=0)
+
+    def penalty(self, params: Array) -> float:
+        """Return what is added to every row's loss."""
+        return float(params @ self.ridge @ params)
+
+    def loss(self, params: Array) -> Array:
+        seen = self.log_chances(params)[self.classes, np.arange(self.nobs)]
+        return self.penalty(params) - 2 * seen
+
+    def solve(self, weights: Array, start: Array | None = None) -> Array:
+        weights = counted(weights, self.counts)
+        params = np.zeros(len(self.ridge)) if start is None else start
+        steps = MAX_NEWTON_STEPS if not self.is_rough else ROUGH_COLD_STEPS if start is None else 1
+        loss = weighted_sum(weights, self.loss(params))
+        for _ in range(steps):
+            better = self._descend(weights, params, loss)
+            if better is None:
+                break
+            params, loss, fall = better
+            if fall <= NEWTON_TOLERANCE * loss or loss <= NEGLIGIBLE_LOSS * weights.sum():
+                break
+        return params
+
+    def take(self, rows: Array) -> Self:
+        part = copy(self)
+        part.classes, part.nobs, part.counts = self.classes[rows], len(rows), None
+        return part
+
+    def rare_rows(self, sample: Self, rng: np.random.Generator) -> Array:
+        lacking = ROWS_PER_CLASS - np.bincount(sample.classes, minlength=self.nclasses)
+        chances = lacking / np.bincount(self.classes, minlength=self.nclasses).clip(1)
+        return np.flatnonzero(rng.random(self.nobs) < 2 * chances[self.classes])
+
+    def rough(self) -> Self:
+        rough = copy(self)
+        rough.is_rough = True
+        return rough
+
+    def noise_floor(self) -> float:
+        return LABEL_NOISE
+
+    def starts(self, rng: np.random.Generator) -> Iterator[Array]:
+        # A subset small enough to be clean would be separated, or lack a class.
+        yield self.solve(np.ones(self.nobs))
+
+    def calibrate(self, bulk: Bulk, control: Control, pilot: Fit | None) -> Fit:
+        return flips.calibrate(self.problem, bulk, control, pilot)
+
+    def doubtful_share(self, bulk: Bulk) -> float:
+        return float(np.mean(self.likeliest(bulk.run.params) != self.classes))
+
+    def classical(self) -> Fit:
+        params = self.solve(np.ones(self.nobs))
+        scores, curvature = self._derivatives(self.mass, params)
+        root = self.factor(curvature, self.mass.sum())
+        return SoftmaxFit(
+            params=params,
+            weights=np.ones(self.nobs),
+            status=Status.CONVERGED,
+            history=[],
+            calibrated=True,
+            contamination=0.0,
+            covariance=root @ root.T,
+            cov_type="nonrobust",
+            influence=Influence(scores / self.mass, no_nuisance(self.nobs), root @ root.T),
+        )
+
+    def gradients(self, scores: list[Array]) -> Array:
+        return np.array([self.gradient(each) for each in scores])
+
+    def shrunk(self, eta: Array) -> Array:
+        return eta
+
+    def probabilities(self, eta: Array) -> tuple[Array, Array]:
+        logits = contrasts(self.nclasses)
+        chances = np.exp(log_softmax(logits @ eta))
+        return chances, chances * (logits.T[:, :, None] - (logits.T @ chances)[:, None])
+
+    def linearise(self, curvature: Array, params: Array) -> Factor:
+        return Factor(self.factor(curvature, self.mass.sum()), self.mass.sum())
+
+    def step(self, model: Factor, scores: Array, params: Array) -> Array:
+        gradient = self.gradient(scores) - model.mass * (self.ridge @ params)
+        return model.root @ (model.root.T @ gradient)
+
+    def report(self, average: Average) -> SoftmaxFit:
+        best, mass = average.best, self.mass
+        return SoftmaxFit(
+            **average.fields,
+            covariance=average.covariance,
+            cov_type="model-averaged",
+            influence=Influence(best.scores / mass, (best.rate_scores / mass).T, average.inverse),
+            accounts=average.accounts,
+        )
+
+    def _derivatives(self, weights: Array, params: Array) -> tuple[Array, Array]:
+        """Return each weighted row's score (J, n) and information (J, J, n) in its predictors."""
+        logits = contrasts(self.nclasses).T
+        chances, slopes = self.probabilities(self.predictor(params))
+        return weights * (logits[:, self.classes] - logits @ chances), weights * (logits @ slopes)
+
+    def _descend(
+        self, weights: Array, params: Array, loss: float
+    ) -> tuple[Array, float, float] | None:
+        """Take a Newton step; return the parameters, their loss, and the fall it predicted."""
+        scores, curvature = self._derivatives(weights, params)
+        model = Factor(self.factor(curvature, weights.sum()), weights.sum())
+        step = self.step(model, scores, params)
+        fall = (self.gradient(scores) - model.mass * (self.ridge @ params)) @ step
+
+        def attempt(length: float) -> tuple[float, Any]:
+            trial = params + length * step
+            merit = weighted_sum(weights, self.loss(trial))
+            return merit, (trial, merit, fall)
+
+        return backtrack(attempt, loss)
+
+
+@cache
+def contrasts(nclasses: int) -> Array:
+    """Return the map from predictors to logits, of shape (K, K - 1)."""
+    return -helmert(nclasses).T * np.sqrt((nclasses - 1) / 2)
+
+
+def log_softmax(logits: Array) -> Array:
+    """Normalise logits of shape (K, n) into log-probabilities."""
+    logits = logits - logits.max(axis=0)
+    return logits - np.log(np.exp(logits).sum(axis=0))
+
+
+def information_root(information: Array) -> Array:
+    """Return R with RRᵀ the inverse information, leaving out directions that hold none."""
+    root = inverse_root(information)
+    if root is not None:
+        return root
+    norms = np.sqrt(information.diagonal().clip(1e-300))[:, None]
+    values, vectors = np.linalg.eigh(information / norms / norms.T)
+    held = values > LEAST_INFORMATION * values[-1]
+    return vectors[:, held] / np.sqrt(values[held]) / norms
