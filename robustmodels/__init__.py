@@ -7,10 +7,10 @@ from robustmodels.core.problem import Problem
 from robustmodels.model import RobustModel
 from robustmodels.models.constrained import Constrained
 from robustmodels.models.convex import Convex
-from robustmodels.models.covariance import Covariance
-from robustmodels.models.location import Location
+from robustmodels.models.multivariate.covariance import Covariance
+from robustmodels.models.multivariate.location import Location
+from robustmodels.models.multivariate.pca import PCA
 from robustmodels.models.nonlinear import Nonlinear
-from robustmodels.models.pca import PCA
 from robustmodels.models.penalized import Penalized
 from robustmodels.results.base import RobustResults
 from robustmodels.results.regression import RegressionResults

@@ -91,3 +91,11 @@ def quantile(values: Array, share: float, counts: Array | None = None) -> float:
         return float(np.partition(values, rank)[rank])
     order = np.argsort(values)
     return float(values[order[np.searchsorted(np.cumsum(counts[order]), mass)]])
+
+
+def common_value(ordered: Array) -> float:
+    """Return the commonest of some sorted values, if over a quarter share it; otherwise NaN."""
+    # A run so long holds one of these quantiles.
+    candidates = ordered[(np.arange(1, 8) * len(ordered)) // 8]
+    runs = np.searchsorted(ordered, candidates, "right") - np.searchsorted(ordered, candidates)
+    return candidates[runs.argmax()] if runs.max() > max(len(ordered) / 4, 2) else np.nan

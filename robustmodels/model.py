@@ -5,7 +5,7 @@ from copy import copy, deepcopy
 from typing import Any
 
 from robustmodels.data import read_formula
-from robustmodels.fitting.settings import DEFAULT_MAXITER, Settings, read_seed
+from robustmodels.fitting.settings import DEFAULT_MAXITER, Settings, read_assumptions, read_seed
 from robustmodels.inference.cov_type import read_request
 from robustmodels.models.declare import problem_for
 from robustmodels.results import results_class
@@ -31,6 +31,13 @@ class RobustModel:
         How the search turns losses into weights.
     backend : {"auto", "statsmodels"}
         What makes a regression's weighted fits: a blocked Newton method, or ``WLS`` and ``GLM``.
+    tails : {"learned", "family"}
+        "learned" takes the tails of the honest rows from the data, so skew is kept. "family" takes
+        the residuals to be normal, as the family implies: it finds nearer outliers, and describes
+        the typical case of skewed data and not its mean.
+    labels : {"auto", "trusted", "noisy"}
+        For a response of classes. "auto" allows for wrong labels only where the data is decisive,
+        and "trusted" never. "noisy" says that some are known to be wrong, perhaps one way.
 
     Examples
     --------
@@ -48,8 +55,11 @@ class RobustModel:
         *,
         weighting: str | Rule = "entropy",
         backend: str = "auto",
+        tails: str = "learned",
+        labels: str = "auto",
     ) -> None:
         self.rule = _read_rule(weighting, eps)
+        self.assume = read_assumptions(tails, labels)
         self.eps = float(self.rule.eps)
         self.problem = problem_for(model, backend)
         # A formula's table, in which `cov_kwds` may name a column; the results do not keep it.
@@ -65,6 +75,8 @@ class RobustModel:
         *,
         weighting: str | Rule = "entropy",
         backend: str = "auto",
+        tails: str = "learned",
+        labels: str = "auto",
         **options: Any,
     ) -> "RobustModel":
         """Declare a linear model, or with ``family=`` a generalised one, by formula.
@@ -75,7 +87,7 @@ class RobustModel:
             A formula as statsmodels reads it, such as ``"murder ~ poverty + urban"``.
         data : DataFrame or mapping
             The columns that the formula names.
-        eps, weighting, backend
+        eps, weighting, backend, tails, labels
             As for `RobustModel`.
         **options
             ``family``, ``offset``, ``exposure``, ``weights``, ``var_weights``, ``freq_weights``,
@@ -86,7 +98,9 @@ class RobustModel:
         RobustModel
         """
         regression = read_formula(formula, data, depth=1, **options)
-        model = cls(regression, eps, weighting=weighting, backend=backend)
+        model = cls(
+            regression, eps, weighting=weighting, backend=backend, tails=tails, labels=labels
+        )
         model._table = data
         model._columns = {name: text for name, text in options.items() if isinstance(text, str)}
         return model
@@ -147,6 +161,7 @@ class RobustModel:
             results_type._check_cov_type(self.problem, covariance.kind)
         settings = Settings(
             self.rule,
+            self.assume,
             calibrate=calibrate,
             start=deepcopy(start),
             maxiter=maxiter,

@@ -10,7 +10,7 @@ import statsmodels.api as sm
 from scipy.stats import fisher_exact
 
 import robustmodels as rm
-from robustmodels.models.regression import Regression
+from robustmodels.calibration import residuals
 from robustmodels.results.checks.bunching import _likeliest
 from robustmodels.results.checks.disagreement import classical_params
 
@@ -27,12 +27,14 @@ def frame(n=300, share=0.08, seed=0):
     return data.set_axis([f"row {i}" for i in range(n)])
 
 
-def fit(data, response="y", eps=0.2, terms="x + z + site", weighting="entropy", **options):
+def fit(
+    data, response="y", eps=0.2, terms="x + z + site", weighting="entropy", labels="auto", **options
+):
     family = {"family": FAMILIES[response]} if FAMILIES[response] else {}
     formula = f"{response} ~ {terms}"
-    return rm.RobustModel.from_formula(formula, data, eps, weighting=weighting, **family).fit(
-        **options
-    )
+    return rm.RobustModel.from_formula(
+        formula, data, eps, weighting=weighting, labels=labels, **family
+    ).fit(**options)
 
 
 def power(x, exponent):
@@ -59,8 +61,8 @@ def test_each_row_of_the_path_is_a_separate_fit(response, n):
 
 def test_path_shows_a_conclusion_that_depends_on_eps():
     data = frame(400, 0)
-    data.iloc[:88, :2] = np.random.default_rng(1).normal([0, 3], 0.1, (88, 2))
-    data.loc[data.index[:88], "y"] += 12
+    data.iloc[:110, :2] = np.random.default_rng(1).normal([0, 1], [0.1, 0.01], (110, 2))
+    data.loc[data.index[:110], "y"] += 8
     path = fit(data, eps=0.35, terms="x + z").eps_path()
     assert path.table.loc[(0.05, "z"), "conf_low"] > 0 > path.table.loc[(0.35, "z"), "conf_low"]
     assert "z" in path.sensitive and "x" not in path.sensitive
@@ -74,9 +76,9 @@ def test_path_marks_a_budget_that_is_exceeded_and_does_not_warn():
 
 
 def test_path_passes_over_all_the_rows_once_when_the_budget_has_room(monkeypatch):
-    results, sizes, calibrate = fit(frame(6000, 0.02)), [], Regression.calibrate
+    results, sizes, calibrate = fit(frame(6000, 0.02)), [], residuals.calibrate
     monkeypatch.setattr(
-        Regression, "calibrate", lambda self, *a: sizes.append(self.nobs) or calibrate(self, *a)
+        residuals, "calibrate", lambda rows, *a: sizes.append(rows.nobs) or calibrate(rows, *a)
     )
     results.eps_path()
     assert sizes.count(6000) == 1 and len(sizes) <= 3
@@ -172,7 +174,7 @@ def test_missing_bend_shows_as_a_bunch_in_a_range():
 def test_one_site_that_flips_its_labels_is_found():
     data = frame(3000, 0)
     data["label"] ^= (data.site == "d") & (data.z < 0.3)
-    assert "site is d" in note(fit(data, "label", terms="x + site"), "bunch")
+    assert "site is d" in note(fit(data, "label", terms="x + site", labels="noisy"), "bunch")
 
 
 @pytest.mark.parametrize("response", FAMILIES)
@@ -243,7 +245,7 @@ def test_other_regressions_are_named_and_have_a_path(declare, said):
 
 def test_paragraph_owns_up_to_trouble():
     with pytest.warns(rm.ConvergenceWarning):
-        assert "did not converge" in fit(frame(), maxiter=1).methods_paragraph()
+        assert "did not converge" in fit(frame(), maxiter=1, tol=1e-14).methods_paragraph()
     with pytest.warns(rm.BudgetWarning):
         assert "more than eps allows" in fit(frame(share=0.3), eps=0.1).methods_paragraph()
 

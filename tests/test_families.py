@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import robustmodels as rm
-from robustmodels.calibration.regression.studentise import student_to_normal
+from robustmodels.calibration.studentise import student_to_normal
 from robustmodels.families import read_family
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "benchmarks"))
@@ -130,24 +130,24 @@ def test_alpha_withstands_outliers():
 @pytest.mark.parametrize(
     ("family", "dispersion", "mean", "size"),
     [
-        (F.Gaussian(), (2.0,), 3.0, 4.0),
-        (F.Poisson(), (0.0, 0.0), 0.05, 1.0),
-        (F.Poisson(), (2.0, 0.3), 40.0, 3.0),
-        (F.Poisson(), (0.0, 0.0), 1e11, 1.0),
-        (F.NegativeBinomial(alpha=2), (0.0, 0.0), 5.0, 1.0),
-        (F.Gamma(), (3.0,), 5.0, 1.0),
-        (F.InverseGaussian(), (0.5,), 4.0, 2.0),
-        (F.Tweedie(var_power=1.5), (10.0,), 2.0, 1.0),
-        (F.Tweedie(var_power=1.2), (0.5,), 30.0, 1.0),
-        (F.Binomial(), (0.0, 0.0), 0.9, 12.0),
-        (F.Binomial(), (0.05, 0.1), 0.2, 500.0),
-        (F.Binomial(), (0.05,), 0.3, 1.0),
+        (F.Gaussian(), 2.0, 3.0, 4.0),
+        (F.Poisson(), 1.0, 0.05, 1.0),
+        (F.Poisson(), 39.0, 40.0, 3.0),
+        (F.Poisson(), 1.0, 1e11, 1.0),
+        (F.NegativeBinomial(alpha=2), 1.0, 5.0, 1.0),
+        (F.Gamma(), 3.0, 5.0, 1.0),
+        (F.InverseGaussian(), 0.5, 4.0, 2.0),
+        (F.Tweedie(var_power=1.5), 10.0, 2.0, 1.0),
+        (F.Tweedie(var_power=1.2), 0.5, 30.0, 1.0),
+        (F.Binomial(), 1.0, 0.9, 12.0),
+        (F.Binomial(), 34.0, 0.2, 500.0),
+        (F.Binomial(), 0.05, 0.3, 1.0),
     ],
 )
 def test_tabulated_outcomes_have_the_familys_moments(family, dispersion, mean, size):
-    family = read_family(family, np.array([0.25]), size).with_dispersion(dispersion)
-    values, chances = family.outcomes(np.array([[mean]]), np.array([[size]]))
-    variance = family.scale * np.ravel(family.variance(np.array([mean]), size))[0]
+    family = read_family(family, np.array([0.25]), size)
+    values, chances = family.outcomes(np.array([[mean]]), np.array([[size]]), dispersion)
+    variance = dispersion * np.ravel(family.variance(np.array([mean]), size))[0]
     assert np.average(values, weights=chances) == pytest.approx(mean, abs=0.01 * variance**0.5)
     assert np.average((values - mean) ** 2, weights=chances) == pytest.approx(variance, rel=0.02)
 

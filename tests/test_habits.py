@@ -179,6 +179,7 @@ def test_a_curve_whose_terms_cancel_gets_no_errors_made_of_rounding():
 def test_new_rows_are_weighed_like_the_fitted_ones_when_responses_tie():
     r = np.random.default_rng(0)
     data = frame().assign(y=np.where(np.arange(100) < 35, 0, r.exponential(5, 100)))
+    data.iloc[-3:, data.columns.get_loc("y")] = [35, 50, 200]
     results = rm.RobustModel.from_formula("y ~ x", data).fit()
     assert results.weights.min() < 0.5
     assert_allclose(results.weights_for(data), results.weights, atol=0.1)

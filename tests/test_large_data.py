@@ -88,7 +88,7 @@ def test_a_rare_level_is_estimated_beside_a_long_tailed_column(rng):
 
 
 def test_flips_among_the_surest_rows_are_found_under_a_weak_signal():
-    """With few distinct rows, an account that flips a quarter of all labels fits nearly as well."""
+    """With few distinct rows, a model that flips a quarter of all labels fits nearly as well."""
     errors = []
     for seed in range(30):
         rng = np.random.default_rng(seed)
@@ -98,7 +98,7 @@ def test_flips_among_the_surest_rows_are_found_under_a_weak_signal():
         y = rng.random(len(X)) < expit(eta)
         y ^= (eta >= np.quantile(eta, 0.9)) & (rng.random(len(X)) < 0.25)
         with warnings.catch_warnings(action="ignore", category=BudgetWarning):
-            errors.append(RobustModel(sm.Logit(1.0 * y, X)).fit().params - truth)
+            errors.append(RobustModel(sm.Logit(1.0 * y, X), labels="noisy").fit().params - truth)
     assert np.sqrt(np.mean(np.square(errors))) < 0.5
 
 
@@ -108,7 +108,7 @@ def test_most_of_a_rare_class_is_not_taken_to_be_mislabelled(rng):
     y = rng.random(len(X)) < expit(eta)
     y ^= (eta >= np.quantile(eta, 0.9)) & (rng.random(len(X)) < 0.25)
     with pytest.warns(BudgetWarning, match="of one class had been mislabelled"):
-        results = RobustModel(sm.Logit(1.0 * y, X)).fit()
+        results = RobustModel(sm.Logit(1.0 * y, X), labels="noisy").fit()
     assert np.abs(results.params - truth).max() < 1
 
 

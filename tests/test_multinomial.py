@@ -160,8 +160,8 @@ def test_held_out_chances_are_near_those_of_a_refit():
     problem, ones = problem_for(sm.MNLogit(y, X)), np.ones(150)
     params = problem.solve(ones)
     row = problem.loss(params).argmax()
-    exact = problem.log_chances(problem.solve(1.0 * (np.arange(150) != row)))[y[row], row]
-    moved = exact - problem.log_chances(params)[y[row], row]
+    exact = problem.log_probabilities(problem.solve(1.0 * (np.arange(150) != row)))[y[row], row]
+    moved = exact - problem.log_probabilities(params)[y[row], row]
     assert abs(problem.held_out(ones, params)[y[row], row] - exact) < 0.3 * abs(moved)
 
 

@@ -13,8 +13,8 @@ from scipy.linalg import subspace_angles
 
 import robustmodels as rm
 from robustmodels.backends.cloud import Cloud
-from robustmodels.calibration.multivariate import shapes
-from robustmodels.calibration.multivariate.clusters import find_clusters
+from robustmodels.models.multivariate import shapes
+from robustmodels.models.multivariate.clusters import find_clusters
 
 PROBLEMS = {
     "location": rm.Location,

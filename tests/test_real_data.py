@@ -1,5 +1,7 @@
 """Published data sets whose outliers are known. Row numbers start at 1, as in the literature."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -87,9 +89,13 @@ def test_epilepsy_is_overdispersed_and_not_contaminated():
 def test_a_missing_term_is_not_passed_off_as_flipped_labels():
     """In Mroz's data the wage of a woman who does not work is imputed, and barely varies."""
     formula = "lfp ~ k5 + k618 + age + wc + hc + lwg + inc"
-    model = rm.RobustModel.from_formula(formula, data("carData", "Mroz"), family=BINOMIAL)
+    declare = partial(
+        rm.RobustModel.from_formula, formula, data("carData", "Mroz"), family=BINOMIAL
+    )
+    results = declare().fit()
+    assert (abs(results.params - results.classical.params) < 0.5 * results.bse).all()
     with pytest.warns(rm.BudgetWarning, match="does not assume it"):
-        results = model.fit()
+        results = declare(labels="noisy").fit()
     assert len(results.outliers) < 0.05 * results.nobs
 
 

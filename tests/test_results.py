@@ -64,7 +64,15 @@ def test_outliers_are_worst_first_under_their_labels():
     data.loc["row7", ["x", "y"]] = 12, -20
     data.loc["row1", "x"] = np.nan
     outliers = fit(data=data).outliers
-    assert list(outliers) == ["observed", "fitted", "residual", "weight", "leverage", "kind"]
+    assert list(outliers) == [
+        "observed",
+        "fitted",
+        "residual",
+        "weight",
+        "leverage",
+        "kind",
+        "column",
+    ]
     assert list(outliers.index[:2]) == ["row3", "row7"]
     assert set(outliers.index) == {"row0", "row2", "row3", "row4", "row7"}
     assert list(outliers.kind[:2]) == ["vertical outlier", "bad leverage"]

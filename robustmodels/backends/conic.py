@@ -7,7 +7,14 @@ from typing import Any
 # A solution is only about as accurate as the square root of its duality gap.
 TIGHT_OPTIONS: dict[str, dict[str, Any]] = {
     "ECOS": {"abstol": 1e-13, "reltol": 1e-13, "feastol": 1e-12, "max_iters": 200},
-    "CLARABEL": {"tol_gap_abs": 1e-13, "tol_gap_rel": 1e-13, "tol_feas": 1e-12},
+    "CLARABEL": {
+        "tol_gap_abs": 1e-13,
+        "tol_gap_rel": 1e-13,
+        "tol_feas": 1e-12,
+        # By default it gives up on exponential cones after one short step, ten times further off.
+        "min_switch_step_length": 1e-3,
+        "min_terminate_step_length": 1e-6,
+    },
 }
 
 

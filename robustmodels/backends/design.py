@@ -30,10 +30,15 @@ class Design:
         self.exog = exog
         self.nobs, self.ncols = exog.shape
 
+    def like(self, exog: Array) -> "Design":
+        """Return a design of the same columns, with other rows."""
+        return Design(exog)
+
     def take(self, rows: Array) -> "Design":
         """Select rows."""
         # `take` is several times faster than indexing, but would copy a matrix in column order.
-        return Design(self.exog.take(rows, 0) if self.exog.flags.c_contiguous else self.exog[rows])
+        exog = self.exog
+        return self.like(exog.take(rows, 0) if exog.flags.c_contiguous else exog[rows])
 
     def gram(self, weights: Array, basis: Array | None = None) -> Array:
         """XᵀWX, or BᵀXᵀWXB in the given basis. The weights may be negative."""

@@ -23,8 +23,8 @@ class PenalizedDesign(Design):
         super().__init__(exog)
         self.penalized = penalized
 
-    def take(self, rows: Array) -> "PenalizedDesign":
-        return PenalizedDesign(self.exog[rows], self.penalized)
+    def like(self, exog: Array) -> "PenalizedDesign":
+        return PenalizedDesign(exog, self.penalized)
 
     def columns(self, chosen: Array) -> "PenalizedDesign":
         """Select the columns that a mask marks."""

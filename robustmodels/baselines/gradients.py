@@ -11,11 +11,11 @@ import numpy as np
 from robustmodels.arrays import Array
 from robustmodels.baselines.results import NotDefinedError
 from robustmodels.core.problem import BaseProblem
-from robustmodels.models.covariance import Covariance
-from robustmodels.models.location import Location
 from robustmodels.models.multinomial import Multinomial
+from robustmodels.models.multivariate.covariance import Covariance
+from robustmodels.models.multivariate.location import Location
+from robustmodels.models.multivariate.pca import PCA
 from robustmodels.models.negative_binomial import NegativeBinomialRegression
-from robustmodels.models.pca import PCA
 from robustmodels.models.regression import Regression
 
 # The relative step at which a central difference loses as much to rounding as to curvature.
@@ -51,19 +51,14 @@ def _regression(problem: Regression, params: Array) -> tuple[Array, Array]:
 
 @gradient_factors.register
 def _negative_binomial(problem: NegativeBinomialRegression, params: Array) -> tuple[Array, Array]:
-    rows = problem.regression
-    family, eta = rows.family.with_dispersion(params[-1:]), rows.predictor(params)
-    scores, mean = family.score_and_curvature(rows.endog, eta, rows.size)[0], family.mean(eta)
-    statistic = family.dispersion_statistic(rows.endog, mean, rows.size, mean)
-    in_alpha = (statistic - 1) * family.dispersion_slopes(mean, rows.size)[0] / 2
-    return np.ones((problem.nobs, 1)), np.c_[scores[:, None] * rows.design.exog, in_alpha]
+    return np.ones((problem.nobs, 1)), problem.calibratable().scores(params)
 
 
 @gradient_factors.register
 def _multinomial(problem: Multinomial, params: Array) -> tuple[Array, Array]:
     # With a column for every class, it does not matter which class comes first.
     seen = np.eye(problem.nclasses)[problem.classes]
-    return seen - np.exp(problem.log_chances(params)).T, problem.design.exog
+    return seen - np.exp(problem.log_probabilities(params)).T, problem.design.exog
 
 
 @gradient_factors.register

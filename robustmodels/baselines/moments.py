@@ -27,21 +27,25 @@ def huber_weights(squares: Array, limit: float) -> Array:
     return np.sqrt(limit / np.maximum(squares, limit))
 
 
-def clipped_moments(family: Family, mean: Array, size: PerRow, limit: float) -> Moments:
+def clipped_moments(
+    family: Family, mean: Array, size: PerRow, scale: float, limit: float
+) -> Moments:
     """Average over the responses that the family gives at each row's mean and size."""
     node, past = np.divmod(family.grid_position(mean) / SPACING, 1)
     # Complex numbers sort as pairs, and far faster than the rows of a matrix do.
     pairs, rows = np.unique(np.array([node, node + 1]) + 1j * size, return_inverse=True)
     means, sizes = family.grid_mean(SPACING * pairs.real)[:, None], pairs.imag[:, None]
-    parts = (_tabulate(family, means[at], sizes[at], limit) for at in blocks(len(pairs), OUTCOMES))
+    parts = (
+        _tabulate(family, means[at], sizes[at], scale, limit) for at in blocks(len(pairs), OUTCOMES)
+    )
     table, (below, above) = np.hstack(list(parts)), rows.reshape(2, -1)
     return Moments(*((1 - past) * table[:, below] + past * table[:, above]))
 
 
-def _tabulate(family: Family, mean: Array, size: Array, limit: float) -> Array:
-    values, chances = family.outcomes(mean, size)
+def _tabulate(family: Family, mean: Array, size: Array, scale: float, limit: float) -> Array:
+    values, chances = family.outcomes(mean, size, scale)
     chances = chances / chances.sum(axis=1, keepdims=True)
-    residuals = (values - mean) / np.sqrt(family.scale * family.variance(mean, size))
+    residuals = (values - mean) / np.sqrt(scale * family.variance(mean, size))
     weights = huber_weights(residuals**2, limit)
     psi = weights * residuals
     # The residual's own mean would be zero but for the grid's error, which this cancels.

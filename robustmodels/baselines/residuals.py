@@ -19,10 +19,10 @@ from robustmodels.core.fit import Fit
 from robustmodels.core.problem import BaseProblem
 from robustmodels.families import Family
 from robustmodels.families.gaussian import Gaussian
-from robustmodels.models.covariance import Covariance
-from robustmodels.models.location import Location
+from robustmodels.models.multivariate.covariance import Covariance
+from robustmodels.models.multivariate.location import Location
+from robustmodels.models.multivariate.pca import PCA
 from robustmodels.models.negative_binomial import NegativeBinomialRegression
-from robustmodels.models.pca import PCA
 from robustmodels.models.regression import Regression
 from robustmodels.weighting import Weighting
 
@@ -112,7 +112,7 @@ class ClippedPearson(Clipped):
     def start(self) -> State:
         problem, params = self.problem, self.problem.solve(np.ones(self.problem.nobs), None)
         curvature = self._score_and_curvature(params)[1]
-        model = problem.linearise(self.mass * curvature, params, self.mass.sum())
+        model = problem.newton(self.mass * curvature, params, self.mass.sum())
         used = problem.used_df(model, model.design.squared_norms(model.root))
         self.spare_share = max(1 - used / self.mass.sum(), 1 / self.mass.sum())
         return self._state(params, self.clipped_square)
@@ -122,7 +122,7 @@ class ClippedPearson(Clipped):
         scores, curvature = self._score_and_curvature(params)
         moments = self._moments(start)
         shift = moments.shift * self.family.link.direction * np.sqrt(start.scale * curvature)
-        model = problem.linearise(self.mass * weights * moments.slope * curvature, params, rows)
+        model = problem.newton(self.mass * weights * moments.slope * curvature, params, rows)
         saturated = self.extreme & (start.squares < SATURATED_SQUARE)
         step = model.step(self.mass * np.where(saturated, 0, weights * scores - shift), params)
 
@@ -159,11 +159,8 @@ class ClippedPearson(Clipped):
     def _moments(self, state: State) -> Moments:
         if self.is_least_squares:
             return Moments(0.0, self.clipped_square, 1.0)
-        family = self.family
-        if family.has_scale:
-            family = family.with_dispersion((state.scale,))
-        mean = family.mean(self.problem.predictor(state.params))
-        return clipped_moments(family, mean, self.problem.size, self.limit)
+        mean = self.family.mean(self.problem.predictor(state.params))
+        return clipped_moments(self.family, mean, self.problem.size, state.scale, self.limit)
 
 
 class ClippedOffsets(Clipped):

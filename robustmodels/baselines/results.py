@@ -13,11 +13,11 @@ from robustmodels.complaints import ConvergenceWarning
 from robustmodels.core.driver import Status
 from robustmodels.core.fit import Fit
 from robustmodels.core.problem import BaseProblem
-from robustmodels.models.covariance import Covariance
-from robustmodels.models.location import Location
 from robustmodels.models.multinomial import Multinomial
+from robustmodels.models.multivariate.covariance import Covariance
+from robustmodels.models.multivariate.location import Location
+from robustmodels.models.multivariate.pca import PCA
 from robustmodels.models.negative_binomial import NegativeBinomialRegression
-from robustmodels.models.pca import PCA
 from robustmodels.models.regression import Regression
 
 

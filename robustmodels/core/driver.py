@@ -25,8 +25,8 @@ class Alternating(Protocol):
     def counts(self) -> Array | None:
         """How many times each row occurs; None for once."""
 
-    def loss(self, params: Any) -> Array:
-        """Return one loss per row."""
+    def loss(self, params: Any) -> Any:
+        """Return one loss per row, or whatever the rule judges the rows by."""
 
     def solve(self, weights: Array, start: Any) -> Any:
         """Return the parameters that fit the weighted rows."""

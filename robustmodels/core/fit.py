@@ -1,13 +1,14 @@
 """What each stage hands to the next: the search's bulk, and the finished fit."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
 from robustmodels.arrays import Array, mean_of, quantile
 from robustmodels.core.driver import Run, Status, Step
+from robustmodels.core.equations import Influence
 
 # Maps a problem to one score per row, above 1 where the row lies far outside the others.
 Remoteness = Callable[[Any], Array]
@@ -21,6 +22,8 @@ class Bulk:
     ----------
     run : Run
         The winning start's run, on the near rows of the subsample that was searched.
+    sample : problem
+        That subsample, far rows included.
     eps : float
         The budget that the search spent.
     objectives : tuple of float
@@ -28,6 +31,7 @@ class Bulk:
     """
 
     run: Run
+    sample: Any
     eps: float
     remoteness: Remoteness
     objectives: tuple[float, ...]
@@ -39,7 +43,7 @@ class Bulk:
 
 @dataclass(frozen=True, kw_only=True)
 class Fit:
-    """A finished estimate. A calibration adds what its results need in a subclass.
+    """An estimate, with its weights and how it was reached.
 
     Attributes
     ----------
@@ -52,6 +56,12 @@ class Fit:
         flipped beyond doubt, the expected share of flips.
     far : ndarray or None
         Which rows are remote in their covariates.
+    calibration : object or None
+        What the calibration learned, which weighs any row, fitted or new.
+    state : object or None
+        The calibration's last iterate, held only until the standard errors are found.
+    inestimable : ndarray
+        Marks the parameters that the kept rows do not determine.
     notes : tuple of str
         What a reader of the summary should know.
     complaints : tuple of Warning
@@ -67,6 +77,9 @@ class Fit:
     rejected_share: float = 0.0
     far: Array | None = None
     bulk: Bulk | None = None
+    calibration: Any = None
+    state: Any = None
+    inestimable: Array = field(default_factory=lambda: np.zeros(0, bool))
     notes: tuple[str, ...] = ()
     complaints: tuple[Warning, ...] = ()
 
@@ -75,9 +88,46 @@ class Fit:
         """Mark the rows that are not listed as down-weighted."""
         return self.weights >= (0.5 if self.calibrated else 0.1)
 
+    def as_calibrated(self) -> Self:
+        """Count the ordinary fit as a calibrated one that found no contamination."""
+        return self if self.calibrated else replace(self, calibrated=True, contamination=0.0)
+
     def exceeds(self, eps: float) -> bool:
         """Tell whether more rows are rejected than `eps` allows, by more than rounding."""
         return self.rejected_share > eps + 1e-9
+
+
+@dataclass(frozen=True, kw_only=True)
+class InferredFit(Fit):
+    """A calibrated or classical fit of coefficients, with all that inference needs.
+
+    Attributes
+    ----------
+    eta : ndarray
+        Each row's linear predictor.
+    covariance : ndarray
+        The default covariance of `params`, of the kind named by `cov_type`.
+    between_models : ndarray or float
+        The part of it that averaging over models adds, which `influence` leaves out.
+    df_resid : float
+        The weights' sum less the number of coefficients.
+    leverage : ndarray
+        Each row's leverage in the weighted fit. A rejected row's can exceed one.
+    dispersion : float
+        The weighted Pearson statistic over `df_resid`.
+    is_exact : bool
+        Whether the kept rows fit to within rounding, so that the dispersion is really zero.
+    """
+
+    eta: Array
+    covariance: Array
+    cov_type: str
+    influence: Influence
+    df_resid: float
+    leverage: Array
+    between_models: Array | float = 0.0
+    dispersion: float = 1.0
+    is_exact: bool = False
 
 
 def far_rows(scores: Array, eps: float, counts: Array | None) -> Array:

@@ -1,15 +1,17 @@
 """What a learning problem must provide, and the defaults for all that it may."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 import pandas as pd
 
-from robustmodels.arrays import Array, total
-from robustmodels.core.driver import Control, Status
-from robustmodels.core.fit import Bulk, Fit, Remoteness
+from robustmodels.arrays import Array, PerRow, total
+from robustmodels.core.driver import Status
+from robustmodels.core.equations import Equations, Linearisation
+from robustmodels.core.fit import Fit, Remoteness
+from robustmodels.core.labelled import Labelled
 from robustmodels.data import Labels
 
 # Fitting a subset this much larger than the fewest possible rows keeps it well posed.
@@ -110,6 +112,10 @@ class BaseProblem(ABC):
         """Return a version whose `solve` need only lower the loss, which is all a search needs."""
         return self
 
+    def penalty(self, params: Array) -> float:
+        """Return what is added to every row's loss."""
+        return 0.0
+
     def noise_floor(self) -> float:
         """Return the loss within which a search before calibration must not tell rows apart."""
         return 0.0
@@ -127,38 +133,81 @@ class BaseProblem(ABC):
             weights[rng.permutation(self.nobs)[:size]] = 1
             yield self.solve(weights / weights.mean(), None)
 
-    def calibratable(self) -> "Calibratable | None":
+    def calibratable(self) -> "BaseProblem | None":
         """Return the form of the problem that is calibrated; None if the search is the answer."""
+        return None
+
+    def classifier(self) -> Labelled | None:
+        """Return the problem as a model of labels, if that is what it is."""
         return None
 
     def classical(self) -> Fit:
         """Fit with every row at full weight."""
         ones = np.ones(self.nobs)
-        return Fit(params=self.solve(ones, None), weights=ones, status=Status.CONVERGED, history=[])
+        params = self.solve(ones, None)
+        return Fit(params=params, weights=ones, status=Status.CONVERGED, history=[])
 
     def review(self, fit: Fit) -> Fit:
         """Add the notes and complaints that a finished fit calls for."""
         return fit
 
 
-class Calibratable(BaseProblem):
-    """A problem that knows how its clean rows are distributed."""
+class Estimating(BaseProblem):
+    """A problem with residuals and estimating equations, which earn calibration and inference.
+
+    Attributes
+    ----------
+    endog : ndarray or None
+        The response, if it is one number for each row.
+    size : ndarray or float
+        Each row's prior weight.
+    has_cells : bool
+        Whether `with_covariates` works, so that errors in a covariate can be looked for.
+    is_wide : bool
+        Whether the model can fit its own outliers, so that rows must be judged held out.
+    has_covariance : bool
+        Whether standard errors would be valid; if not, no p × p matrix is built for them.
+    """
+
+    endog: Any = None
+    size: PerRow = 1.0
+    has_cells = False
+    is_wide = False
+    has_covariance = True
 
     @property
-    def probes(self) -> bool:
-        """Whether a wider search could change the calibrated fit."""
-        return True
+    def covariates(self) -> Array:
+        """The columns on which the size of a residual may depend."""
+        return np.empty((self.nobs, 0))
 
-    def calibratable(self) -> "Calibratable | None":
+    def calibratable(self) -> "Estimating":
         return self
 
     @abstractmethod
-    def calibrate(self, bulk: Bulk, control: Control, pilot: Fit | None) -> Fit:
-        """Run the driver from the search's bulk, or from the `pilot` fit to a subsample."""
+    def residuals(self, params: Array) -> tuple[Array, Array]:
+        """Return each row's signed residual, in any one unit, and its predictor."""
 
     @abstractmethod
-    def doubtful_share(self, bulk: Bulk) -> float:
-        """Bound, cheaply and generously, the share of rows that calibration might reject."""
+    def refit(self, weights: Array, params: Array, last: Linearisation | None) -> Linearisation:
+        """Move from `params` towards the weighted fit. `last`, if given, was taken there."""
+
+    @abstractmethod
+    def equations(self, state: Linearisation) -> Equations:
+        """Return the estimating equations at a refit."""
+
+    def with_covariates(self, covariates: Array) -> Self:
+        """Return the problem with other values in its columns."""
+        raise NotImplementedError
+
+    def mend_start(
+        self, params: Array, fits: Callable[[Array], Array], far: Array
+    ) -> tuple[Array, Array]:
+        """Return the parameters and rows to calibrate from, given a test of which rows fit."""
+        return params, fits(params) & ~far
+
+    def classical_scale(self, dispersion: float) -> float | None:
+        """Return the factor from inverse information to the ordinary covariance, if one holds."""
+        return None
 
 
 def nothing_remote(problem: BaseProblem) -> Array:

@@ -45,7 +45,7 @@ class Search:
         if best.status is Status.MAXITER:
             rest = sprint._replace(maxiter=WINNER_STEPS)
             best = alternate(near, rule, best, rest, "search")
-        return Bulk(best, rule.eps, self.remoteness, objectives)
+        return Bulk(best, self.problem, rule.eps, self.remoteness, objectives)
 
     def _near_rows(self, eps: float) -> BaseProblem:
         near = np.flatnonzero(~far_rows(self._scores, eps, None))

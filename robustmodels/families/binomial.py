@@ -8,16 +8,12 @@ from scipy.special import betainc, betaln, expit, gammaln, logit
 
 from robustmodels.arrays import Array, PerRow
 from robustmodels.families.counts import (
-    COUNT_NOISE,
     LEAST_EXCESS,
-    MAX_MEDIAN_DEVIANCE,
     count_grid,
 )
-from robustmodels.families.family import MEDIAN_DEVIANCE, PROBABILITY, Family, Support
+from robustmodels.families.family import PROBABILITY, Family, Support
 from robustmodels.families.links import Link
 
-# At a lower temperature the search drops every misclassified row and its slopes diverge.
-LABEL_NOISE = 4.0
 # A beta-binomial needs its trials' correlation to stay under one.
 MAX_CORRELATION = 0.95
 
@@ -32,7 +28,7 @@ def binomial(link: Link, endog: Array, size: PerRow) -> Family:
 
 @dataclass(frozen=True)
 class Proportion(Family):
-    """A continuous share with variance scale · mean · (1 - mean) / size, taken to be beta."""
+    """A continuous share with variance dispersion · mean · (1 - mean) / size, taken to be beta."""
 
     name: str = "Binomial"
 
@@ -49,8 +45,8 @@ class Proportion(Family):
     def variance(self, mean: Array, size: PerRow) -> PerRow:
         return mean * (1 - mean) / size
 
-    def outcomes(self, mean: Array, size: Array) -> tuple[Array, Array]:
-        relative = np.minimum(self.scale / size, MAX_CORRELATION)
+    def outcomes(self, mean: Array, size: Array, dispersion: PerRow) -> tuple[Array, Array]:
+        relative = np.minimum(dispersion / size, MAX_CORRELATION)
         # The arcsine of the root has a nearly constant standard deviation.
         angles = np.arcsin(np.sqrt(mean)) + np.sqrt(relative) * np.linspace(-4, 4, 81)
         edges = np.sin(angles.clip(0, np.pi / 2)) ** 2
@@ -73,65 +69,29 @@ class Proportion(Family):
 
 @dataclass(frozen=True)
 class Binomial(Proportion):
-    """The share of successes in `size` trials.
-
-    With v = mean · (1 - mean), the trials of a row have correlation d₀ + d₁ · v, and their sum
-    is beta-binomial. The dispersion (d₀, d₁) is estimated, and zero for the model as declared.
-    """
-
-    dispersion: tuple[float, ...] = (0.0, 0.0)
+    """The share of successes in `size` trials; with a dispersion above one, beta-binomial."""
 
     has_scale: ClassVar[bool] = False
 
-    def deviance(self, endog: Array, mean: Array, size: PerRow) -> Array:
-        deviance = super().deviance(endog, mean, size)
-        if not any(self.dispersion):
-            return deviance
-        # The quasi-deviance of the variance v·(1 + k·v) is the binomial's, less the binomial's
-        # on an interval stretched by u at both ends: the analogue of the negative binomial's.
-        k = np.maximum((self.inflation(mean, size) - 1) / (mean * (1 - mean)), LEAST_EXCESS)
-        u = 2 / (k + np.sqrt(k * (k + 4)))
-        stretched = super().deviance((endog + u) / (1 + 2 * u), (mean + u) / (1 + 2 * u), size)
-        return np.maximum(deviance - stretched, 0)
-
-    def variance(self, mean: Array, size: PerRow) -> PerRow:
-        return mean * (1 - mean) * self.inflation(mean, size) / size
-
-    def outcomes(self, mean: Array, size: Array) -> tuple[Array, Array]:
+    def outcomes(self, mean: Array, size: Array, dispersion: PerRow) -> tuple[Array, Array]:
         trials, rarer = np.maximum(size.round(), 1), np.minimum(mean, 1 - mean)
-        correlation = np.clip(self._correlation(mean), LEAST_EXCESS / trials, MAX_CORRELATION)
+        correlation = (dispersion - 1) / np.maximum(trials - 1, 1)
+        correlation = np.clip(correlation, LEAST_EXCESS / trials, MAX_CORRELATION)
         count, inflation = trials * rarer, 1 + (trials - 1) * correlation
         sd = np.sqrt(count * (1 - rarer) * inflation)
         high = np.minimum(count + 7 * sd + 20 * inflation, trials + 1)
         values, widths = count_grid(count - 7 * sd, high)
         widths, values = widths * (values <= trials), np.minimum(values, trials)
         precision = np.minimum(1 / correlation - 1, 1e10)
-        log_chances = betaln(values + rarer * precision, trials - values + (1 - rarer) * precision)
-        log_chances -= gammaln(values + 1) + gammaln(trials - values + 1)
-        chances = widths * np.exp(log_chances - log_chances.max(axis=1, keepdims=True))
+        log_probabilities = betaln(
+            values + rarer * precision, trials - values + (1 - rarer) * precision
+        )
+        log_probabilities -= gammaln(values + 1) + gammaln(trials - values + 1)
+        chances = widths * np.exp(log_probabilities - log_probabilities.max(axis=1, keepdims=True))
         return np.where(mean > 0.5, trials - values, values) / trials, chances
 
     def observed_predictor(self, endog: Array, size: PerRow) -> Array:
         return self.link.predictor((size * endog + 0.5) / (size + 1))
-
-    def noise_floor(self, endog: Array, size: PerRow) -> float:
-        return COUNT_NOISE
-
-    def initial_dispersion(self, endog: Array, mean: Array, size: PerRow) -> tuple[float, ...]:
-        median = np.median(self.deviance(endog, mean, size))
-        excess = median / MEDIAN_DEVIANCE - 1 if median > MAX_MEDIAN_DEVIANCE else 0.0
-        return min(excess / max(float(np.median(size)) - 1, 1), 0.5), 0.0
-
-    def dispersion_slopes(self, mean: Array, size: PerRow) -> list[PerRow]:
-        slope = np.maximum(size - 1, 0) / self.inflation(mean, size)
-        return [slope, slope * mean * (1 - mean)]
-
-    def inflation(self, mean: Array, size: PerRow) -> PerRow:
-        return 1 + np.maximum(size - 1, 0) * self._correlation(mean)
-
-    def _correlation(self, mean: Array) -> Array:
-        flat, proportional = self.dispersion
-        return flat + proportional * mean * (1 - mean)
 
 
 @dataclass(frozen=True)
@@ -139,9 +99,6 @@ class Binary(Binomial):
     """A label of 0 or 1."""
 
     is_binary: ClassVar[bool] = True
-
-    def noise_floor(self, endog: Array, size: PerRow) -> float:
-        return LABEL_NOISE * float(np.median(size))
 
     def _deviance_at(self, endog: Array, eta: Array, size: PerRow) -> Array:
         return -2 * size * np.where(endog, *self.link.log_tails(eta))

@@ -2,17 +2,15 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from robustmodels.arrays import Array, PerRow
 from robustmodels.families.links import Link
 
-# The median of a squared standard normal.
-MEDIAN_DEVIANCE = 0.4549364
 # Short of this predictor, what rounding leaves of a row's curvature stays negligible.
 GROSS_PREDICTOR = 1e4
 
@@ -30,22 +28,20 @@ PROBABILITY = Support((0, 1), (1e-15, 1 - 1e-15))
 
 @dataclass(frozen=True)
 class Family(ABC):
-    """A response distribution with its link, at a given dispersion.
+    """A response distribution with its link.
 
-    Throughout, `size` is a row's prior weight times its number of trials. A response has
-    variance ``scale * variance(mean, size)``, which is linear in each entry of `dispersion`.
-    The defaults here suit a family whose one dispersion parameter is its scale.
+    Throughout, `size` is a row's prior weight times its number of trials. A response has the
+    variance ``dispersion * variance(mean, size)``.
     """
 
     link: Link
     name: str = ""
-    dispersion: tuple[float, ...] = (1.0,)
 
+    # Whether the ordinary fit estimates the dispersion, and does not take it to be one.
     has_scale: ClassVar[bool] = True
-    # A 0/1 response is calibrated through label flips, not through residuals.
+    # A 0/1 response is calibrated through mislabelling, not through residuals.
     is_binary: ClassVar[bool] = False
-    # Whether the dispersion is listed among the parameters.
-    reports_dispersion: ClassVar[bool] = False
+    is_normal: ClassVar[bool] = False
 
     @property
     def support(self) -> Support | None:
@@ -57,19 +53,10 @@ class Family(ABC):
         """Whether one Newton step solves a weighted fit."""
         return False
 
-    @property
-    def shape_varies(self) -> tuple[bool, bool]:
-        """Whether a standardised response's distribution depends on its mean, and on its size."""
-        return True, True
-
     @cached_property
     def has_walls(self) -> bool:
         """Whether some finite eta gives no valid mean."""
         return self.support is not None and any(map(math.isfinite, self._limits[0]))
-
-    @property
-    def scale(self) -> float:
-        return self.dispersion[0] if self.has_scale else 1.0
 
     @abstractmethod
     def impossible(self, endog: Array) -> tuple[Array, str]:
@@ -77,17 +64,17 @@ class Family(ABC):
 
     @abstractmethod
     def deviance(self, endog: Array, mean: Array, size: PerRow) -> Array:
-        """Return each row's deviance, not divided by the scale."""
+        """Return each row's deviance."""
 
     @abstractmethod
     def variance(self, mean: Array, size: PerRow) -> PerRow:
-        """Return each row's variance, not multiplied by the scale."""
+        """Return each row's variance at a dispersion of one."""
 
     @abstractmethod
-    def outcomes(self, mean: Array, size: Array) -> tuple[Array, Array]:
+    def outcomes(self, mean: Array, size: Array, dispersion: PerRow) -> tuple[Array, Array]:
         """Tabulate a clean response: for each mean and size, values and unnormalised chances.
 
-        The arguments have shape (m, 1), and the results (m, k).
+        The arrays have shape (m, 1), and the results (m, k).
         """
 
     def mean(self, eta: Array) -> Array:
@@ -117,14 +104,11 @@ class Family(ABC):
         return gain * (endog - mean), gain * slope
 
     def residuals(self, endog: Array, eta: Array, size: PerRow) -> Array:
-        """Return deviance residuals, which are close to standard normal on clean rows."""
+        """Return the signed root of each row's deviance."""
         mean = self.mean(eta)
-        roots = np.sqrt(self.deviance(endog, mean, size) / self.scale)
-        return self.judged(np.copysign(roots, endog - mean), mean, size)
-
-    def judged(self, residuals: Array, mean: Array, size: PerRow) -> Array:
-        """Adjust signed deviance residuals into the scores by which rows are weighted."""
-        return residuals
+        # A deviance that overflows must still be squared and summed.
+        deviance = np.fmin(self.deviance(endog, mean, size), 1e290)
+        return np.copysign(np.sqrt(deviance.clip(0)), endog - mean)
 
     def observed_predictor(self, endog: Array, size: PerRow) -> Array:
         """Put the responses on the predictor's scale, moved off the ends of the support."""
@@ -136,14 +120,6 @@ class Family(ABC):
         """Mark the responses that only a mean at an end of the support fits exactly."""
         return np.isin(endog, self.support.ends if self.support else ())
 
-    def expects_ties(self, value: float) -> bool:
-        """Whether many clean responses may equal this value."""
-        return bool(self.at_boundary(np.array([value]))[0])
-
-    def noise_floor(self, endog: Array, size: PerRow) -> float:
-        """Return the loss that clean rows reach, where a search could collapse on their ties."""
-        return 0.0
-
     def grid_position(self, mean: Array) -> Array:
         """Place means on an axis along which expectations change evenly."""
         return np.log(mean)
@@ -151,49 +127,6 @@ class Family(ABC):
     def grid_mean(self, position: Array) -> Array:
         """Invert `grid_position`."""
         return np.exp(position)
-
-    def with_dispersion(self, dispersion: Array | tuple[float, ...]) -> Self:
-        return replace(self, dispersion=tuple(map(float, dispersion)))
-
-    def declared(self) -> Self:
-        """Drop the `inflation`, leaving the family whose equations the coefficients solve."""
-        if self.has_scale or not any(self.dispersion):
-            return self
-        return self.with_dispersion((0.0,) * len(self.dispersion))
-
-    def started(self, endog: Array, mean: Array, size: PerRow) -> Self:
-        """Return the family to start a calibration from."""
-        return self.with_dispersion(self.initial_dispersion(endog, mean, size))
-
-    def reshaped(
-        self, eta: Array, deviance: Array, weights: Array, counts: Array | None, pace: float
-    ) -> Self:
-        """Update any dependence of the variance on the mean that `dispersion` does not hold.
-
-        `pace` is the share of the full step to take.
-        """
-        return self
-
-    def initial_dispersion(self, endog: Array, mean: Array, size: PerRow) -> tuple[float, ...]:
-        """Estimate the dispersion from rows that still hold outliers."""
-        return (np.median(self.deviance(endog, mean, size)) / MEDIAN_DEVIANCE,)
-
-    def dispersion_slopes(self, mean: Array, size: PerRow) -> list[PerRow]:
-        """Differentiate the log variance in each dispersion parameter."""
-        return [1 / self.scale]
-
-    def dispersion_statistic(
-        self, endog: Array, mean: Array, size: PerRow, deviance: Array
-    ) -> Array:
-        """Return the per-row quantity whose weighted mean estimates the dispersion.
-
-        It is about 1 on average and grows with the variance. `deviance` is scaled.
-        """
-        return deviance
-
-    def inflation(self, mean: Array, size: PerRow) -> PerRow:
-        """Divide the variance by that of the model as the user declared it."""
-        return 1.0
 
     def _deviance_at(self, endog: Array, eta: Array, size: PerRow) -> Array:
         return self.deviance(endog, self.mean(eta), size)

@@ -6,17 +6,13 @@ import numpy as np
 from scipy.special import gammaln, logsumexp
 
 from robustmodels.arrays import Array, PerRow
-from robustmodels.families.counts import COUNT_NOISE
 from robustmodels.families.family import Family
 from robustmodels.families.gaussian import Gaussian
 from robustmodels.families.links import Link
 
 GRID_POINTS = 128
-MOST_OFFSET = 0.4
 # With more jumps than this in a compound Poisson sum, the saddlepoint density is within 1%.
 SADDLEPOINT_JUMPS = 10
-# Fewer zeros than this cannot capture the median or the search.
-MANY_ZEROS = 0.25
 
 
 def tweedie(link: Link, power: float, name: str) -> Family:
@@ -30,13 +26,9 @@ def tweedie(link: Link, power: float, name: str) -> Family:
 
 @dataclass(frozen=True)
 class Tweedie(Family):
-    """Variance scale · mean ** power / size, for a positive response (power ≥ 2)."""
+    """Variance dispersion · mean ** power / size, for a positive response (power ≥ 2)."""
 
     power: float = 2.0
-
-    @property
-    def shape_varies(self) -> tuple[bool, bool]:
-        return self.power != 2, True
 
     def impossible(self, endog: Array) -> tuple[Array, str]:
         return endog <= 0, "positive"
@@ -53,14 +45,9 @@ class Tweedie(Family):
     def variance(self, mean: Array, size: PerRow) -> PerRow:
         return mean**self.power / size
 
-    def judged(self, residuals: Array, mean: Array, size: PerRow) -> Array:
-        # Skewness offsets a deviance residual by a sixth of itself, while it is moderate.
-        cv2 = self.scale / size * (mean ** (self.power - 2) if self.power != 2 else 1.0)
-        return residuals + np.minimum(self.power / 6 * np.sqrt(cv2), MOST_OFFSET)
-
-    def outcomes(self, mean: Array, size: Array) -> tuple[Array, Array]:
+    def outcomes(self, mean: Array, size: Array, dispersion: PerRow) -> tuple[Array, Array]:
         # The shape depends only on the squared coefficient of variation.
-        cv2 = (self.scale * mean ** (self.power - 2) / size).clip(1e-30, 1e6)
+        cv2 = (dispersion * mean ** (self.power - 2) / size).clip(1e-30, 1e6)
         cv = np.sqrt(cv2)
         # A grid in log(response / mean), dense near zero, out to about 6.5 standard deviations.
         unit = 2 * np.minimum(cv, 1)
@@ -84,32 +71,15 @@ class CompoundPoisson(Tweedie):
     def impossible(self, endog: Array) -> tuple[Array, str]:
         return endog < 0, "zero or positive"
 
-    def outcomes(self, mean: Array, size: Array) -> tuple[Array, Array]:
-        values, chances = super().outcomes(mean, size)
-        zero = np.exp(-self._rate(mean, size) / self.scale)
+    def outcomes(self, mean: Array, size: Array, dispersion: PerRow) -> tuple[Array, Array]:
+        values, chances = super().outcomes(mean, size, dispersion)
+        zero = np.exp(-self._rate(mean, size) / dispersion)
         chances *= (1 - zero) / chances.sum(axis=1, keepdims=True).clip(1e-300)
         return np.hstack([0 * zero, values]), np.hstack([zero, chances])
 
-    def noise_floor(self, endog: Array, size: PerRow) -> float:
-        positive = endog[endog > 0]
-        if not len(positive):
-            return 1.0
-        mean = np.median(positive) * len(positive) / len(endog)
-        return COUNT_NOISE * self._scale_from_zeros(endog, np.full(len(endog), mean), size)
-
-    def initial_dispersion(self, endog: Array, mean: Array, size: PerRow) -> tuple[float, ...]:
-        (from_median,) = super().initial_dispersion(endog, mean, size)
-        return (max(from_median, self._scale_from_zeros(endog, mean, size)),)
-
     def _rate(self, mean: Array, size: PerRow) -> Array:
-        """Return the expected number of jumps at scale one."""
+        """Return the expected number of jumps at a dispersion of one."""
         return size * mean ** (2 - self.power) / (2 - self.power)
-
-    def _scale_from_zeros(self, endog: Array, mean: Array, size: PerRow) -> float:
-        zeros = np.mean(endog == 0)
-        if not MANY_ZEROS < zeros < 1:
-            return 0.0
-        return float(np.median(self._rate(mean, size)) / -np.log(zeros))
 
     def _log_density(self, log_ratio: Array, cv2: Array) -> Array:
         log_density = super()._log_density(log_ratio, cv2)

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from functools import cache, partial, reduce
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,8 @@ from robustmodels.arrays import mean_of, total
 from robustmodels.core.driver import Control
 from robustmodels.core.fit import Fit
 from robustmodels.core.problem import BaseProblem
-from robustmodels.fitting.estimation import calibrated_form
-from robustmodels.fitting.pipeline import STAGE_GROWTH, Pipeline
+from robustmodels.fitting.estimation import calibrated_form, with_inference
+from robustmodels.fitting.pipeline import Pipeline
 from robustmodels.fitting.settings import CALIBRATED_TOLERANCE, Settings
 
 # Two fits that differ by less than this in every weight have settled at the same solution.
@@ -41,18 +41,18 @@ def _calibrated(problem: Any, settings: Settings, budgets: list[float]) -> Itera
     control = Control(settings.maxiter, settings.tol or CALIBRATED_TOLERANCE)
     with np.errstate(all="ignore"):
         form = problem.calibratable()
-        pipeline = Pipeline(form, settings.rule, control, settings.start, settings.seed)
+        pipeline = Pipeline(
+            form, settings.rule, settings.assume, control, settings.start, settings.seed
+        )
 
     @cache
     def pilot(eps: float) -> Fit:
-        return reduce(pipeline.refine, pipeline.stages[1:-1], pipeline.fork().begin(eps))
+        return pipeline.fork().begin(eps)
 
     while budgets:
         with np.errstate(all="ignore"):
-            first = fit = pilot(budgets[0])
-            if len(pipeline.stages) > 1:
-                fit = pipeline.refine(first, form)
-            fit = problem.review(fit)
+            first = pilot(budgets[0])
+            fit = problem.review(with_inference(problem, pipeline.finish(first)))
             served = 1 + _count_while(partial(_serves, problem, fit, first, pilot), budgets[1:])
         yield from [fit] * served
         budgets = budgets[served:]
@@ -63,8 +63,7 @@ def _serves(
 ) -> bool:
     """Whether `fit`, which grew from the pilot `own`, is also the fit under the narrower `eps`."""
     gaps, nobs = np.abs(pilot(eps).weights - own.weights), total(problem.nobs, problem.counts)
-    # The more rows follow a pilot, the less one of its own matters.
-    if gaps.max() > SAME_WEIGHT * np.sqrt(min(nobs / len(gaps), STAGE_GROWTH)):
+    if gaps.max() > SAME_WEIGHT:
         return False
     # Under a budget that has room for it, the fit solves the very same equations.
     far = 0.0 if fit.far is None else mean_of(fit.far, problem.counts)

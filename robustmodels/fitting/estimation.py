@@ -6,18 +6,21 @@ from typing import Any
 import numpy as np
 
 from robustmodels.arrays import mean_of, total
+from robustmodels.calibration.alternation import Assumptions
 from robustmodels.complaints import BudgetWarning, ConvergenceWarning
 from robustmodels.core.driver import Control, Status, alternate
 from robustmodels.core.fit import Fit
-from robustmodels.core.problem import BaseProblem, Calibratable
+from robustmodels.core.problem import BaseProblem, Estimating
 from robustmodels.core.search import Search, read_start, rule_for, search_size, subsample
 from robustmodels.fitting.pipeline import Pipeline
+from robustmodels.inference import averaged, sandwich
 from robustmodels.weighting import Rule
 
 
 def estimate(
     problem: BaseProblem,
     rule: Rule,
+    assume: Assumptions,
     control: Control,
     *,
     calibrate: bool = True,
@@ -29,9 +32,11 @@ def estimate(
     with np.errstate(all="ignore"):
         problem.check(rule.eps)
         if rule.is_classical:
-            fit = problem.classical()
+            fit = with_inference(problem, problem.classical())
         elif form := calibrated_form(problem, rule, calibrate):
-            fit = Pipeline(form, rule, control, start, seed).fit(rule.eps)
+            fit = with_inference(
+                problem, Pipeline(form, rule, assume, control, start, seed).fit(rule.eps)
+            )
         else:
             fit = _uncalibrated(problem, rule, control, start, seed)
         fit = problem.review(fit)
@@ -39,10 +44,18 @@ def estimate(
     return replace(fit, complaints=(*fit.complaints, *complaints))
 
 
-def calibrated_form(problem: BaseProblem, rule: Rule, calibrate: bool) -> Calibratable | None:
+def calibrated_form(problem: BaseProblem, rule: Rule, calibrate: bool) -> BaseProblem | None:
     """Return the problem to calibrate; None if the search is to be the answer."""
     # A calibration would ignore constraints on the weights.
     return problem.calibratable() if calibrate and rule.constraints is None else None
+
+
+def with_inference(problem: BaseProblem, fit: Fit) -> Fit:
+    """Add the covariance to a calibrated or classical fit, if the problem has one."""
+    form = problem.calibratable()
+    if form and (labels := form.classifier()):
+        return averaged.infer(labels, fit)
+    return sandwich.infer(form, fit) if isinstance(form, Estimating) else fit
 
 
 def _uncalibrated(problem: BaseProblem, rule: Rule, control: Control, start: Any, seed: Any) -> Fit:
@@ -63,7 +76,7 @@ def _budget(problem: BaseProblem, fit: Fit, eps: float) -> list[Warning]:
     margin = np.sqrt(eps / total(problem.nobs, problem.counts))
     if not (fit.exceeds(eps) or fit.contamination > eps + margin):
         return []
-    share = max(fit.rejected_share, mean_of(~fit.kept, problem.counts))
+    share = max(fit.rejected_share, mean_of(~fit.kept, problem.counts), fit.contamination)
     return [
         BudgetWarning(
             f"{share:.1%} of the rows are found to be contaminated, more than eps = {eps:g} "

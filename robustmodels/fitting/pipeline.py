@@ -1,4 +1,4 @@
-"""The default fit: search a subsample, calibrate it, and refine on ever more rows."""
+"""The default fit: search a sample, calibrate on a larger one, and extend that to all the rows."""
 
 from copy import copy, deepcopy
 from dataclasses import replace
@@ -7,9 +7,12 @@ from typing import Any, Self
 import numpy as np
 
 from robustmodels.arrays import total
+from robustmodels.calibration import crossfit, distances, residuals
+from robustmodels.calibration.alternation import Assumptions
+from robustmodels.calibration.labels import mislabelling
 from robustmodels.core.driver import Control
 from robustmodels.core.fit import Bulk, Fit
-from robustmodels.core.problem import Calibratable
+from robustmodels.core.problem import BaseProblem, Estimating
 from robustmodels.core.search import (
     SEARCH_ROWS,
     Search,
@@ -24,8 +27,8 @@ from robustmodels.weighting import Rule
 PROBE_EPS = 0.4
 # With fewer spare rows than this, some 60% of clean data fits too well by chance.
 PROBE_SPARE_ROWS = 8
-# Each stage has this many times the rows of its pilot, so all the pilots cost under one pass.
-STAGE_GROWTH = 30
+# The calibration learns from this many rows, or from all if they are under twice as many.
+PILOT_ROWS = 20_000
 # A pilot is refined later, so it need only settle well within its own standard errors.
 PILOT_TOLERANCE = 0.1
 # Passes over large data are dear and its standard errors tiny, so tol widens up to this factor.
@@ -37,37 +40,43 @@ class Pipeline:
 
     Attributes
     ----------
-    stages : list of problems
-        Nested subsamples, from the one that is searched up to the whole problem.
+    sample, pilot : problems
+        The rows that are searched, and those that the calibration learns from. Either may be the
+        whole problem, and neither has frequency weights.
     """
 
     def __init__(
-        self, problem: Calibratable, rule: Rule, control: Control, start: Any, seed: Any
+        self,
+        problem: BaseProblem,
+        rule: Rule,
+        assume: Assumptions,
+        control: Control,
+        start: Any,
+        seed: Any,
     ) -> None:
-        rng = np.random.default_rng(seed)
-        self.control, self.stages = control, _stages(problem, rng)
-        sample = self.stages[0]
-        self.rule = rule_for(rule, sample).adjusted(floor=sample.noise_floor())
-        self.search = Search(sample, read_start(problem, start), rng)
+        self.problem, self.assume, self.control = problem, assume, control
+        self.calibration = calibration_for(problem)
+        rng, size = np.random.default_rng(seed), search_size(problem)
+        # What is learned must not hang on the user's seed.
+        self.pilot = subsample(problem, max(PILOT_ROWS, size), np.random.default_rng(0))
+        self.sample = subsample(self.pilot, size, rng)
+        self.rule = rule_for(rule, self.sample).adjusted(floor=self.sample.noise_floor())
+        self.search = Search(self.sample, read_start(problem, start), rng)
 
     def fit(self, eps: float) -> Fit:
         """Fit all the rows, under a wider budget if the data proves to need one."""
-        fit = self.begin(eps)
-        fit = self._probe(eps) or fit
-        for stage in self.stages[1:]:
-            fit = self.refine(fit, stage)
-        return fit
+        wide = self._probe(eps)
+        return self.finish(wide) if wide else self._extend(self._learn(self.pilot, self._bulk(eps)))
 
     def begin(self, eps: float) -> Fit:
-        """Search and calibrate the first stage."""
-        return self._calibrate_first(self._find_bulk(eps))
+        """Search and calibrate the sample alone."""
+        return self._learn(self.sample, self._bulk(eps))
 
-    def refine(self, pilot: Fit, stage: Calibratable) -> Fit:
-        """Calibrate a later stage, from the fit to the one before."""
-        assert pilot.bulk is not None
-        fit = stage.calibrate(pilot.bulk, self._control_for(stage), pilot)
-        earlier = [s if s.stage == "search" else s._replace(stage="pilot") for s in pilot.history]
-        return replace(fit, history=earlier + fit.history, bulk=pilot.bulk)
+    def finish(self, begun: Fit) -> Fit:
+        """Go on from the fit to the sample to that of all the rows."""
+        assert begun.bulk is not None
+        is_pilot = self.sample is self.pilot
+        return self._extend(begun if is_pilot else self._learn(self.pilot, begun.bulk))
 
     def fork(self) -> Self:
         """Return a copy that draws its own starts, as a separate fit would."""
@@ -78,35 +87,47 @@ class Pipeline:
 
     def _probe(self, eps: float) -> Fit | None:
         """Look again with a wider budget, since a fit broken by outliers flags few of them."""
-        sample = self.stages[0]
-        spare = (1 - PROBE_EPS) * total(sample.nobs, sample.counts) - sample.dimension
-        if eps >= PROBE_EPS or spare < PROBE_SPARE_ROWS or not sample.probes:
+        spare = (1 - PROBE_EPS) * self.sample.nobs - self.sample.dimension
+        # Labels are not judged by the search's fit, and a wide model fits any 60% of the rows.
+        if (
+            eps >= PROBE_EPS
+            or spare < PROBE_SPARE_ROWS
+            or self.calibration in (mislabelling, crossfit)
+        ):
             return None
-        bulk = self._find_bulk(PROBE_EPS)
-        if sample.doubtful_share(bulk) <= eps:
+        bulk = self._bulk(PROBE_EPS)
+        if self.calibration.doubtful_share(self.sample, bulk) <= eps:
             return None
-        fit = self._calibrate_first(bulk)
+        fit = self._learn(self.sample, bulk)
         return fit if fit.rejected_share > eps else None
 
-    def _find_bulk(self, eps: float) -> Bulk:
+    def _bulk(self, eps: float) -> Bulk:
         return self.search.find_bulk(self.rule.adjusted(eps=eps), self.control)
 
-    def _calibrate_first(self, bulk: Bulk) -> Fit:
-        fit = self.stages[0].calibrate(bulk, self._control_for(self.stages[0]), None)
+    def _learn(self, rows: BaseProblem, bulk: Bulk) -> Fit:
+        fit = self.calibration.calibrate(rows, bulk, self.assume, self._control_for(rows))
         return replace(fit, history=bulk.run.history + fit.history, bulk=bulk)
 
-    def _control_for(self, stage: Calibratable) -> Control:
-        if stage is not self.stages[-1]:
+    def _extend(self, pilot: Fit) -> Fit:
+        if self.pilot is self.problem:
+            return pilot
+        pilot = replace(pilot, state=None)
+        fit = self.calibration.extend(self.problem, pilot, self._control_for(self.problem))
+        earlier = [s if s.stage == "search" else s._replace(stage="pilot") for s in pilot.history]
+        return replace(fit, history=earlier + fit.history, bulk=pilot.bulk)
+
+    def _control_for(self, rows: BaseProblem) -> Control:
+        whole = total(self.problem.nobs, self.problem.counts)
+        if total(rows.nobs, rows.counts) < whole - 1:
             return self.control._replace(tol=max(self.control.tol, PILOT_TOLERANCE))
-        slack = np.clip(total(stage.nobs, stage.counts) / SEARCH_ROWS, 1, MOST_SLACK)
+        slack = np.clip(whole / SEARCH_ROWS, 1, MOST_SLACK)
         return self.control._replace(tol=self.control.tol * slack)
 
 
-def _stages(problem: Calibratable, rng: np.random.Generator) -> list[Calibratable]:
-    stages, least = [problem], search_size(problem)
-    while (size := stages[0].nobs // STAGE_GROWTH) > 4 * least and problem.divisible:
-        stages.insert(0, subsample(stages[0], size, rng))
-        if stages[0].nobs > 10 * size:  # Nearly every row is of a rare kind.
-            break
-    sample = subsample(stages[0], least, rng)
-    return stages if sample is stages[0] else [sample, *stages]
+def calibration_for(problem: BaseProblem) -> Any:
+    """Return the module that calibrates this kind of problem."""
+    if problem.classifier():
+        return mislabelling
+    if isinstance(problem, Estimating):
+        return crossfit if problem.is_wide else residuals
+    return distances

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from robustmodels.calibration.alternation import Assumptions
 from robustmodels.core.driver import Control, Step
 from robustmodels.core.fit import Fit
 from robustmodels.core.problem import BaseProblem
@@ -36,6 +37,7 @@ class Settings:
     """
 
     rule: Rule
+    assume: Assumptions = Assumptions()
     calibrate: bool = True
     start: Any = "robust"
     maxiter: int = DEFAULT_MAXITER
@@ -80,14 +82,16 @@ class Settings:
         tol = self.tol or (CALIBRATED_TOLERANCE if calibrated else SEARCH_TOLERANCE)
         options = {"calibrate": self.calibrate, "start": self.start, "seed": self.seed}
         if self.progress is False:
-            return estimate(problem, self.rule, Control(self.maxiter, tol), **options)
+            return estimate(problem, self.rule, self.assume, Control(self.maxiter, tol), **options)
         with self.bar(desc="Fitting", unit=" steps") as bar:
 
             def watch(step: Step) -> None:
                 bar.set_postfix_str(step.stage, refresh=False)
                 bar.update()
 
-            return estimate(problem, self.rule, Control(self.maxiter, tol, watch), **options)
+            return estimate(
+                problem, self.rule, self.assume, Control(self.maxiter, tol, watch), **options
+            )
 
     def bar(self, iterable: Any = None, **options: Any) -> tqdm:
         """Make a progress bar, which by default shows only on a terminal and after a delay."""
@@ -107,6 +111,17 @@ class Settings:
             raise ValueError(
                 f'cov_type={kind!r} needs a calibrated fit; with calibrate=False use "bootstrap"'
             )
+
+
+def read_assumptions(tails: str = "learned", labels: str = "auto") -> Assumptions:
+    """Check the ``tails`` and ``labels`` arguments."""
+    for name, value, choices in [
+        ("tails", tails, ["learned", "family"]),
+        ("labels", labels, ["auto", "trusted", "noisy"]),
+    ]:
+        if not isinstance(value, str) or value not in choices:
+            raise ValueError(f"{name} must be one of {choices}; got {value!r}")
+    return Assumptions(tails, labels)
 
 
 def read_seed(seed: Any) -> int:

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from robustmodels.arrays import Array, counted, total
-from robustmodels.calibration.regression.studentise import SOLE_SUPPORT
+from robustmodels.core.equations import SOLE_SUPPORT
 from robustmodels.inference.cov_type import CovarianceRequest
 
 # The power of 1 - leverage that each of White's estimators divides a squared score by.

@@ -7,23 +7,22 @@ import numpy as np
 from robustmodels.arrays import Array, counted
 from robustmodels.backends.design import Design, involved
 from robustmodels.backends.newton import NewtonStep
-from robustmodels.core.fit import Fit
+from robustmodels.core.fit import Fit, InferredFit
 from robustmodels.families import Family
-from robustmodels.inference.estimability import SATURATED_DEVIANCE
 from robustmodels.inference.influence import Feedback
-from robustmodels.inference.regression_fit import RegressionFit
+from robustmodels.models.estimability import SATURATED_DEVIANCE
 
 # A column that earlier ones match to this share of its length costs the covariance ten digits.
 NEARLY_REPEATED = 1e-5
 
 
-def weighted_model(fit: RegressionFit, problem: Any) -> NewtonStep:
+def weighted_model(fit: InferredFit, problem: Any) -> NewtonStep:
     """Factor the information in the weighted rows."""
-    params = fit.params[: len(fit.params) - fit.family.reports_dispersion]
+    params, family = fit.params, problem.family_at(fit.params)
     mass, eta = counted(fit.weights, problem.counts), fit.eta
     with np.errstate(all="ignore"):
-        curvature = fit.family.declared().score_and_curvature(problem.endog, eta, problem.size)[1]
-    return problem.linearise(np.where(mass > 0, mass * curvature, 0), params, mass.sum())
+        curvature = family.score_and_curvature(problem.endog, eta, problem.size)[1]
+    return problem.newton(np.where(mass > 0, mass * curvature, 0), params, mass.sum())
 
 
 def leverage(fit: Fit, problem: Any, family: Family) -> Array:
@@ -35,7 +34,7 @@ def leverage(fit: Fit, problem: Any, family: Family) -> Array:
         return curvature * design.squared_norms(root)
 
 
-def feedback(fit: RegressionFit, problem: Any) -> Feedback:
+def feedback(fit: InferredFit, problem: Any) -> Feedback:
     """Return the map from moves of the parameters to one copy of each row's share of them."""
     model = weighted_model(fit, problem)
     exog, copies = model.design.exog, counted(np.ones(problem.nobs), problem.counts)
@@ -44,13 +43,14 @@ def feedback(fit: RegressionFit, problem: Any) -> Feedback:
     return lambda moves: pulls * np.vecdot(exog, moves[:, : exog.shape[1]])[:, None]
 
 
-def blind_directions(fit: RegressionFit, problem: Any) -> Array:
+def blind_directions(fit: InferredFit, problem: Any) -> Array:
     """Find the changes of coefficients that the kept rows do not resist, one per column.
 
     A reference level with no events loses every level's coefficient, but not their differences.
     """
-    losses = fit.family.loss(problem.endog, fit.eta, problem.size)
-    saturated = fit.family.at_boundary(problem.endog) & (losses < SATURATED_DEVIANCE)
+    family = problem.family_at(fit.params)
+    losses = family.loss(problem.endog, fit.eta, problem.size)
+    saturated = family.at_boundary(problem.endog) & (losses < SATURATED_DEVIANCE)
     return problem.design_at(fit.params).null_space(fit.kept & ~saturated)
 
 

@@ -28,6 +28,8 @@ class Prediction:
         The linear predictor, offset included, and its standard error.
     size : ndarray
         Each row's variance weight times its number of trials.
+    dispersion : ndarray
+        Each row's variance over that which its family and size imply.
     row_labels : pandas.Index or None
     """
 
@@ -35,6 +37,7 @@ class Prediction:
     linpred: Array
     se_linpred: Array
     size: Array
+    dispersion: Array
     df: float
     row_labels: pd.Index | None
 
@@ -72,8 +75,8 @@ class Prediction:
 
     def _response_interval(self, reach: float, normal_reach: float) -> Array:
         family, (mean, slope) = self.family, self.family.fitted(self.linpred)
-        noise = np.sqrt(family.scale * family.variance(mean, self.size))
-        if not any(family.shape_varies):
+        noise = np.sqrt(self.dispersion * family.variance(mean, self.size))
+        if family.is_normal:
             return mean[:, None] + np.outer(np.hypot(noise, self.se_mean), [-reach, reach])
 
         # Each end is a quantile at a mean moved outwards, by what the fit's own error adds to the
@@ -87,7 +90,9 @@ class Prediction:
         for block in blocks(len(known), OUTCOMES_PER_ROW):
             rows = known[block]
             for side, share in enumerate([tail, 1 - tail]):
-                ends[rows, side] = _quantile(family, means[rows, side], self.size[rows], share)
+                ends[rows, side] = _quantile(
+                    family, means[rows, side], self.size[rows], self.dispersion[rows], share
+                )
         return ends
 
 
@@ -112,18 +117,20 @@ def linear_errors(estimates: Estimates, exog: Array) -> Array:
     return np.sqrt(variance.clip(0))
 
 
-def _quantile(family: Family, mean: Array, size: Array, share: float) -> Array:
+def _quantile(family: Family, mean: Array, size: Array, dispersion: Array, share: float) -> Array:
     """Read a quantile off the tabulated outcomes, each spread evenly up to its neighbours."""
-    values, chances = np.broadcast_arrays(*family.outcomes(mean[:, None], size[:, None]))
+    values, masses = np.broadcast_arrays(
+        *family.outcomes(mean[:, None], size[:, None], dispersion[:, None])
+    )
     falling = values[:, :1] > values[:, -1:]
-    values, chances = (np.where(falling, table[:, ::-1], table) for table in (values, chances))
-    cumulative, rows = chances.cumsum(axis=1), np.arange(len(mean))
+    values, masses = (np.where(falling, table[:, ::-1], table) for table in (values, masses))
+    cumulative, rows = masses.cumsum(axis=1), np.arange(len(mean))
     target = share * cumulative[:, -1]
     cell = np.argmax(cumulative >= target[:, None], axis=1)
     before, here, after = (
         values[rows, (cell + k).clip(0, values.shape[1] - 1)] for k in (-1, 0, 1)
     )
-    along = 1 - (cumulative[rows, cell] - target) / chances[rows, cell]
+    along = 1 - (cumulative[rows, cell] - target) / masses[rows, cell]
     quantile = np.where(cell == 0, here, (before + here + along * (after - before)) / 2)
     # A family without a scale counts something.
     return quantile if family.has_scale else np.round(quantile * size) / size

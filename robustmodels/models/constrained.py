@@ -10,9 +10,9 @@ from robustmodels.backends.design import Design, involved
 from robustmodels.backends.newton import NewtonStep
 from robustmodels.backends.projection import ProjectedStep
 from robustmodels.core.fit import Fit
-from robustmodels.inference.estimability import separation, with_inestimable
-from robustmodels.inference.separation import SeparableRegression
+from robustmodels.models.estimability import separation, with_inestimable
 from robustmodels.models.restricted import Restricted
+from robustmodels.models.separation import SeparableRegression
 
 # Enough rows to tell the size of a column.
 GLANCE_ROWS = 1000
@@ -59,7 +59,7 @@ class Constrained(Restricted):
     def penalty(self, params: Array) -> float:
         return 0.0 if self.region.contains(params) else np.inf
 
-    def linearise(self, curvature: Array, params: Array, mass: float) -> NewtonStep:
+    def newton(self, curvature: Array, params: Array, mass: float) -> NewtonStep:
         return ProjectedStep(self.design, curvature, self.region)
 
     def read_start(self, params: Any) -> Array:

@@ -1,5 +1,6 @@
 """Multinomial logistic regression, as statsmodels' `MNLogit` defines it."""
 
+from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
@@ -8,14 +9,13 @@ from statsmodels.genmod.families import Binomial
 
 from robustmodels.arrays import Array, blocks, counted
 from robustmodels.backends.design import Design
-from robustmodels.calibration.labels import flips
-from robustmodels.calibration.regression.studentise import SOLE_SUPPORT
-from robustmodels.core.fit import Fit, Remoteness, far_rows
+from robustmodels.core.equations import SOLE_SUPPORT
+from robustmodels.core.fit import Fit, Remoteness
 from robustmodels.data import Labels, RegressionData, as_floats
 from robustmodels.data.columns import abridged
 from robustmodels.data.rows import first_label
-from robustmodels.inference.estimability import separation, undetermined, with_inestimable
-from robustmodels.models.regression import MAX_NEWTON_STEPS, MOST_COLUMNS, Regression
+from robustmodels.models.estimability import separation, undetermined, with_inestimable
+from robustmodels.models.regression import MOST_COLUMNS, Regression
 from robustmodels.models.softmax import (
     Softmax,
     contrasts,
@@ -43,6 +43,8 @@ class Multinomial(Softmax):
         A ridge: the precision of a normal prior on each column's coefficients. With more than two
         classes it acts on their differences from their mean, so the first class is not special.
     """
+
+    has_cells = True
 
     def __init__(self, data: RegressionData, precisions: Array | None = None) -> None:
         self.data, self.names = data, list(data.classes or ())
@@ -83,6 +85,18 @@ class Multinomial(Softmax):
     def labels(self) -> Labels:
         return self.data.labels
 
+    @property
+    def covariates(self) -> Array:
+        """The design matrix."""
+        return self.design.exog
+
+    def with_covariates(self, covariates: Array) -> Self:
+        """Return the problem with other values in its columns."""
+        other = copy(self)
+        other.rows = self.rows.with_covariates(covariates)
+        other.design = other.rows.design
+        return other
+
     def coefficients(self, params: Array) -> Array:
         """Arrange one value per parameter as statsmodels does, in shape (p, K - 1)."""
         return params.reshape(self.nclasses - 1, -1).T
@@ -105,11 +119,6 @@ class Multinomial(Softmax):
         if self._basis is None:
             return information_root(information + mass * self.ridge)
         return self._unwhitened(information_root(information))
-
-    def first_verdict(self, eps: float, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Return rough parameters and weights, from the few simplest accounts of the labels."""
-        far = far_rows(self.remoteness(rng)(self), eps, self.counts)
-        return flips.first_verdict(self.problem, far, MAX_NEWTON_STEPS)
 
     def held_out(self, weights: Array, params: Array) -> Array:
         """Return each row's log-chances (K, n) one Newton step towards the fit that omits it."""
@@ -162,7 +171,7 @@ class Multinomial(Softmax):
 
         A contest is between a row's label and one other class, and fixes their log-odds.
         """
-        contested = rows & (2 * np.exp(self.log_chances(params)) > deviance)
+        contested = rows & (2 * np.exp(self.log_probabilities(params)) > deviance)
         if contested.all():
             return np.empty((len(params), 0))
         odds = np.eye(self.nclasses)[1:]

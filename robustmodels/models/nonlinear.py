@@ -18,7 +18,7 @@ from robustmodels.core.fit import Fit, Remoteness
 from robustmodels.core.problem import SUBSET_MARGIN, TRACE_WEIGHT, nothing_remote
 from robustmodels.data import Labels, MatrixEncoder, RegressionData, align, as_floats
 from robustmodels.data.rows import all_rows, first_label, narrow, require_rows
-from robustmodels.inference.estimability import with_inestimable
+from robustmodels.models.estimability import with_inestimable
 from robustmodels.models.regression import Regression
 
 # A search needs only descent, which a few damped steps give; a start needs to find its basin.
@@ -58,7 +58,7 @@ class Nonlinear(Regression):
     """
 
     # The checks and repairs that a free regression gets assume a linear predictor.
-    is_free = False
+    is_free = has_cells = False
 
     def __init__(
         self, f: Callable[..., Any], x: Any, y: Any, start: Any, sigma: Any = None
@@ -109,7 +109,7 @@ class Nonlinear(Regression):
     def design_at(self, params: Array) -> Design:
         return Design(self.curve.jacobian(params))
 
-    def linearise(self, curvature: Array, params: Array, mass: float) -> NewtonStep:
+    def newton(self, curvature: Array, params: Array, mass: float) -> NewtonStep:
         return CurveStep(self.curve, curvature, params)
 
     def solve(self, weights: Array, start: Array | None = None) -> Array:

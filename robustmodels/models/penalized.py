@@ -8,9 +8,6 @@ import numpy as np
 from robustmodels.arrays import Array, total
 from robustmodels.backends.newton import NewtonStep
 from robustmodels.backends.shrinkage import LassoStep, PenalizedDesign, RidgeStep
-from robustmodels.calibration.regression import wide
-from robustmodels.core.driver import Control
-from robustmodels.core.fit import Bulk, Fit
 from robustmodels.models.restricted import Restricted
 
 # However wide the design, the penalty lets a fit rest on this share of the rows.
@@ -69,19 +66,9 @@ class Penalized(Restricted):
         return min(self.design.ncols, most)
 
     @property
-    def is_wide(self) -> bool:
+    def is_wide(self) -> bool:  # type: ignore[override]
         """Whether there are columns enough to fit an outlier."""
         return not self.is_free and self.design.ncols > self.dimension
-
-    @property
-    def probes(self) -> bool:
-        # A wide model fits any 60% of the rows well, so a wider search would prove nothing.
-        return super().probes and not self.is_wide
-
-    def calibrate(self, bulk: Bulk, control: Control, pilot: Fit | None) -> Fit:
-        if self.is_wide and not self.family.is_binary:
-            return wide.calibrate(self, bulk, control)
-        return super().calibrate(bulk, control, pilot)
 
     def penalty(self, params: Array) -> float:
         slopes = params[self.design.penalized]
@@ -89,9 +76,9 @@ class Penalized(Restricted):
         # The loss is the whole deviance, so the penalty is doubled too.
         return 2 * self.alpha * (self.l1_ratio * lasso + (1 - self.l1_ratio) * ridge)
 
-    def linearise(self, curvature: Array, params: Array, mass: float) -> NewtonStep:
+    def newton(self, curvature: Array, params: Array, mass: float) -> NewtonStep:
         if self.is_free:
-            return super().linearise(curvature, params, mass)
+            return super().newton(curvature, params, mass)
         lasso, ridge = mass * self.alpha * self.l1_ratio, mass * self.alpha * (1 - self.l1_ratio)
         if lasso == 0:
             return RidgeStep(self.design, curvature, mass, ridge)

@@ -12,7 +12,7 @@ from robustmodels.models.regression import Regression
 class RefittedRegression(Regression):
     """Single steps are ``WLS`` fits, and full solves ``GLM`` fits."""
 
-    def linearise(self, curvature: Array, params: Array, mass: float) -> NewtonStep:
+    def newton(self, curvature: Array, params: Array, mass: float) -> NewtonStep:
         return StatsmodelsStep(self.design, curvature)
 
     def solve(self, weights: Array, start: Array | None = None) -> Array:
@@ -22,8 +22,8 @@ class RefittedRegression(Regression):
         start, used = self.rough().solve(weights, start), ~self.design.aliased
         params = np.zeros_like(start)
         family = self.data.family
-        if self.family.reports_dispersion:
-            family = NegativeBinomial(alpha=self.family.dispersion[0])
+        if self.data.estimates_alpha and self.family.alpha:  # type: ignore[attr-defined]
+            family = NegativeBinomial(alpha=self.family.alpha)  # type: ignore[attr-defined]
         params[used] = refit_glm(
             self.design.exog[:, used],
             self.endog,

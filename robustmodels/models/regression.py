@@ -1,24 +1,32 @@
 """Generalised linear models, with the unit deviance as their loss."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import copy
 from typing import Any, Self
 
 import numpy as np
 
-from robustmodels.arrays import Array, PerRow, blockwise, counted, pick, quantile, weighted_sum
+from robustmodels.arrays import (
+    Array,
+    PerRow,
+    blockwise,
+    common_value,
+    counted,
+    pick,
+    quantile,
+    weighted_sum,
+)
 from robustmodels.backends.design import Design
 from robustmodels.backends.newton import NewtonStep, backtrack
-from robustmodels.calibration.labels import flips
-from robustmodels.calibration.labels.classifier import BinaryLabels
-from robustmodels.calibration.regression import residuals
-from robustmodels.core.driver import Control
-from robustmodels.core.fit import Bulk, Fit, Remoteness
-from robustmodels.core.problem import Calibratable
-from robustmodels.core.remoteness import continuous_columns, covariate_remoteness
+from robustmodels.core.equations import Equations, Linearisation
+from robustmodels.core.fit import Fit, Remoteness
+from robustmodels.core.labelled import LABEL_NOISE
+from robustmodels.core.problem import Estimating
+from robustmodels.core.remoteness import covariate_remoteness
 from robustmodels.data import Labels, RegressionData, as_floats
 from robustmodels.families import Family, read_family
-from robustmodels.inference import estimability, sandwich
+from robustmodels.models import estimability, rare_levels, scoring
+from robustmodels.models.binary import BinaryLabels
 from robustmodels.weighting import Entropy
 
 # Each step costs n·p², and the search takes about fifty: minutes at this width.
@@ -30,13 +38,14 @@ ROUGH_COLD_STEPS = 3
 NEWTON_TOLERANCE = 1e-17
 # Under separation the loss falls for ever; stop when a row's share of it is this small.
 NEGLIGIBLE_LOSS = 1e-13
-# A subsample holds about this many rows for every parameter, even one of a rare level.
-ROWS_PER_LEVEL = 10
+# A search that tells losses apart more finely than this many times a typical untied row's
+# collapses onto the ties.
+TIED_NOISE = 2.0
 # Residuals this small, against the terms that cancel to make them, are rounding.
 ROUNDING = 1e-14
 
 
-class Regression(Calibratable):
+class Regression(Estimating):
     """A response whose mean depends on the linear predictor eta = X · params + offset.
 
     Attributes
@@ -47,12 +56,10 @@ class Regression(Calibratable):
         Each row's prior weight times its number of trials.
     """
 
-    divisible = True
+    divisible = has_cells = True
     is_rough = False
     most_columns: float = MOST_COLUMNS
     _latest: tuple[Array, Array] | None = None
-    # Whether standard errors would be valid; if not, no p × p matrix is built for them.
-    has_covariance = True
 
     def __init__(self, data: RegressionData) -> None:
         if data.exog.shape[1] > self.most_columns:
@@ -98,8 +105,12 @@ class Regression(Calibratable):
         return self.family.is_linear
 
     @property
-    def probes(self) -> bool:
-        return not self.family.is_binary
+    def covariates(self) -> Array:
+        return self.design.exog
+
+    def family_at(self, params: Array) -> Family:
+        """Return the family, with any parameter of its own as `params` has it."""
+        return self.family
 
     def predictor(self, params: Array) -> Array:
         """Return eta for every row."""
@@ -110,24 +121,25 @@ class Regression(Calibratable):
         """Return the derivatives of eta in the parameters."""
         return self.design
 
-    def rounding_scale(self, params: Array) -> float:
-        """Return the scale that rounding alone would give an exact fit."""
+    def rounding_scale(self, params: Array, cancellation: float = 0.0) -> float:
+        """Return the dispersion that rounding alone would give an exact fit.
+
+        `cancellation` is a further error, relative to the mean.
+        """
         part = self.take(np.arange(0, self.nobs, max(self.nobs // 1000, 1)))
         eta = part.predictor(params)
         mean, slope = self.family.fitted(eta)
-        terms = np.abs(eta) + np.abs(part.design_at(params).exog) @ np.abs(params)
-        error = ROUNDING * (np.abs(mean) + np.abs(slope) * terms)
+        terms = np.abs(eta) + np.abs(part.design_at(params).exog) @ np.abs(
+            params[: self.design.ncols]
+        )
+        error = ROUNDING * (np.abs(mean) + np.abs(slope) * terms) + cancellation * mean
         return max(quantile(error**2 / self.family.variance(mean, part.size), 0.75), 1e-280)
 
     def used_df(self, model: NewtonStep, spans: Array) -> float:
         """Count the degrees of freedom that the coefficients use."""
         return model.root.shape[1] if self.is_free else float(model.curvature @ spans)
 
-    def penalty(self, params: Array) -> float:
-        """Return what is added to every row's loss."""
-        return 0.0
-
-    def linearise(self, curvature: Array, params: Array, mass: float) -> NewtonStep:
+    def newton(self, curvature: Array, params: Array, mass: float) -> NewtonStep:
         """Factor the quadratic model at `params`. `mass` is the rows' total weight."""
         return NewtonStep(self.design_at(params), curvature)
 
@@ -175,15 +187,13 @@ class Regression(Calibratable):
         )
         return part
 
+    def with_covariates(self, covariates: Array) -> Self:
+        other = copy(self)
+        other._latest, other.design = None, self.design.like(covariates)
+        return other
+
     def rare_rows(self, sample: Self, rng: np.random.Generator) -> Array:
-        root = sample.design.root(np.ones(sample.nobs))
-        if root.shape[1] == self.dimension and not _has_rare_level(sample.design, root):
-            return np.empty(0, int)
-        # A level's leverages sum to one, so sampling by leverage draws a fixed number of each.
-        ones = counted(np.ones(self.nobs), self.counts)
-        leverage = self.design.rough_norms(self.design.root(ones))
-        chance = ones * (ROWS_PER_LEVEL * leverage - sample.nobs / ones.sum())
-        return np.flatnonzero((rng.random(self.nobs) < 2 * chance) | (ones * leverage > 0.05))
+        return rare_levels.rare_rows(self, sample, rng)
 
     def rough(self) -> Self:
         rough = copy(self)
@@ -191,7 +201,17 @@ class Regression(Calibratable):
         return rough
 
     def noise_floor(self) -> float:
-        return self.family.noise_floor(self.endog, self.size)
+        if self.family.is_binary:
+            return LABEL_NOISE * float(np.median(self.size))
+        untied = self.endog != common_value(np.sort(self.endog))
+        if untied.all() or not untied.any():
+            return 0.0
+        endog = self.endog[untied]
+        mean = np.full(len(endog), np.minimum(self.endog, quantile(endog, 0.7)).mean())
+        mean = self.family.mean(self.family.observed_predictor(mean, 1e9))
+        return TIED_NOISE * quantile(
+            self.family.deviance(endog, mean, pick(self.size, untied)), 0.5
+        )
 
     def remoteness(self, rng: np.random.Generator) -> Remoteness:
         return covariate_remoteness(self.design.exog, rng)
@@ -202,16 +222,28 @@ class Regression(Calibratable):
             level = self.family.observed_predictor(self.endog, self.size) - self.offset
             yield self.solve(Entropy(0.5).weights(np.abs(level - np.median(level))), None)
 
-    def calibrate(self, bulk: Bulk, control: Control, pilot: Fit | None) -> Fit:
-        if self.family.is_binary:
-            return flips.calibrate(BinaryLabels(self), bulk, control, pilot)
-        return residuals.calibrate(self, bulk, control, pilot)
+    def classifier(self) -> BinaryLabels | None:
+        return BinaryLabels(self) if self.family.is_binary else None
 
-    def doubtful_share(self, bulk: Bulk) -> float:
-        return residuals.doubtful_share(self, bulk)
+    def residuals(self, params: Array) -> tuple[Array, Array]:
+        eta = self.predictor(params)
+        return blockwise(self.family_at(params).residuals, self.endog, eta, self.size), eta
 
-    def classical(self) -> Fit:
-        return sandwich.classical_fit(self, self.solve(np.ones(self.nobs)), self.family)
+    def refit(self, weights: Array, params: Array, last: Linearisation | None) -> Linearisation:
+        return scoring.refit(self, weights, params, last)
+
+    def equations(self, state: Linearisation) -> Equations:
+        return scoring.equations(self, state)
+
+    def mend_start(
+        self, params: Array, fits: Callable[[Array], Array], far: Array
+    ) -> tuple[Array, Array]:
+        if not self.is_free:
+            return super().mend_start(params, fits, far)
+        return rare_levels.mend_start(self, params, fits, far)
+
+    def classical_scale(self, dispersion: float) -> float:
+        return dispersion if self.family.has_scale else 1.0
 
     def review(self, fit: Fit) -> Fit:
         return estimability.review(self, fit)
@@ -220,7 +252,7 @@ class Regression(Calibratable):
         """Return the scoring step, and the fall in the loss that it predicts."""
         eta = self.predictor(params)
         scores, curvature = self.family.score_and_curvature(self.endog, eta, self.size)
-        model = self.linearise(weights * curvature, params, weights.sum())
+        model = self.newton(weights * curvature, params, weights.sum())
         step = model.step(weights * scores, params)
         return step, 0.0 if self.is_rough else model.curvature @ (model.design.exog @ step) ** 2
 
@@ -240,13 +272,13 @@ class Regression(Calibratable):
         observed = self.family.observed_predictor(self.endog, self.size)
         if self.is_linear:
             fitted = weights * self.size
-            model = self.linearise(fitted, zero, weights.sum())
+            model = self.newton(fitted, zero, weights.sum())
             return model.step(fitted * (observed - self.offset), zero)
 
         # Outliers would dominate if each row had the curvature at its own response.
         typical = np.full(1, np.median(observed))
         fitted = weights * self.family.score_and_curvature(self.endog, typical, self.size)[1]
-        model = self.linearise(fitted, zero, weights.sum())
+        model = self.newton(fitted, zero, weights.sum())
         trials = [
             model.step(fitted * (target - self.offset), zero) for target in (observed, typical)
         ]
@@ -257,11 +289,3 @@ class Regression(Calibratable):
                 f"{self.family.link.name} link. Add an intercept, or use another link."
             )
         return trials[int(np.nanargmin(losses))]
-
-
-def _has_rare_level(design: Design, root: Array) -> bool:
-    """Whether few rows carry some coefficient, other than by being a long tail of its column."""
-    if design.rough_norms(root).max() < 1 / ROWS_PER_LEVEL:
-        return False
-    levels = Design(np.delete(design.exog, continuous_columns(design.glance), axis=1))
-    return levels.rough_norms(levels.root(np.ones(design.nobs))).max() >= 1 / ROWS_PER_LEVEL

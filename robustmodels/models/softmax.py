@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from copy import copy
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple, Self
 
@@ -13,13 +12,8 @@ from scipy.linalg import helmert
 from robustmodels.arrays import Array, counted, weighted_sum
 from robustmodels.backends.design import inverse_root
 from robustmodels.backends.newton import backtrack
-from robustmodels.calibration.labels import flips
-from robustmodels.calibration.labels.contest import Average
-from robustmodels.core.driver import Control, Status
-from robustmodels.core.fit import Bulk, Fit
-from robustmodels.core.problem import Calibratable
-from robustmodels.families.binomial import LABEL_NOISE
-from robustmodels.inference.regression_fit import Influence, no_nuisance
+from robustmodels.core.labelled import LABEL_NOISE
+from robustmodels.core.problem import BaseProblem
 from robustmodels.models.regression import (
     MAX_NEWTON_STEPS,
     NEGLIGIBLE_LOSS,
@@ -33,20 +27,6 @@ ROWS_PER_CLASS = 30
 LEAST_INFORMATION = 1e-13
 
 
-@dataclass(frozen=True, kw_only=True)
-class SoftmaxFit(Fit):
-    """A calibrated or classical fit to class labels, with the attributes of a `RegressionFit`.
-
-    The scores of its `influence` have one row for each predictor.
-    """
-
-    covariance: Array
-    cov_type: str
-    influence: Influence
-    accounts: dict[str, Any] | None = None
-    inestimable: Array | None = None
-
-
 class Factor(NamedTuple):
     """A root R of the penalised information, so that RRᵀ is its inverse, and the rows' weight."""
 
@@ -54,7 +34,7 @@ class Factor(NamedTuple):
     mass: float
 
 
-class Softmax(Calibratable):
+class Softmax(BaseProblem):
     """A problem whose loss is the multinomial deviance. It is its own `Labelled`.
 
     The K - 1 predictors are orthogonal contrasts of the logits, so that the calibration's prior
@@ -68,7 +48,8 @@ class Softmax(Calibratable):
 
     ridge: Array
     divisible = True
-    is_rough = False
+    is_rough = has_cells = False
+    unit = 1.0
     has_covariance = True
 
     def __init__(self, classes: Array, nclasses: int, counts: Array | None) -> None:
@@ -77,17 +58,13 @@ class Softmax(Calibratable):
 
     @property
     def problem(self) -> Any:
-        """Itself, as the flip calibration asks of a `Labelled`."""
+        """Itself, as the calibration asks of a `Labelled`."""
         return self
 
     @property
     def mass(self) -> Array:
         """How many observations each row stands for."""
         return np.ones(self.nobs) if self.counts is None else self.counts
-
-    @property
-    def probes(self) -> bool:
-        return False
 
     @abstractmethod
     def predictor(self, params: Array) -> Array:
@@ -101,20 +78,20 @@ class Softmax(Calibratable):
     def factor(self, curvature: Array, mass: float) -> Array:
         """Return a root of the information, with the penalty of this many rows added."""
 
-    def log_chances(self, params: Array) -> Array:
+    def log_probabilities(self, params: Array) -> Array:
         """Return the logarithm of each class's probability, of shape (K, n)."""
         return log_softmax(contrasts(self.nclasses) @ self.predictor(params))
 
     def likeliest(self, params: Array) -> Array:
         """Return each row's most probable class."""
-        return self.log_chances(params).argmax(axis=0)
+        return self.log_probabilities(params).argmax(axis=0)
 
     def penalty(self, params: Array) -> float:
         """Return what is added to every row's loss."""
         return float(params @ self.ridge @ params)
 
     def loss(self, params: Array) -> Array:
-        seen = self.log_chances(params)[self.classes, np.arange(self.nobs)]
+        seen = self.log_probabilities(params)[self.classes, np.arange(self.nobs)]
         return self.penalty(params) - 2 * seen
 
     def solve(self, weights: Array, start: Array | None = None) -> Array:
@@ -153,27 +130,11 @@ class Softmax(Calibratable):
         # A subset small enough to be clean would be separated, or lack a class.
         yield self.solve(np.ones(self.nobs))
 
-    def calibrate(self, bulk: Bulk, control: Control, pilot: Fit | None) -> Fit:
-        return flips.calibrate(self.problem, bulk, control, pilot)
+    def calibratable(self) -> Self:
+        return self
 
-    def doubtful_share(self, bulk: Bulk) -> float:
-        return float(np.mean(self.likeliest(bulk.run.params) != self.classes))
-
-    def classical(self) -> Fit:
-        params = self.solve(np.ones(self.nobs))
-        scores, curvature = self._derivatives(self.mass, params)
-        root = self.factor(curvature, self.mass.sum())
-        return SoftmaxFit(
-            params=params,
-            weights=np.ones(self.nobs),
-            status=Status.CONVERGED,
-            history=[],
-            calibrated=True,
-            contamination=0.0,
-            covariance=root @ root.T,
-            cov_type="nonrobust",
-            influence=Influence(scores / self.mass, no_nuisance(self.nobs), root @ root.T),
-        )
+    def classifier(self) -> Self:
+        return self
 
     def gradients(self, scores: list[Array]) -> Array:
         return np.array([self.gradient(each) for each in scores])
@@ -186,22 +147,12 @@ class Softmax(Calibratable):
         chances = np.exp(log_softmax(logits @ eta))
         return chances, chances * (logits.T[:, :, None] - (logits.T @ chances)[:, None])
 
-    def linearise(self, curvature: Array, params: Array) -> Factor:
-        return Factor(self.factor(curvature, self.mass.sum()), self.mass.sum())
+    def newton(self, curvature: Array, params: Array, mass: float) -> Factor:
+        return Factor(self.factor(curvature, mass), mass)
 
     def step(self, model: Factor, scores: Array, params: Array) -> Array:
         gradient = self.gradient(scores) - model.mass * (self.ridge @ params)
         return model.root @ (model.root.T @ gradient)
-
-    def report(self, average: Average) -> SoftmaxFit:
-        best, mass = average.best, self.mass
-        return SoftmaxFit(
-            **average.fields,
-            covariance=average.covariance,
-            cov_type="model-averaged",
-            influence=Influence(best.scores / mass, (best.rate_scores / mass).T, average.inverse),
-            accounts=average.accounts,
-        )
 
     def _derivatives(self, weights: Array, params: Array) -> tuple[Array, Array]:
         """Return each weighted row's score (J, n) and information (J, J, n) in its predictors."""

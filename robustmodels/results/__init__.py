@@ -17,12 +17,12 @@ The packages `text`, `plots` and `checks` do the longer jobs that these classes 
 
 from robustmodels.core.problem import BaseProblem
 from robustmodels.models.constrained import Constrained
-from robustmodels.models.covariance import Covariance
-from robustmodels.models.location import Location
 from robustmodels.models.multinomial import Multinomial
+from robustmodels.models.multivariate.covariance import Covariance
+from robustmodels.models.multivariate.location import Location
+from robustmodels.models.multivariate.pca import PCA
 from robustmodels.models.negative_binomial import NegativeBinomialRegression
 from robustmodels.models.nonlinear import Nonlinear
-from robustmodels.models.pca import PCA
 from robustmodels.models.penalized import Penalized
 from robustmodels.models.regression import Regression
 from robustmodels.results.base import RobustResults

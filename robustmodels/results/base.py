@@ -17,7 +17,7 @@ from robustmodels.inference.cov_type import CovarianceRequest
 from robustmodels.results.checks.eps_path import EpsPath, trace_path
 from robustmodels.results.plots import diagnostics
 from robustmodels.results.plots.drawing import draw
-from robustmodels.results.text.paragraph import write_paragraph
+from robustmodels.results.text.paragraph import estimand, write_paragraph
 from robustmodels.results.text.summary import Summary, Table
 
 LISTED_OUTLIERS = 10
@@ -296,7 +296,8 @@ class RobustResults:
         if not self.settings.is_classical:
             tables = [*tables, self._outlier_table(most)]
         warnings = [str(complaint) for complaint in self.fit_.complaints]
-        return Summary(title or self._title, self._facts(), tables, self._notes(), warnings)
+        notes = self._notes() + ([estimand(self)] if self.fit_.calibration else [])
+        return Summary(title or self._title, self._facts(), tables, notes, warnings)
 
     def _outlier_table(self, most: int) -> Table:
         listed, count = self._list_outliers(most), self._count_outliers()
@@ -305,7 +306,8 @@ class RobustResults:
         title = "Down-weighted" if self.fit_.calibrated else "Lowest-weighted"
         rest = count - len(listed)
         footer = f"... and {rest} more; all {count} are in `outliers`." if rest else ""
-        listed = listed.drop(columns=list(self._unprinted), errors="ignore")
+        blank = [name for name, column in listed.items() if (column == "").all()]
+        listed = listed.drop(columns=[*self._unprinted, *blank], errors="ignore")
         whole = (listed.filter(["observed"]).select_dtypes(float) % 1 == 0).all()
         formats = dict.fromkeys(whole.index[whole], ".0f") | {"weight": ".3f"}
         return Table(listed, f"{title} observations, worst first", formats, footer)

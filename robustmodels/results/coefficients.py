@@ -10,6 +10,7 @@ import pandas as pd
 from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 
 from robustmodels.arrays import Array
+from robustmodels.calibration.covariates import blamed_columns
 from robustmodels.inference.estimates import Estimates
 from robustmodels.results.base import LISTED_OUTLIERS
 from robustmodels.results.standard_errors import StandardErrorResults
@@ -195,6 +196,16 @@ class CoefficientResults(StandardErrorResults):
     @property
     def _response_name(self) -> str:
         return "y"
+
+    def _blame(self, covariates: Array) -> None:
+        """Note the column in which each down-weighted row stands apart, if it does in any."""
+        found, rows = self.fit_.calibration, np.flatnonzero(~self.fit_.kept)
+        self._apart_in = pd.Series(-1, rows)
+        if found and found.suspects:
+            self._apart_in[:] = blamed_columns(found.suspects, found.wrong, covariates[rows])
+
+    def _blamed(self, rows: Array) -> Array:
+        return np.array([*self.problem.labels.columns, ""], dtype=object)[self._apart_in[rows]]
 
     def _terms(self) -> dict[str, list[int]]:
         """Return the positions of the parameters of each term."""

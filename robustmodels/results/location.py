@@ -69,9 +69,12 @@ class LocationResults(MultivariateResults, CoefficientResults):
     @cached_property
     def _pulls(self) -> Array:
         """What one copy of each row adds to the estimate, per unit of its offset."""
-        cloud = self.problem.as_judged(self.problem.cloud)
+        fit, counts = self.fit_, self.problem.counts
+        if not fit.calibration:
+            return fit.weights / counted(fit.weights, counts).sum()
         with np.errstate(all="ignore"):
-            return self.fit_.weights / self.fit_.stiffness(cloud, self.problem.counts)
+            cloud = self.problem.as_judged(self.problem.cloud)
+            return fit.weights / fit.calibration.bread(cloud, fit.weights, counts)
 
     def _squared_pulls(self) -> Array:
         return counted(self._pulls**2, self.problem.counts) * (1 + 1 / max(self.df_resid, 1))

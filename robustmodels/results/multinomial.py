@@ -1,6 +1,5 @@
 """The results of `MNLogit`."""
 
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -73,7 +72,7 @@ class MultinomialResults(CoefficientResults):
         """
         labels = self.problem.labels
         if exog is None:
-            chances, index = self._chances.copy(), labels.rows if labels.pandas else None
+            chances, index = self._probabilities.copy(), labels.rows if labels.pandas else None
         else:
             matrix, index = self.problem.data.encoder.exog(exog)
             odds = matrix @ self.problem.coefficients(self.fit_.params)
@@ -83,7 +82,9 @@ class MultinomialResults(CoefficientResults):
     def pred_table(self) -> Array:
         """Count the rows by their label (row) and their most probable class (column)."""
         table = np.zeros((self.problem.nclasses,) * 2)
-        np.add.at(table, (self.problem.classes, self._chances.argmax(axis=1)), self.problem.mass)
+        np.add.at(
+            table, (self.problem.classes, self._probabilities.argmax(axis=1)), self.problem.mass
+        )
         return table
 
     @property
@@ -100,7 +101,8 @@ class MultinomialResults(CoefficientResults):
         return pd.MultiIndex.from_product(levels, names=[self._response_name, None])
 
     def _prepare(self) -> None:
-        self._chances = np.exp(self.problem.log_chances(self.fit_.params)).T
+        self._blame(self.problem.covariates)
+        self._probabilities = np.exp(self.problem.log_probabilities(self.fit_.params)).T
         super()._prepare()
 
     def _by_param(self, values: Array) -> Any:
@@ -116,10 +118,10 @@ class MultinomialResults(CoefficientResults):
     def _influence(self) -> tuple[Array, Array]:
         influence, ones = self.fit_.influence, np.ones(self.problem.nobs)
         terms = self.problem.row_gradients(influence.scores)
-        return replace(influence, scores=ones).rows(terms), 0 * ones
+        return influence._replace(scores=ones).rows(terms), 0 * ones
 
     def _describe(self, rows: Array) -> dict[str, Any]:
-        observed, chances = self.problem.classes[rows], self._chances[rows]
+        observed, chances = self.problem.classes[rows], self._probabilities[rows]
         own = observed[:, None] == np.arange(self.problem.nclasses)
         likely, names = np.where(own, -1, chances).argmax(axis=1), pd.Index(self.classes)
         return {
@@ -127,10 +129,11 @@ class MultinomialResults(CoefficientResults):
             "likely class": names[likely],
             "P(observed)": chances[own],
             "P(likely)": chances[np.arange(len(rows)), likely],
+            "column": self._blamed(rows),
         }
 
     def _severity(self, rows: Array) -> Array:
-        return -self._chances[rows, self.problem.classes[rows]]
+        return -self._probabilities[rows, self.problem.classes[rows]]
 
     def _facts(self) -> dict[str, str]:
         facts = {"Dep. Variable": self._response_name, "Model": "MNLogit"}

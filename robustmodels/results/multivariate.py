@@ -72,7 +72,7 @@ class MultivariateResults(RobustResults):
             raise ValueError(
                 "only a calibrated fit, with eps above 0, can weigh new rows; use distances_of"
             )
-        return self._for_new_rows(data, self.fit_.weigh, "weight")
+        return self._for_new_rows(data, self.fit_.calibration.weigh, "weight")
 
     def _prepare(self) -> None:
         self._measured, self._rejected = self._measure_data(), self.problem.data[~self.fit_.kept]

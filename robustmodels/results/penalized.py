@@ -55,11 +55,6 @@ class PenalizedResults(RegressionResults):
         penalty = f"alpha = {self.problem.alpha:g}, l1_ratio = {self.problem.l1_ratio:g}"
         return f"{super()._subject}, under an elastic-net penalty ({penalty}),"
 
-    @property
-    def _outlier_notes(self) -> list[str]:
-        """There are none: they need standard errors, and few columns."""
-        return []
-
     def _make_estimates(self) -> Estimates:
         params = self.fit_.params
         # A view, since there may be tens of thousands of columns.

@@ -17,7 +17,7 @@ from robustmodels.data.rows import all_rows
 from robustmodels.families import Family
 from robustmodels.inference.estimates import Estimates, covariance_root
 from robustmodels.inference.information import distinct_basis
-from robustmodels.inference.new_weights import label_weights, residual_weights
+from robustmodels.inference.new_rows import dispersions, label_weights, residual_weights
 from robustmodels.inference.prediction import Prediction, linear_errors
 from robustmodels.models.declare import problem_for
 from robustmodels.results.coefficients import CoefficientResults
@@ -100,7 +100,8 @@ class PredictingResults(CoefficientResults):
             size = _per_row(weights, "weights", exog, index, rows.nobs)
         matrix = rows.design_at(self.fit_.params).exog
         errors = linear_errors(self._without_aliases(), matrix)
-        return Prediction(self._family, eta.copy(), errors, size, self._estimates.df, index)
+        noise = dispersions(self.fit_, self._regression, rows, eta, size)
+        return Prediction(self._family, eta.copy(), errors, size, noise, self._estimates.df, index)
 
     def weights_for(
         self,
@@ -137,7 +138,7 @@ class PredictingResults(CoefficientResults):
         rows.endog, trials = fitted.data.encoder.endog(exog if endog is None else endog)
         if len(rows.endog) != rows.nobs:
             raise ValueError(f"endog has {len(rows.endog)} rows, but exog has {rows.nobs}")
-        impossible, possible = fit.family.impossible(rows.endog)
+        impossible, possible = self._family.impossible(rows.endog)
         if impossible.any():
             raise ValueError(f"the response must be {possible}; got {rows.endog[impossible][0]:g}")
         size = _per_row(1 if weights is None else weights, "weights", exog, index, rows.nobs)
@@ -146,12 +147,11 @@ class PredictingResults(CoefficientResults):
 
         with np.errstate(all="ignore"):
             far = fit.bulk.remoteness(rows) > 1
-            if fit.family.is_binary:
-                means, new_means = map(fit.family.mean, (self._eta, eta))
-                clean = label_weights(fit, fitted.endog, means, rows.endog, new_means, far)
+            if self._family.is_binary:
+                clean = label_weights(fit, fitted, rows)
             else:
                 clean = residual_weights(fit, fitted, rows, far)
-        clean[~(size > 0)] = np.nan
+        clean[~(size > 0) | np.isnan(eta + rows.endog)] = np.nan
         return clean if index is None else pd.Series(clean, index, name="weight")
 
     @property
@@ -161,8 +161,8 @@ class PredictingResults(CoefficientResults):
 
     @property
     def _family(self) -> Family:
-        """The family at its estimated dispersion, if the fit has one."""
-        return getattr(self.fit_, "family", self._regression.family)
+        """The family, with any parameter of its own as estimated."""
+        return self._regression.family_at(self.fit_.params)
 
     def _new_rows(self, exog: Any) -> tuple[Any, pd.Index | None]:
         """Return a copy of the regression that has these covariates, and the rows' labels."""

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
 
 from robustmodels.arrays import Array, pick
+from robustmodels.calibration.residuals import ResidualModel
 from robustmodels.inference.influence import Feedback
 from robustmodels.inference.information import blind_directions, feedback, leverage
 from robustmodels.inference.nesting import deviance_explained, restrictions, spans_constant
 from robustmodels.results.checks.bunching import bunching_notes
+from robustmodels.results.checks.calibration_notes import influence_notes, noise_notes, side_notes
 from robustmodels.results.checks.disagreement import disagreement_notes
 from robustmodels.results.marginal_effects import MarginalEffects, RowEffects, marginal_effects
 from robustmodels.results.plots import diagnostics
@@ -29,7 +30,7 @@ class RegressionResults(PredictingResults):
     """A robust regression, with statsmodels' names for what statsmodels has too."""
 
     _title = "Robust Regression Results"
-    _panels = ("plot_residuals", "plot_qq", "plot_leverage")
+    _panels = ("plot_fit", "plot_residuals", "plot_qq", "plot_leverage")
     _unprinted = ("leverage",)
 
     @cached_property
@@ -51,7 +52,7 @@ class RegressionResults(PredictingResults):
     def resid_pearson(self) -> Any:
         """`resid` over the root of the variance function; for OLS and WLS, of `scale` too."""
         problem = self._regression
-        variance = self._family.declared().variance(self._mean, problem.size)
+        variance = self._family.variance(self._mean, problem.size)
         if problem.data.model_name in ("OLS", "WLS", "Nonlinear"):
             variance = variance * self.scale
         with np.errstate(all="ignore"):
@@ -62,7 +63,7 @@ class RegressionResults(PredictingResults):
         """The signed root of each row's deviance, not divided by `scale`."""
         problem = self._regression
         with np.errstate(all="ignore"):
-            deviance = self._family.declared().deviance(problem.endog, self._mean, problem.size)
+            deviance = self._family.deviance(problem.endog, self._mean, problem.size)
         return self._by_row(np.copysign(np.sqrt(deviance.clip(0)), problem.endog - self._mean))
 
     @property
@@ -82,13 +83,16 @@ class RegressionResults(PredictingResults):
         """
         if not self.fit_.calibrated:
             return np.nan if self._family.has_scale else 1.0
-        return 0.0 if self.fit_.is_exact else float(self._family.scale)
+        if not self._family.has_scale:
+            return 1.0
+        return 0.0 if self.fit_.is_exact else self.fit_.dispersion
 
     @cached_property
     def dispersion(self) -> float:
         """The clean rows' variance over what a count or binomial family implies; else 1."""
-        fit = self.fit_
-        return float(fit.inflation(self._regression)) if fit.calibrated else np.nan
+        if not self.fit_.calibrated:
+            return np.nan
+        return max(self.fit_.dispersion, 1.0) if self._may_be_overdispersed else 1.0
 
     @property
     def df_model(self) -> int:
@@ -98,7 +102,7 @@ class RegressionResults(PredictingResults):
     @cached_property
     def rsquared(self) -> float:
         """The share of the weighted deviance that is explained; for a linear model, a robust R²."""
-        family, weights = self._family.declared(), self.fit_.weights
+        family, weights = self._family, self.fit_.weights
         return deviance_explained(self._regression, family, self._mean, weights)
 
     @property
@@ -173,12 +177,16 @@ class RegressionResults(PredictingResults):
             self._regression, self._family, estimates, sound, at, method, atexog, dummy, count
         )
 
+    def plot_fit(self, ax: Any = None) -> Any:
+        """Plot observed against fitted means in bins, on `ax` if given; return the figure."""
+        return draw(diagnostics.binned_means, self, ax)
+
     def plot_residuals(self, ax: Any = None) -> Any:
         """Plot standardised residuals against fitted means, on `ax` if given; return the figure."""
         return draw(diagnostics.residuals, self, ax)
 
     def plot_qq(self, ax: Any = None) -> Any:
-        """Plot the residuals against the model's quantiles, on `ax` if given; return the figure."""
+        """Plot the residuals against the learned tails, on `ax` if given; return the figure."""
         return draw(diagnostics.quantiles, self, ax)
 
     def plot_leverage(self, ax: Any = None) -> Any:
@@ -193,6 +201,12 @@ class RegressionResults(PredictingResults):
     @property
     def _subject(self) -> str:  # type: ignore[override]
         return regression_subject(self._regression.data, self._family)
+
+    @property
+    def _may_be_overdispersed(self) -> bool:
+        """Whether the dispersion is estimated although the family fixes it."""
+        fixed = not (self._family.has_scale or self._regression.data.estimates_alpha)
+        return fixed and not (self._family.is_binary or self.settings.is_classical)
 
     @property
     def _response_name(self) -> str:
@@ -215,13 +229,28 @@ class RegressionResults(PredictingResults):
             return self.fit_.far
         return self._leverage > HIGH_LEVERAGE * self._regression.dimension / self.nobs
 
+    def _prepare(self) -> None:
+        super()._prepare()
+        self._blame(self._regression.covariates)
+
+    @cached_property
+    def _scales(self) -> Any:
+        """Each row's scale of noise, relative to the median."""
+        found = self.fit_.calibration
+        return (
+            found.scales(self._regression, self._eta) if isinstance(found, ResidualModel) else 1.0
+        )
+
+    def _design_of_scores(self) -> Array:
+        """Return the matrix whose rows, times the influence's scores, are the rows' equations."""
+        return self._regression.design_at(self.fit_.params).exog
+
     def _terms(self) -> dict[str, list[int]]:
         return self._regression.data.terms or super()._terms()
 
     def _influence(self) -> tuple[Array, Array]:
         fit = self.fit_
-        exog = self._regression.design_at(fit.params).exog
-        return fit.influence.rows(exog), fit.weights * fit.leverage
+        return fit.influence.rows(self._design_of_scores()), fit.weights * fit.leverage
 
     def _feedback(self) -> Feedback | None:
         return None if self.settings.is_classical else feedback(self.fit_, self._regression)
@@ -236,12 +265,6 @@ class RegressionResults(PredictingResults):
         joint = np.pad(joint, [(0, len(single) - len(joint)), (0, 0)]) * single.sum(axis=1)[:, None]
         return np.hstack([joint, single[:, ~(joint.T @ single).any(axis=0)]])
 
-    def _between_models(self) -> Array | float:
-        if not self.fit_.accounts:
-            return 0.0
-        evidence, params, _ = zip(*self.fit_.accounts.values(), strict=True)
-        return np.cov(params, rowvar=False, aweights=softmax(evidence), ddof=0)
-
     def _describe(self, rows: Array) -> dict[str, Any]:
         observed, fitted = self._regression.endog[rows], self._mean[rows]
         classes, is_binary = self._regression.data.classes, self._family.is_binary
@@ -254,6 +277,7 @@ class RegressionResults(PredictingResults):
             "weight": self.fit_.weights[rows],
             "leverage": self._leverage[rows],
             "kind": np.array(kinds, dtype=object)[self._far[rows].astype(int)],
+            "column": self._blamed(rows),
         }
 
     def _severity(self, rows: Array) -> Array:
@@ -272,27 +296,30 @@ class RegressionResults(PredictingResults):
         if self.fit_.calibrated:
             if family.has_scale:
                 facts["Scale"] = number(self.scale)
-            elif not (family.is_binary or family.reports_dispersion or self.settings.is_classical):
+            elif self._may_be_overdispersed:
                 facts["Dispersion"] = number(self.dispersion, ".2f")
             name = "R-squared (weighted)" if family.is_linear else "Deviance explained"
             facts[name] = number(self.rsquared, ".3f")
         return facts | super()._facts()
 
     def _notes(self) -> list[str]:
-        return super()._notes() + self._outlier_notes
+        return super()._notes() + self._checks
 
     @cached_property
-    def _outlier_notes(self) -> list[str]:
-        """What the down-weighted rows change, and whether they gather in one place."""
-        if self.fit_.weights.min() == 1:
-            return []
+    def _checks(self) -> list[str]:
+        """What the down-weighted rows change and where they lie, and what the fit has learned."""
         try:
             self._require_unchanged()
         except ValueError:
             return ["The covariates have changed since the fit, so it was not checked further."]
+        fit, notes = self.fit_, []
         with np.errstate(all="ignore"):
-            # An uncalibrated fit spends its budget wherever the loss is largest, even if clean.
-            return disagreement_notes(self) + (bunching_notes(self) if self.fit_.calibrated else [])
+            if fit.weights.min() < 1 and self._regression.has_covariance:
+                notes += disagreement_notes(self)
+                # An uncalibrated fit spends its budget wherever the loss is largest, even if clean.
+                notes += bunching_notes(self) if fit.calibrated else []
+            notes += noise_notes(self) if fit.calibrated else []
+            return notes + side_notes(self) + influence_notes(self) if fit.calibration else notes
 
     def _ratios(self, name: str, link: str, alpha: float) -> pd.DataFrame:
         if self._family.link.name != link:

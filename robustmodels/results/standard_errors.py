@@ -1,7 +1,6 @@
 """Results whose parameters have a covariance."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -47,7 +46,7 @@ class StandardErrorResults(RobustResults):
 
     def _marks(self) -> dict[int, str]:
         """Say, in a word or two, why the parameters at these positions have no standard error."""
-        return dict.fromkeys(np.flatnonzero(_inestimable(self.fit_)).tolist(), "not estimable")
+        return dict.fromkeys(np.flatnonzero(self.fit_.inestimable).tolist(), "not estimable")
 
     def _blind(self) -> Array:
         """Return the directions, one per column, in which the covariance is not valid."""
@@ -65,10 +64,6 @@ class StandardErrorResults(RobustResults):
     def _feedback(self) -> Feedback | None:
         """Return what lets clustered errors allow for the clusters' leverage."""
         return None
-
-    def _between_models(self) -> Array | float:
-        """Return the covariance that averaging over models adds, which `_influence` leaves out."""
-        return 0.0
 
     def _resampled(self, times: Array) -> BaseProblem:
         """Return the problem in which each row occurs this many times."""
@@ -121,7 +116,7 @@ class StandardErrorResults(RobustResults):
         df = self.nobs - self.problem.dimension
         feedback = self._feedback() if request.groups else None
         within = from_influence(request, influence, self.problem.counts, leverage, df, feedback)
-        return within + self._between_models()
+        return within + getattr(self.fit_, "between_models", 0.0)
 
     def _bootstrap_covariance(self) -> Array:
         request, quiet = self.settings.covariance, replace(self.settings, progress=False)
@@ -133,7 +128,7 @@ class StandardErrorResults(RobustResults):
             except ValueError:  # A resample of small clusters can have too few rows.
                 return np.full(len(self._names), np.nan)
             params = np.array(fit.params, dtype=float).ravel()
-            params[np.flatnonzero(_inestimable(fit))] = np.nan
+            params[np.flatnonzero(fit.inestimable)] = np.nan
             return params
 
         clusters = request.groups[0] if request.groups else None
@@ -183,8 +178,3 @@ class StandardErrorResults(RobustResults):
             if request.kind == "bootstrap" and unexplained > 0:
                 notes.append("A coefficient that most resamples cannot determine has no error.")
         return notes
-
-
-def _inestimable(fit: Any) -> Array:
-    lost = getattr(fit, "inestimable", None)
-    return np.zeros(0, bool) if lost is None else lost

@@ -9,11 +9,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, check_random_state
 
 from robustmodels.arrays import Array
+from robustmodels.calibration.alternation import Assumptions
 from robustmodels.core.fit import Fit
 from robustmodels.core.problem import BaseProblem
 from robustmodels.data import MatrixEncoder, RegressionData
 from robustmodels.data.rows import all_rows
-from robustmodels.fitting.settings import Settings
+from robustmodels.fitting.settings import Settings, read_assumptions
 from robustmodels.weighting import Entropy
 from robustmodels.weighting.rule import check_eps
 
@@ -64,17 +65,24 @@ class RobustEstimator(BaseEstimator):
     """An estimator with a budget `eps`, which reports a weight for each training row."""
 
     eps: float
+    tails: str
     random_state: Any
 
     def _seed(self) -> int:
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
+    def _assumptions(self) -> Assumptions:
+        return read_assumptions(tails=self.tails)
+
     def _estimate(self, problem: BaseProblem) -> Fit:
         rule = Entropy(float(self.eps))
-        return Settings(rule, seed=self._seed(), progress=False).estimate(problem)
+        return Settings(rule, self._assumptions(), seed=self._seed(), progress=False).estimate(
+            problem
+        )
 
     def _read_sample(self, sample_weight: Any, nrows: int) -> Sample:
         check_eps(self.eps, most=0.5)
+        self._assumptions()
         return Sample.read(sample_weight, nrows)
 
     def _report(self, fit: Fit, sample: Sample) -> None:

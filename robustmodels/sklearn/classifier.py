@@ -12,9 +12,12 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
 from robustmodels.arrays import Array
+from robustmodels.calibration.alternation import Assumptions
+from robustmodels.calibration.labels.mislabelling import first_weights
+from robustmodels.calibration.labels.ranks import Ranked, judge_by_ranks
 from robustmodels.core.fit import Fit
+from robustmodels.fitting.settings import read_assumptions
 from robustmodels.models.multinomial import Multinomial
-from robustmodels.models.rescaled import Rescaled
 from robustmodels.sklearn.base import Sample, regression_data
 from robustmodels.sklearn.heldout import Folds, HeldOut, Judge
 from robustmodels.sklearn.supervised import Supervised
@@ -42,6 +45,8 @@ class RobustClassifier(ClassifierMixin, Supervised):
         the model is a multinomial logistic regression.
     eps : float
         The most contamination that the fit is built to withstand, from 0 to 0.5.
+    labels : {"auto", "trusted", "noisy"}
+        As for `robustmodels.RobustModel`.
     C : float
         The inverse strength of the logistic model's ridge, as in ``LogisticRegression``.
         ``numpy.inf`` is no penalty.
@@ -75,6 +80,7 @@ class RobustClassifier(ClassifierMixin, Supervised):
         estimator: Any = None,
         *,
         eps: float = 0.2,
+        labels: str = "auto",
         C: float = 1.0,
         fit_intercept: bool = True,
         cv: Any = 5,
@@ -82,6 +88,7 @@ class RobustClassifier(ClassifierMixin, Supervised):
     ) -> None:
         self.estimator = estimator
         self.eps = eps
+        self.labels = labels
         self.C = C
         self.fit_intercept = fit_intercept
         self.cv = cv
@@ -109,6 +116,13 @@ class RobustClassifier(ClassifierMixin, Supervised):
         scores = self._linear(X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
+    def _assumptions(self) -> Assumptions:
+        return read_assumptions(labels=self.labels)
+
+    @property
+    def _doubts_rows(self) -> bool:
+        return super()._doubts_rows and self.labels != "trusted"
+
     def _read_target(self, y: Array, sample: Sample) -> Array:
         check_classification_targets(y)
         self.classes_ = np.unique(y[sample.rows])
@@ -131,7 +145,7 @@ class RobustClassifier(ClassifierMixin, Supervised):
         precisions[: int(self.fit_intercept)] = 0
         problem = Multinomial(data, precisions if precisions.any() else None)
         few_rows = problem.nobs < ROWS_PER_COEFFICIENT * len(problem.ridge)
-        fit = self._held_out(problem) if self.eps and few_rows else self._estimate(problem)
+        fit = self._held_out(problem) if self._doubts_rows and few_rows else self._estimate(problem)
         params = problem.coefficients(fit.params).T
         if len(classes) > 2:
             params = np.vstack([np.zeros_like(params[0]), params])
@@ -149,11 +163,13 @@ class RobustClassifier(ClassifierMixin, Supervised):
 
         def judge(weights: Array) -> Fit:
             scores = problem.held_out(weights, problem.solve(weights, start))
-            fit = self._estimate(Rescaled(scores, problem.classes, problem.counts, wary=True))
+            fit = judge_by_ranks(
+                Ranked(scores, problem.classes, problem.counts), self.labels == "noisy"
+            )
             return replace(fit, weights=fit.weights * possible)
 
         with np.errstate(all="ignore"):
-            start, first = problem.first_verdict(self.eps, np.random.default_rng(self._seed()))
+            start, first = first_weights(problem, self.eps, np.random.default_rng(self._seed()))
             # Ranks cannot show how gross a row is, and any weight would let it flatten the fit.
             possible = first >= IMPOSSIBLE
             verdict = HeldOut(judge, problem.counts).run(first * possible, self._rounds)
@@ -165,7 +181,9 @@ class RobustClassifier(ClassifierMixin, Supervised):
         def judge(weights: Array) -> Fit:
             # Pooling the rounds, each on other folds, averages away the luck of any one.
             scores.append(folds.held_out(weights, self._scores, deal=len(scores)))
-            return self._estimate(Rescaled(np.sum(scores, axis=0).T, classes, counts))
+            ranked = Ranked(np.sum(scores, axis=0).T, classes, counts)
+            with np.errstate(all="ignore"):
+                return judge_by_ranks(ranked, self.labels == "noisy")
 
         return judge
 

@@ -11,8 +11,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from robustmodels.arrays import Array
 from robustmodels.backends.cloud import whiten
-from robustmodels.models.covariance import Covariance
-from robustmodels.models.pca import PCA
+from robustmodels.models.multivariate.covariance import Covariance
+from robustmodels.models.multivariate.pca import PCA
 from robustmodels.sklearn.base import RobustEstimator
 
 
@@ -23,6 +23,8 @@ class RobustCovariance(RobustEstimator, EmpiricalCovariance):
     ----------
     eps : float
         The most contamination that the fit is built to withstand, from 0 to 0.5.
+    tails : {"learned", "family"}
+        As for `robustmodels.RobustModel`.
     random_state : int, RandomState or None
         Seeds the search.
 
@@ -41,8 +43,9 @@ class RobustCovariance(RobustEstimator, EmpiricalCovariance):
 
     store_precision = True
 
-    def __init__(self, *, eps: float = 0.2, random_state: Any = 0) -> None:
+    def __init__(self, *, eps: float = 0.2, tails: str = "learned", random_state: Any = 0) -> None:
         self.eps = eps
+        self.tails = tails
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -78,6 +81,8 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RobustEstimat
         None is one per column, but no more than a quarter of the rows.
     eps : float
         The most contamination that the fit is built to withstand, from 0 to 0.5.
+    tails : {"learned", "family"}
+        As for `robustmodels.RobustModel`.
     whiten : bool
         Whether `transform` gives the clean rows unit variance.
     random_state : int, RandomState or None
@@ -100,11 +105,13 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RobustEstimat
         n_components: float | None = None,
         *,
         eps: float = 0.2,
+        tails: str = "learned",
         whiten: bool = False,
         random_state: Any = 0,
     ) -> None:
         self.n_components = n_components
         self.eps = eps
+        self.tails = tails
         self.whiten = whiten
         self.random_state = random_state
 

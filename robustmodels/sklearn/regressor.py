@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy.stats import median_abs_deviation
 from sklearn.base import RegressorMixin
 from sklearn.utils import check_array
 from statsmodels.genmod.families import Gaussian
@@ -17,21 +16,17 @@ from robustmodels.sklearn.base import Sample, regression_data
 from robustmodels.sklearn.heldout import Folds, Judge
 from robustmodels.sklearn.supervised import Supervised
 
-# The residuals' spread is measured in up to this many bands of the prediction, of this many rows.
-MOST_BANDS, ROWS_PER_BAND = 20, 40
-
 
 class Stacked(Regression):
     """The response against its held-out prediction, with a line to undo the estimator's bias."""
 
+    has_cells = False
+
     def __init__(self, y: Array, predictions: Array, counts: Array | None) -> None:
-        precisions = _precisions(y - predictions, predictions)
+        columns = predictions[:, None]
         super().__init__(
-            regression_data(
-                predictions[:, None], y, ["prediction"], True, Gaussian(),
-                counts=counts, var_weights=precisions,
-            )
-        )  # fmt: skip
+            regression_data(columns, y, ["prediction"], True, Gaussian(), counts=counts)
+        )
 
     def remoteness(self, rng: np.random.Generator) -> Remoteness:
         # An extreme prediction comes from other rows, and is no cause to suspect this one.
@@ -52,6 +47,8 @@ class RobustRegressor(RegressorMixin, Supervised):
         the model is linear.
     eps : float
         The most contamination that the fit is built to withstand, from 0 to 0.5.
+    tails : {"learned", "family"}
+        As for `robustmodels.RobustModel`.
     alpha, l1_ratio : float
         The linear model's elastic net penalty, as in `robustmodels.Penalized`.
     fit_intercept : bool
@@ -83,6 +80,7 @@ class RobustRegressor(RegressorMixin, Supervised):
         estimator: Any = None,
         *,
         eps: float = 0.2,
+        tails: str = "learned",
         alpha: float = 0.0,
         l1_ratio: float = 0.0,
         fit_intercept: bool = True,
@@ -91,6 +89,7 @@ class RobustRegressor(RegressorMixin, Supervised):
     ) -> None:
         self.estimator = estimator
         self.eps = eps
+        self.tails = tails
         self.alpha = alpha
         self.l1_ratio = l1_ratio
         self.fit_intercept = fit_intercept
@@ -119,15 +118,3 @@ class RobustRegressor(RegressorMixin, Supervised):
             return self._estimate(Stacked(folds.y, predictions, counts))
 
         return judge
-
-
-def _precisions(residuals: Array, predictions: Array) -> Array | None:
-    """Allow larger residuals in the ranges of the prediction where the estimator errs more."""
-    nbands = np.clip(len(residuals) // ROWS_PER_BAND, 1, MOST_BANDS)
-    bands = np.array_split(np.argsort(predictions), nbands)
-    spreads = np.array([median_abs_deviation(residuals[band]) for band in bands])
-    if not spreads.any():
-        return None
-    # No band is held to less than is typical, since a narrow one may be luck, or ties.
-    widths = np.maximum(spreads / np.median(spreads[spreads > 0]), 1)
-    return np.interp(predictions, [np.median(predictions[band]) for band in bands], widths) ** -2

@@ -55,6 +55,11 @@ class Supervised(RobustEstimator, ABC):
         self._report(verdict, sample)
         return self
 
+    @property
+    def _doubts_rows(self) -> bool:
+        """Whether a response may be found wrong."""
+        return self.eps > 0
+
     @abstractmethod
     def _read_target(self, y: Array, sample: Sample) -> Array:
         """Check that the target suits this kind of estimator."""
@@ -69,7 +74,7 @@ class Supervised(RobustEstimator, ABC):
 
     def _fit_wrapped(self, folds: Folds, counts: Array | None) -> Fit:
         ones = np.ones(len(folds.y))
-        if self.eps == 0:
+        if not self._doubts_rows:
             return Fit(
                 params=None, weights=ones, status=Status.CONVERGED, history=[], contamination=0.0
             )

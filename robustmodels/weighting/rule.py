@@ -27,17 +27,21 @@ DEFAULT_EPS = Unset(0.2)
 
 
 class Weighting(NamedTuple):
-    """One weight per row, with the objective they attain and the rule's temperature."""
+    """One weight per row, with the objective they attain and the rule's temperature.
+
+    `state` is whatever else the rule wants back at its next call.
+    """
 
     weights: Array
     objective: float = np.nan
     temperature: float = np.nan
+    state: Any = None
 
 
 class WeightingRule(Protocol):
     """The half of the alternation that turns losses into weights."""
 
-    def reweight(self, losses: Array, counts: Array | None, last: Weighting | None) -> Weighting:
+    def reweight(self, losses: Any, counts: Array | None, last: Weighting | None) -> Weighting:
         """Weight the rows, given their multiplicities and the previous iteration's answer."""
 
 

@@ -6,38 +6,40 @@ import numpy as np
 
 from robustmodels.arrays import Array
 
-# Enough steps of EM to rank the pairs; the accounts then fit the rates properly.
+# Enough steps of EM to rank the pairs; the models then fit the rates properly.
 EM_STEPS = 20
 START_RATE = 0.2
+CYCLE = "each class mistaken for one other"
 # Beyond the price of naming its two classes, a pair pays this for its rate.
-RATE_CHARGE = 0.5
+RATE_PENALTY = 0.5
 
 
 def confusions(
     mu: Array, classes: Array, mass: Array
 ) -> Iterator[tuple[str, float, list[Array], list[float]]]:
-    """List accounts in which a few classes are each mistaken for one other.
+    """List models in which a few classes are each mistaken for one other.
 
-    `mu` holds the chances of the true classes, of shape (K, n). Each account comes with its
-    charge, and a flow and a starting rate for each of its pairs.
+    `mu` holds the probabilities of the true classes, of shape (K, n). Each model comes with its
+    penalty, and a matrix and a starting rate for each of its pairs.
     """
-    nclasses = len(mu)
+    if (nclasses := len(mu)) == 2:
+        return
     rates, gains = _confusion_matrix(mu, classes, mass)
-    price = np.log(nclasses * (nclasses - 1)) + RATE_CHARGE
+    price = np.log(nclasses * (nclasses - 1)) + RATE_PENALTY
     ranked = np.argsort(-gains, axis=None)
     plain = np.clip(np.count_nonzero(gains > price), 2, 2 * nclasses)
     each = gains.argmax(axis=0) * nclasses + np.arange(nclasses)
-    for name, cells, charge in [
+    for name, cells, penalty in [
         ("one class mistaken for another", ranked[:1], price),
         ("several classes mistaken for others", np.sort(ranked[:plain]), plain * price),
-        ("each class mistaken for one other", each, nclasses * (price - np.log(nclasses))),
+        (CYCLE, each, nclasses * (price - np.log(nclasses))),
     ]:
-        flows = [_flow(cell // nclasses, cell % nclasses, nclasses) for cell in cells]
-        yield name, charge, flows, rates.ravel()[cells].clip(0.01, 0.3).tolist()
+        matrices = [_matrix(cell // nclasses, cell % nclasses, nclasses) for cell in cells]
+        yield name, penalty, matrices, rates.ravel()[cells].clip(0.01, 0.3).tolist()
 
 
 def _confusion_matrix(mu: Array, classes: Array, mass: Array) -> tuple[Array, Array]:
-    """Estimate each label's chance (row) in each true class (column), and what each cell gains."""
+    """Estimate each label's probability (row) in each true class (column), and what each cell gains."""
     nclasses = len(mu)
     labelled = (classes == np.arange(nclasses)[:, None]) * mass
     rates = (1 - START_RATE) * np.eye(nclasses) + START_RATE / nclasses
@@ -51,7 +53,7 @@ def _confusion_matrix(mu: Array, classes: Array, mass: Array) -> tuple[Array, Ar
     return rates, gains
 
 
-def _flow(label: int, source: int, nclasses: int) -> Array:
-    flow = np.zeros((nclasses, nclasses))
-    flow[label, source], flow[source, source] = 1, -1
-    return flow
+def _matrix(label: int, source: int, nclasses: int) -> Array:
+    matrix = np.zeros((nclasses, nclasses))
+    matrix[label, source], matrix[source, source] = 1, -1
+    return matrix

@@ -46,6 +46,5 @@ def classical_params(results: Any) -> Array:
     sample = results._resampled(1 * sampled)
     params = sample.solve(counted(weights, problem.counts)[sampled], fit.params)
     whole = problem.rough()
-    if len(params) > ncols:
-        whole.family = whole.family.with_dispersion(params[ncols:])
+    whole.family = whole.family_at(params)
     return np.append(whole.solve(ones, whole.solve(ones, params[:ncols])), params[ncols:])

@@ -6,14 +6,16 @@ import numpy as np
 from scipy.special import ndtri
 
 from robustmodels.arrays import Array, counted, pick
+from robustmodels.calibration.residuals import ResidualModel
+from robustmodels.core.remoteness import MAD_OF_NORMAL
 from robustmodels.core.search import search_size, subsample
-from robustmodels.families import Family
 from robustmodels.results.checks.sampling import sample_of
 from robustmodels.results.plots import drawing
 
 # Beyond this many standard deviations an axis turns logarithmic, or the bulk would be a line.
 LINEAR_REACH, CROWDED_REACH = 4, 12
 RESIDUAL_GUIDE = 3
+MOST_BINS = 20
 # Under a log link, means that span more than this ratio crowd near zero.
 LOG_RANGE = 100
 # This many rows' outcomes trace the distribution of a discrete family's residuals.
@@ -72,6 +74,38 @@ def convergence(results: Any, ax: Any) -> None:
     ax.legend(fontsize=8, loc="best")
 
 
+def binned_means(results: Any, ax: Any) -> None:
+    """Draw the mean response against the mean fitted value, in bins of equally many rows."""
+    problem, name = results._regression, results._response_name
+    drawing.describe(ax, "Observed against fitted, in bins", f"fitted {name}", f"mean {name}")
+    kept, mean = results.fit_.kept, results._mean
+    count = int(np.clip(np.sqrt(kept.sum()) / 2, 2, MOST_BINS))
+    bins = np.searchsorted(np.quantile(mean[kept], np.arange(1, count) / count), mean)
+    mass = counted(np.ones(problem.nobs) * problem.size, problem.counts)
+
+    def average(values: Array, weights: Array) -> Array:
+        sums = np.bincount(bins, np.where(weights > 0, weights * values, 0), count)
+        totals = np.bincount(bins, weights, count)
+        return sums / np.where(totals > 0, totals, np.nan)
+
+    weights = mass * results.fit_.weights
+    fitted, observed = average(mean, weights), average(problem.endog, weights)
+    errors = np.sqrt(average(weights * (problem.endog - observed[bins]) ** 2, weights))
+    errors /= np.sqrt(np.bincount(bins, weights, count).clip(1e-300))
+    ends = [np.nanmin(fitted), np.nanmax(fitted)]
+    ax.plot(ends, ends, "--", color=drawing.GUIDE, linewidth=0.8)
+    style = {"markersize": 4, "linewidth": 0.8}
+    ax.errorbar(
+        fitted, observed, 2 * errors, fmt="o", color=drawing.KEPT, label="weighted", **style
+    )
+    if not kept.all():
+        # Gross rows may lie off the scale, which is the kept rows' own.
+        ax.set_ylim(ax.get_ylim())
+        every = average(problem.endog, mass)
+        ax.plot(fitted, every, "x", color=drawing.REJECTED, label="all rows", **style)
+        ax.legend(fontsize=8)
+
+
 def residuals(results: Any, ax: Any) -> None:
     """Draw the standardised residuals against the fitted means."""
     mean, values = results._mean, _standardised(results)
@@ -85,7 +119,7 @@ def residuals(results: Any, ax: Any) -> None:
 
 
 def quantiles(results: Any, ax: Any) -> None:
-    """Draw the residuals against those of the model, with the rejected rows at the two ends."""
+    """Draw the residuals against the honest quantiles, with the rejected rows at the two ends."""
     values = _standardised(results)
     order = np.argsort(values)
     fit = results.fit_
@@ -93,8 +127,13 @@ def quantiles(results: Any, ax: Any) -> None:
     mass = counted(mass, results.problem.counts)[order]
     shares, edge = np.empty(len(values)), 0.25 / mass.sum()
     shares[order] = ((mass.cumsum() - mass / 2) / mass.sum()).clip(edge, 1 - edge)
-    expected = _model_quantiles(results, shares)
-    drawing.describe(ax, "Q-Q plot", "quantile under the model", RESIDUAL)
+    if isinstance(fit.calibration, ResidualModel):
+        negative = np.average(values[order] < 0, weights=mass)
+        expected = fit.calibration.learned.tails.quantiles(shares, negative)
+    else:
+        expected = _model_quantiles(results, shares)
+    source = "learned tails" if isinstance(fit.calibration, ResidualModel) else "model"
+    drawing.describe(ax, "Q-Q plot", f"quantile under the {source}", RESIDUAL)
     _stretch(ax, "y", values)
     line = np.linspace(expected.min(), expected.max())
     ax.plot(line, line, "--", color=drawing.GUIDE, linewidth=0.8)
@@ -118,8 +157,17 @@ def leverage(results: Any, ax: Any) -> None:
 
 def _standardised(results: Any) -> Array:
     """Return the deviance residuals, in units of the clean rows' spread."""
-    problem, family, mean = results._regression, _fitted_family(results), results._mean
-    return _residual(family, problem.endog, mean, problem.size)
+    fit, problem = results.fit_, results._regression
+    values = results._family.residuals(problem.endog, results._eta, problem.size)
+    if isinstance(fit.calibration, ResidualModel):
+        results._require_unchanged()
+        return values / (results._scales * np.sqrt(fit.calibration.noise.variance))
+    if not results._family.has_scale:
+        return values
+    if fit.calibrated:
+        return values / np.sqrt(fit.dispersion)
+    least = np.sqrt(problem.rounding_scale(fit.params))
+    return values / max(np.median(np.abs(values)) / MAD_OF_NORMAL, least)
 
 
 def _robust_distances(results: Any) -> Array:
@@ -132,20 +180,6 @@ def _robust_distances(results: Any) -> Array:
     return np.sqrt(subsample(problem, search_size(problem), rng).remoteness(rng)(problem))
 
 
-def _fitted_family(results: Any) -> Family:
-    """Return the family with its dispersion, which an uncalibrated fit has not estimated."""
-    problem, family = results._regression, results._family
-    if results.fit_.calibrated or not family.has_scale:
-        return family
-    scale = family.initial_dispersion(problem.endog, results._mean, problem.size)[0]
-    return family.with_dispersion((max(scale, problem.rounding_scale(results.fit_.params)),))
-
-
-def _residual(family: Family, endog: Array, mean: Array, size: Any) -> Array:
-    deviance = np.maximum(family.deviance(endog, mean, size), 0)
-    return np.copysign(np.sqrt(deviance / family.scale), endog - mean)
-
-
 def _model_quantiles(results: Any, shares: Array) -> Array:
     """Return normal quantiles; for counts and labels, whose residuals are not normal, their own."""
     problem, family = results._regression, results._family
@@ -155,14 +189,14 @@ def _model_quantiles(results: Any, shares: Array) -> Array:
     mean = results._mean[rows, None]
     size = np.broadcast_to(pick(problem.size, rows), len(rows))[:, None]
     if family.is_binary:
-        outcomes, chances = np.tile([0.0, 1.0], (len(rows), 1)), np.hstack([1 - mean, mean])
+        outcomes, masses = np.tile([0.0, 1.0], (len(rows), 1)), np.hstack([1 - mean, mean])
     else:
-        outcomes, chances = family.outcomes(mean, size)
+        outcomes, masses = family.outcomes(mean, size, 1.0)
     copies = counted(np.ones(len(rows)), pick(problem.counts, rows))
-    chances = (chances * (copies / chances.sum(axis=1))[:, None]).ravel()
-    values = _residual(family, outcomes, mean, size).ravel()
+    masses = (masses * (copies / masses.sum(axis=1))[:, None]).ravel()
+    values = family.residuals(outcomes, results._eta[rows, None], size).ravel()
     order = np.argsort(values)
-    return values[order[np.searchsorted(chances[order].cumsum(), shares * copies.sum())]]
+    return values[order[np.searchsorted(masses[order].cumsum(), shares * copies.sum())]]
 
 
 def _residual_axis(results: Any, ax: Any, values: Array) -> None:

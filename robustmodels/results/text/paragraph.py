@@ -3,6 +3,9 @@
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
+
+from robustmodels.calibration.labels.mislabelling import LabelModel
 from robustmodels.data import RegressionData
 from robustmodels.families import Family
 from robustmodels.weighting import Entropy, Quadratic, Trimmed
@@ -23,6 +26,12 @@ SEARCHES: dict[Any, tuple[str, str]] = {
     Trimmed: ("weights that trim the observations of largest loss", ""),
 }
 OTHER_SEARCH = ("weights on the observations given by a custom rule", "")
+LABELS = {
+    "auto": "without recording errors. Labels count as wrong only where a missing term cannot "
+    "explain them as well.",
+    "noisy": "on the true labels, of which some were declared to be recorded wrongly.",
+    "trusted": "on the labels as they are, without errors in the covariates.",
+}
 ERRORS = {
     "sandwich": "Standard errors come from a sandwich estimator that allows for the weighting.",
     "nonrobust": "Standard errors are the usual model-based ones.",
@@ -52,6 +61,22 @@ def write_paragraph(results: Any) -> str:
     if not results.converged:
         sentences.append(f"The iteration did not converge ({results.status}).")
     return "\n\n".join(filter(None, [" ".join(sentences), reference]))
+
+
+def estimand(results: Any) -> str:
+    """Say what a calibrated fit estimates."""
+    found, assume = results.fit_.calibration, results.settings.assume
+    if isinstance(found, LabelModel):
+        return "The estimate is of what the ordinary fit would give " + LABELS[assume.labels]
+    if assume.tails == "family":
+        reading = "whose tails were assumed to be normal; of skewed data, that is the typical case."
+    elif np.all(found.normal):
+        reading = "which were found to have normal tails."
+    else:
+        reading = "whose tails were learned from the data, so that honest skew is kept."
+    return (
+        f"The estimate is of what the ordinary fit would give on the rows free of errors, {reading}"
+    )
 
 
 def regression_subject(data: RegressionData, family: Family) -> str:
@@ -106,14 +131,17 @@ def _findings(results: Any) -> list[str]:
         "The estimate was then calibrated: each observation was weighted by its estimated "
         "probability of being uncontaminated, and the fit was iterated with these weights."
     )
-    if getattr(fit, "accounts", None):
+    if isinstance(fit.calibration, LabelModel):
         method = (
             "The estimate was then calibrated by modelling the chance that a label was recorded "
             "wrongly, averaging over several patterns of such errors; an observation's weight is "
-            "the probability that its label is right."
+            "the probability that its label and covariates are right."
         )
+        if results.settings.assume.labels == "trusted":
+            method = "The labels were trusted, and only errors in the covariates were looked for."
     return [
         method,
+        estimand(results),
         f"The estimated contamination was {fit.contamination:.1%}, and {_rows(count)} had a "
         "weight below one half.",
     ]

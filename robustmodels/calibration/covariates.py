@@ -1,0 +1,229 @@
+"""Find errors in a covariate: values that stand apart in their column, and that the response
+does not follow.
+
+Standing apart only makes a value suspect, since honest columns have remote values too. It is wrong
+if the responses fit better with an ordinary value in its place than under any refit that keeps it.
+"""  # noqa: D205
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from robustmodels.arrays import Array, PerRow, common_value, pick, weighted_sum
+from robustmodels.calibration.tails import (
+    SIZES,
+    fit_candidates,
+    histogram,
+    interpolate,
+    rounded,
+)
+
+# A column is looked at only if some value lies this many of its deviations from the median.
+LEAST_DEVIATIONS = 4.0
+# Each group of suspects costs a refit, so only the plainest are followed up.
+MOST_GROUPS = 10
+# Columns are less regular than residuals, so the component pays this much for each row.
+ROW_PENALTY = 0.4
+# The log-odds that a group which stands apart is wrong, before the response is heard: one of
+# various values, and one that repeats a value or lies this many deviations out, as codes do.
+LOG_ODDS, CODE_LOG_ODDS, GROSS = -1, 3, 100
+# A row whose scaled loss passes this with either value is wrong in some other way.
+UNEXPLAINED = 16.0
+# Slips overlap the honest tail. Inside the values that stand apart, the chance of one falls
+# over this width in logs, and each further row that is doubted pays this penalty.
+OVERLAP_WIDTH, OVERLAP_PENALTY = 0.3, 0.5
+# One row's word on its own value is taken under Student's t, since honest residuals are heavy too.
+STUDENT_DF = 6
+# A group is wrong too if it misses together, by this many of its own deviations, and a refit to it
+# costs this much: each row may be plausible alone, but at their leverage they bend the fit far.
+JOINT_MISS, JOINT_COST = 2.0, 12.0
+# The further a column's errors are traced, the plainer the rest become.
+OVERLAP_ROUNDS = 2
+
+
+class Suspects(NamedTuple):
+    """The values at one end of a column that stand apart from the rest.
+
+    Attributes
+    ----------
+    centre, unit : float
+        What standardises the column. The unit is negative for its lower end.
+    table : ndarray
+        The probability, by the column alone, that a standardised value belongs with the rest.
+    ordinary : ndarray
+        Evenly spaced quantiles of the rest.
+    log_odds : float
+        That they are wrong, by the column alone.
+    is_component : bool
+        Whether they are a mixture component, and not a few lone values or a code.
+    overlap : float
+        The size at which the responses show half of the values to be wrong, if that is nearer.
+    """
+
+    column: int
+    centre: float
+    unit: float
+    table: Array
+    ordinary: Array
+    log_odds: float
+    is_component: bool
+    overlap: float = np.inf
+
+    def sizes(self, covariates: Array) -> Array:
+        """Return how many deviations each value lies towards this end."""
+        return (covariates[:, self.column] - self.centre) / self.unit
+
+    def weights(self, covariates: Array) -> Array:
+        """Return the probability that each value belongs with the rest."""
+        return interpolate(self.table, self.sizes(covariates))
+
+
+def find_suspects(covariates: Array, eps: float) -> list[Suspects]:
+    """Look over each column that has more than two values."""
+    ordered = np.sort(covariates.T)
+    nrows, found = len(covariates), list[Suspects]()
+    varied = np.count_nonzero(ordered[:, 1:] != ordered[:, :-1], axis=1) > 1
+    # A normal column's outer deciles lie 1.3 deviations out; this passes over most columns.
+    least, low, centre, high, most = ordered[
+        :, [0, nrows // 10, nrows // 2, -1 - nrows // 10, -1]
+    ].T
+    reach = np.maximum(most - centre, centre - least)
+    inner = ordered[:, -1 - nrows // 4] - ordered[:, nrows // 4]
+    spread = np.minimum((high - low) / 2.56, inner / 1.35)
+    for column in np.flatnonzero(varied & (reach > 0.9 * LEAST_DEVIATIONS * spread)):
+        found += _suspects_in(int(column), ordered[column], eps)
+    return sorted(found, key=lambda group: -group.log_odds)[:MOST_GROUPS]
+
+
+def _suspects_in(column: int, values: Array, eps: float) -> list[Suspects]:
+    centre = values[len(values) // 2]
+    offsets = values[values != common_value(values)] - centre
+    sizes = np.sort(np.abs(offsets))
+    unit = sizes[int(0.6 * len(sizes))] / 0.84
+    for _ in range(2 if unit > 0 else 0):
+        unit *= np.sqrt(np.mean((sizes[sizes < 3.5 * unit] / unit) ** 2))
+    if not sizes[-1] > LEAST_DEVIATIONS * unit > 0:
+        return []
+    counts, found = histogram(offsets / unit), []
+    sides = np.flatnonzero(counts[:, SIZES > LEAST_DEVIATIONS].sum(axis=1) > 0.5)
+    models = fit_candidates(counts[sides], eps * len(values))
+    for side, evidence, weights in zip(sides, models.penalised(), models.weights, strict=True):
+        gain = float(np.diff(np.logaddexp.reduce(evidence, axis=1))[0])
+        table = np.ones_like(counts)
+        table[1] = rounded(softmax(evidence[int(gain > 0)]) @ weights[int(gain > 0)])
+        table[1, SIZES < LEAST_DEVIATIONS - 1] = 1
+        standardised = (values - centre) / (signed := unit if side else -unit)
+        apart = interpolate(table, standardised) < 0.5
+        if not 0 < apart.mean() < 0.4:
+            continue
+        is_code = np.ptp(values[apart]) == 0 and apart.sum() > 2
+        log_odds = CODE_LOG_ODDS if is_code or standardised[apart].min() > GROSS else LOG_ODDS
+        if gain > 0:
+            log_odds = min(log_odds, gain - ROW_PENALTY * apart.sum())
+        rest = values[~apart]
+        ordinary = rest[(np.arange(1, 10, 2) * len(rest)) // 10]
+        found.append(
+            Suspects(column, centre, signed, table, ordinary, log_odds, gain > 0 and not is_code)
+        )
+    return found
+
+
+def confirm(
+    problem: Any, suspects: list[Suspects], weights: Array, params: Array, scale: float
+) -> list[Suspects]:
+    """Return the groups that are wrong. `scale` is the variance by which a loss is divided."""
+    apart = [group.weights(problem.covariates) < 0.5 for group in suspects]
+    weights = weights * ~np.any(apart, axis=0)
+    params, is_numeric = problem.solve(weights, params), problem.classifier() is None
+    losses, wrong = problem.loss(params) / scale, []
+    limit = UNEXPLAINED + problem.penalty(params) / scale if is_numeric else np.inf
+    for group, marks in zip(suspects, apart, strict=True):
+        rows = np.flatnonzero(marks)
+        # A wrong variable shows in each term that is made of it, so all are replaced together.
+        cells = [(other, also[rows]) for other, also in zip(suspects, apart, strict=True)]
+        replaced = _replaced_loss(problem, rows, cells, params, scale)
+        telling = np.fmin(losses[rows], replaced) < limit
+        with_them = weights.copy()
+        with_them[rows[telling]] = 1
+        refit = problem.loss(problem.solve(with_them, params)) / scale
+        cost = weighted_sum(with_them, refit) - weighted_sum(weights, losses)
+        if not group.log_odds + (cost - replaced[telling].sum()) / 2 <= 0 or (
+            is_numeric and _miss_together(problem.take(rows[telling]), params, scale, cost)
+        ):
+            wrong.append(group)
+    return wrong
+
+
+def _miss_together(group: Any, params: Array, scale: float, cost: float) -> bool:
+    if group.nobs <= JOINT_COST / 2:
+        return False
+    residuals = group.residuals(params)[0] / np.sqrt(scale)
+    spread = max(residuals.std(), 1)
+    is_plain = cost - group.nobs * (spread**2 + group.penalty(params) / scale) > JOINT_COST
+    return is_plain and abs(residuals.mean()) > JOINT_MISS * spread
+
+
+def with_overlap(problem: Any, group: Suspects, params: Array, scale: PerRow) -> Suspects:
+    """Find how far into its column a group of wrong values reaches, by the responses."""
+    sizes = group.sizes(problem.covariates)
+    apart = sizes[group.weights(problem.covariates) < 0.5]
+    if not group.is_component:
+        return group
+    rows = np.flatnonzero(sizes > 1)
+    trials = apart.min() * np.exp(-np.linspace(0, 1.5, 16))
+    log_odds = np.log(sizes[rows] / trials[:, None]) / OVERLAP_WIDTH
+    ratios = _log_ratios(problem, group, rows, params, scale)
+    evidence = np.logaddexp(0, log_odds + ratios) - np.logaddexp(0, log_odds)
+    evidence -= OVERLAP_PENALTY * expit(log_odds)
+    return group._replace(overlap=trials[evidence.sum(axis=1).argmax()])
+
+
+def cell_weights(
+    problem: Any, groups: list[Suspects], params: Array | None = None, scale: PerRow = 1.0
+) -> PerRow:
+    """Return the probability that each row's covariates are right."""
+    product: PerRow = 1.0
+    for group in groups:
+        weights = group.weights(problem.covariates)
+        if group.overlap < np.inf:
+            sizes = group.sizes(problem.covariates)
+            rows = np.flatnonzero((sizes > 1) & (weights > 0))
+            log_odds = np.log(sizes[rows] / group.overlap) / OVERLAP_WIDTH
+            log_odds += _log_ratios(problem, group, rows, params, scale)
+            weights[rows] = np.minimum(weights[rows], rounded(expit(-log_odds)))
+        product = product * weights
+    return product
+
+
+def blamed_columns(suspects: list[Suspects], wrong: list[Suspects], covariates: Array) -> Array:
+    """Return the column in which each row stands furthest apart; -1 if it does in none."""
+    columns, worst = np.full(len(covariates), -1), np.zeros(len(covariates))
+    for group in suspects + wrong:
+        sizes = group.sizes(covariates)
+        blamed = (group.weights(covariates) < 0.5) | (sizes > group.overlap / 2)
+        blamed &= sizes > worst
+        columns[blamed], worst[blamed] = group.column, sizes[blamed]
+    return columns
+
+
+def _log_ratios(problem: Any, group: Suspects, rows: Array, params: Any, scale: PerRow) -> Array:
+    """Return the log-likelihood of each row with an ordinary value, less that with its own."""
+    scale = pick(scale, rows)
+    replaced = _replaced_loss(problem, rows, [(group, np.ones(len(rows), bool))], params, scale)
+    own = problem.take(rows).loss(params) / scale
+    ratios = np.log1p(own / STUDENT_DF) - np.log1p(replaced / STUDENT_DF)
+    return ((STUDENT_DF + 1) / 2 * ratios).clip(-30, 30)
+
+
+def _replaced_loss(
+    problem: Any, rows: Array, cells: list[tuple[Suspects, Array]], params: Array, scale: PerRow
+) -> Array:
+    """Return the rows' scaled loss, with the likelihood averaged over ordinary values."""
+    part, losses = problem.take(rows), []
+    for values in zip(*(group.ordinary for group, _ in cells), strict=True):
+        covariates = part.covariates.copy()
+        for (group, marks), value in zip(cells, values, strict=True):
+            covariates[marks, group.column] = value
+        losses.append(part.with_covariates(covariates).loss(params) / scale)
+    return 2 * (np.log(len(losses)) - np.logaddexp.reduce(np.array(losses) / -2))

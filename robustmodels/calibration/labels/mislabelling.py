@@ -1,0 +1,231 @@
+"""Calibrate a classifier by averaging over models of how its labels went wrong.
+
+One label cannot be judged alone, since even an unlikely one is sometimes true. What can be judged
+is whether a set of rows holds more unlikely labels than the model allows.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from robustmodels.arrays import Array, PerRow, mean_of
+from robustmodels.calibration import covariates
+from robustmodels.calibration.alternation import Assumptions
+from robustmodels.calibration.labels.averaging import (
+    NEGLIGIBLE,
+    ROUGH_TOLERANCE,
+    Candidate,
+    Candidates,
+    Estimate,
+)
+from robustmodels.calibration.labels.candidates import (
+    EVEN_FLIPS,
+    NO_FLIPS,
+    among_the_surest,
+    costed,
+    everywhere,
+    rises,
+)
+from robustmodels.calibration.labels.confusions import CYCLE, confusions
+from robustmodels.calibration.labels.likelihood import Flips
+from robustmodels.calibration.labels.rival import (
+    LONE_PENALTY,
+    is_evident,
+    is_lone,
+    rival_gain,
+)
+from robustmodels.core.driver import Control
+from robustmodels.core.fit import Bulk, Fit, far_rows
+from robustmodels.core.labelled import Labelled
+
+# Starts whose predictors are this alike rank the rows the same way.
+SAME_DIRECTION = 0.98
+# A model that the pilot puts this far behind will not recover on more rows. Nor is a label
+# believed that the pilot finds this much less likely, in logs, than one in all the rows.
+RULED_OUT = 11.0
+
+# A model's name, its penalty, its flips, and the parameters and rates to start it from.
+Proposal = tuple[str, float, list[Flips], Array, Any]
+
+
+class LabelModel(NamedTuple):
+    """All that the calibration learned: the `Estimate` of each model, and the suspect values."""
+
+    estimates: dict[str, Estimate]
+    suspects: list[covariates.Suspects]
+    wrong: list[covariates.Suspects]
+
+
+def calibrate(problem: Any, bulk: Bulk, assume: Assumptions, control: Control) -> Fit:
+    """Learn from a problem that has no frequency weights."""
+    labels = problem.classifier()
+    suspects, wrong, prior = _check_covariates(labels, bulk.eps)
+    mass, far = labels.mass * prior, bulk.far(problem) | (prior < 0.5)
+    start = problem.rough().solve(prior * ~far * 1.0, None)
+    models = Candidates(labels, mass, far, control)
+    models.enter(NO_FLIPS, models.fitted(0.0, [], start))
+    plain = models[NO_FLIPS].lightened()
+    rival = cache(lambda: max(rival_gain(labels, mass, plain.point.params), 0))
+
+    if assume.labels != "trusted":
+        # Far rows may have bent the plain fit. The search sharpens its slopes, by dropping the
+        # rows that contradict them.
+        origins = _distinct(labels, ~far, [plain.point.params, start, bulk.run.params / 2])
+        for name, *proposal in _proposals(models, origins, assume.labels == "noisy"):
+            candidate = models.fitted(*proposal)
+            if assume.labels == "auto":
+                candidate = _unasked(candidate, plain, rival)
+            models.enter(name, candidate)
+    return _fit(models, bulk.eps, prior, far, suspects, wrong)
+
+
+def extend(problem: Any, pilot: Fit, control: Control) -> Fit:
+    """Refit to all the rows the models that the fit to a sample leaves open."""
+    assert pilot.bulk is not None
+    labels, (estimates, suspects, wrong) = problem.classifier(), pilot.calibration
+    prior = covariates.cell_weights(problem, wrong, pilot.params, labels.unit)
+    far = pilot.bulk.far(problem) | (prior < 0.5)
+    wanted = {name: each for name, each in estimates.items() if each.evidence > -RULED_OUT}
+    if NO_FLIPS in wanted and len(rows := np.flatnonzero(far)):
+        # One gross covariate that the sample missed would capture a fit with no flips.
+        losses = problem.take(rows).loss(pilot.params) / labels.unit
+        if len(gross := rows[~(losses < 2 * (RULED_OUT + np.log(labels.mass.sum())))]):
+            prior = prior * np.ones(problem.nobs)
+            prior[gross] = 0
+
+    models = Candidates(labels, labels.mass * prior, far, control)
+    named = {NO_FLIPS: [], **{name: flips for name, _, flips in everywhere(labels, models.mass)}}
+    if wanted.keys() - named.keys():
+        mu = _probabilities(labels, pilot.params)
+        for name, _, bands in among_the_surest(labels, models.mass, mu, 0.0):
+            named[name] = [band.flips for band in bands]
+        for name, _, matrices, _ in confusions(mu, labels.classes, models.mass):
+            named[name] = costed(labels, models.mass, matrices)
+    for name in sorted(wanted.keys() & named.keys(), key=lambda name: -wanted[name].evidence):
+        _, penalty, params, rates = wanted[name]
+        rates = rates if len(rates) == len(named[name]) else None
+        models.enter(name, models.fitted(penalty, named[name], params, rates))
+    if not models:
+        models.enter(NO_FLIPS, models.fitted(0.0, [], pilot.params))
+    return _fit(models, pilot.bulk.eps, prior, far, suspects, wrong, pilot.complaints)
+
+
+def first_weights(problem: Any, eps: float, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Return rough parameters and weights, from the two simplest models of the labels."""
+    labels, prior = problem.classifier(), _check_covariates(problem.classifier(), eps)[2]
+    far = far_rows(problem.remoteness(rng)(problem), eps, problem.counts) | (prior < 0.5)
+    start = problem.rough().solve(prior * ~far * 1.0, None)
+    models = Candidates(labels, labels.mass * prior, far, Control(100, ROUGH_TOLERANCE))
+    for name, _, flips in [(NO_FLIPS, 0.0, []), next(everywhere(labels, models.mass))]:
+        models.enter(name, models.fitted(0.0, flips, start))
+    return models.best.point.params, models.best.point.clean * prior
+
+
+def _check_covariates(labels: Labelled, eps: float) -> tuple[list[Any], list[Any], PerRow]:
+    """Return the suspect values, the wrong ones, and the probability that a row has none."""
+    problem = labels.problem
+    suspects = covariates.find_suspects(problem.covariates, eps)
+    if not suspects:
+        return [], [], 1.0
+    weights = 1.0 * (covariates.cell_weights(problem, suspects) >= 0.5)
+    params = problem.solve(weights, None)
+    wrong = covariates.confirm(problem, suspects, weights, params, labels.unit)
+    prior = covariates.cell_weights(problem, wrong)
+    for _ in range(covariates.OVERLAP_ROUNDS if wrong else 0):
+        params = problem.solve(prior, params)
+        wrong = [covariates.with_overlap(problem, group, params, labels.unit) for group in wrong]
+        prior = covariates.cell_weights(problem, wrong, params, labels.unit)
+    return suspects, wrong, prior
+
+
+def _proposals(models: Candidates, origins: list[Array], noisy: bool) -> Iterator[Proposal]:
+    """List the models worth fitting, in the light of those that have been fitted by then."""
+    labels, mass, plain = models.labels, models.mass, models[NO_FLIPS].evidence
+    for origin in origins:
+        mu = _probabilities(labels, origin)
+        for name, penalty, flips in everywhere(labels, mass):
+            wanted = name == EVEN_FLIPS or noisy and origin is origins[0]
+            # If some rate would not rise from zero, the model is just a simpler one.
+            if wanted and all(rises(labels, mass, each, mu) for each in flips):
+                yield name, penalty, flips, origin, None
+        lead = models.best.evidence - plain
+        for name, penalty, bands in among_the_surest(labels, mass, mu, models.best.flipped):
+            flips, rates, gains = map(list, zip(*bands, strict=True))
+            # The gain is measured with the coefficients held still; freeing them adds to it.
+            if 2 * sum(gains) > lead + penalty - NEGLIGIBLE + 1 and (noisy or min(rates) > 0.25):
+                yield name, penalty, flips, origin, rates
+    best = max(
+        (models.get(name) for name in (models.leader, EVEN_FLIPS) if name in models), key=_value
+    )
+    mu = _probabilities(labels, best.point.params)
+    for name, penalty, matrices, rates in confusions(mu, labels.classes, mass):
+        if noisy or name == CYCLE and EVEN_FLIPS in models:
+            yield name, penalty, costed(labels, mass, matrices), best.point.params, rates
+
+
+def _value(candidate: Any) -> float:
+    return candidate.point.value
+
+
+def _unasked(candidate: Candidate, plain: Candidate, rival: Callable[[], float]) -> Candidate:
+    """Raise a model's penalty by what it takes to believe flips that the user has not spoken of."""
+    model, point, penalty = candidate.model, candidate.point, candidate.penalty
+    if point.value - penalty < plain.evidence - NEGLIGIBLE:
+        penalty = np.inf
+    elif is_lone(model, point):
+        penalty += LONE_PENALTY
+    else:
+        # The rival has no prior to pay for, so the two are compared without.
+        priors = model.likelihood.priors(point.params, point.rates)
+        penalty += max(rival() - priors, 0) if is_evident(model, point) else np.inf
+    return candidate._replace(penalty=penalty)
+
+
+def _probabilities(labels: Labelled, params: Array) -> Array:
+    return labels.probabilities(labels.predictor(params))[0]
+
+
+def _distinct(labels: Labelled, rows: Array, starts: list[Array]) -> list[Array]:
+    """Keep the starts that rank these rows unlike any earlier one, or far more sharply."""
+    kept, seen = [], list[Array]()
+    for params in starts:
+        eta = labels.shrunk(labels.predictor(params))[:, rows]
+        eta = eta - eta.mean(axis=1, keepdims=True)
+        length = np.linalg.norm(eta)
+        if not any(
+            np.vdot(eta, other) >= SAME_DIRECTION * length * max(np.linalg.norm(other), length / 2)
+            for other in seen
+        ):
+            kept.append(params)
+            seen.append(eta)
+    return kept
+
+
+def _fit(
+    models: Candidates,
+    eps: float,
+    prior: PerRow,
+    far: Array,
+    suspects: list[covariates.Suspects],
+    wrong: list[covariates.Suspects],
+    complaints: tuple[Warning, ...] = (),
+) -> Fit:
+    complaints = models.enforce_budget(eps) or complaints
+    average = models.average()
+    run, weights = average.candidates[0].run, average.weights * prior
+    share = 1 - mean_of(weights, models.labels.mass)
+    return Fit(
+        params=average.params,
+        weights=weights,
+        status=run.status,
+        history=run.history,
+        calibrated=True,
+        contamination=share,
+        rejected_share=share,
+        far=far,
+        complaints=complaints,
+        calibration=LabelModel(models.estimates(), suspects, wrong),
+        state=average,
+    )

@@ -1,1 +1,0 @@
-"""Calibration by distances, for rows with no response. It begins in `distances`."""

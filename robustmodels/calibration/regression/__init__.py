@@ -1,1 +1,0 @@
-"""Calibration by residuals, for every response but a label. It begins in `residuals`."""

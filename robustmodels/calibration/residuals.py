@@ -1,0 +1,185 @@
+"""Calibrate a model by its residuals: a row's weight is the probability that it is no error."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from robustmodels.arrays import Array, PerRow, blockwise, quantile
+from robustmodels.calibration import covariates
+from robustmodels.calibration.alternation import (
+    DOUBTFUL_SIZE,
+    START_SIZE,
+    Assumptions,
+    finished,
+    first_control,
+    is_textbook,
+    resumed,
+)
+from robustmodels.calibration.standardised import Learned, Posterior, Standardised, State
+from robustmodels.calibration.studentise import Noise
+from robustmodels.calibration.ties import Ties, find_ties
+from robustmodels.calibration.variance import LEAST_SUPPORT, VarianceFunction, candidate_terms
+from robustmodels.core.driver import Control, Run, alternate, one_step
+from robustmodels.core.fit import Bulk, Fit
+from robustmodels.core.problem import Estimating
+from robustmodels.core.remoteness import MAD_OF_NORMAL
+
+# A textbook core has one variance: its variance function has less evidence than this.
+CHANCE_EVIDENCE = 18
+
+
+class ResidualModel(NamedTuple):
+    """All that the calibration learned. It weighs any row, fitted or new.
+
+    Attributes
+    ----------
+    ties : Ties
+        Its fences are those beyond which the responses were found to be wrong.
+    suspects, wrong : list of Suspects
+        The values that stand apart in their columns, and the groups of those that are wrong.
+    normal : bool
+        Whether the tails were taken to be normal.
+    """
+
+    ties: Ties
+    suspects: list[covariates.Suspects]
+    wrong: list[covariates.Suspects]
+    variance: VarianceFunction
+    noise: Noise
+    normal: bool
+    learned: Learned
+
+    def scales(self, problem: Estimating, predictor: Array) -> PerRow:
+        """Return each row's scale, relative to the median."""
+        return blockwise(self.variance, problem.covariates, predictor, problem.size)
+
+    def judge(
+        self, problem: Estimating, params: Array, far: Array, leverage: PerRow, eps: float
+    ) -> tuple[Posterior, Array]:
+        """Return the rule for rows that had no part in the fit, and their weights."""
+        residuals, predictor = problem.residuals(params)
+        scales, response = self.scales(problem, predictor), _response(problem)
+        prior = covariates.cell_weights(
+            problem, self.wrong, params, self.noise.variance * scales**2
+        )
+        rule = Posterior(
+            eps, self.normal, self.ties, response, prior * _inside(self.ties, response), far
+        )
+        scores = blockwise(self.noise.normal_scores, residuals, scales, leverage, 0.0)
+        return rule, rule.weights(scores, self.learned)
+
+
+def calibrate(problem: Estimating, bulk: Bulk, assume: Assumptions, control: Control) -> Fit:
+    """Learn from a problem that has no frequency weights, starting from the search's bulk."""
+    response = _response(problem)
+    ties = Ties() if problem.endog is None else find_ties(response)
+    suspects = covariates.find_suspects(problem.covariates, bulk.eps) if problem.has_cells else []
+    prior = covariates.cell_weights(problem, suspects)
+    far, tied = bulk.far(problem) | (prior < 0.5), response == ties.common
+    ordinary = np.flatnonzero(~far & ~tied)
+    terms = None
+    if len(ordinary) >= 2 * LEAST_SUPPORT:
+        terms = candidate_terms(problem.covariates[ordinary].T)
+    model = Standardised(problem, tied, ordinary, terms)
+
+    def run_under(rule: Posterior, run: Run) -> Run:
+        start = resumed(run)._replace(params=run.params._replace(passes=0))
+        return alternate(model, rule, start, control, "calibration")
+
+    rule = Posterior(bulk.eps, True, ties, response, prior * _inside(ties, response), far)
+    start = _start(model, rule, bulk.run.params)
+    run = alternate(model, rule, start, first_control(control), "calibration")
+    ties = _with_codes(ties, response, run.params.scores)
+    inside, normal = _inside(ties, response), assume.tails == "family" or _is_textbook(rule, run)
+    rule = replace(rule, normal=normal, ties=ties, prior=prior * inside)
+    run = run_under(rule, run)
+
+    wrong = suspects
+    if suspects:
+        fit, scale = run.params.fit, _mean_square(run.params.fit)
+        wrong = covariates.confirm(problem, suspects, fit.weights, fit.params, scale)
+    for _ in range(covariates.OVERLAP_ROUNDS if wrong else len(suspects[:1])):
+        params, scale = run.params.fit.params, run.params.noise.variance * run.params.scales**2
+        wrong = [covariates.with_overlap(problem, group, params, scale) for group in wrong]
+        prior = inside * covariates.cell_weights(problem, wrong, params, scale)
+        if np.any(prior != rule.prior):
+            run = run_under(rule := replace(rule, prior=prior), run)
+
+    state, learned = run.params, run.weighting.state.learned
+    found = ResidualModel(ties, suspects, wrong, state.variance, state.noise, normal, learned)
+    return _fit(problem, run, found, far | (prior < 0.5) & inside)
+
+
+def extend(problem: Estimating, pilot: Fit, control: Control) -> Fit:
+    """Carry the fit to a sample over to all the rows. Only the tails are learned anew."""
+    assert pilot.bulk is not None
+    found, far = pilot.calibration, pilot.bulk.far(problem)
+    for group in found.wrong:
+        far |= group.weights(problem.covariates) < 0.5
+    rule, weights = found.judge(problem, pilot.params, far, 0.0, pilot.bulk.eps)
+    model = Standardised(problem, rule.response == found.ties.common, np.empty(0, int), None)
+    state = model.standardise(problem.refit(weights, pilot.params, None), found.variance, 0)
+    begun = [one_step(model, weights, state, model.change(state, state), "calibration")]
+    del state, weights  # They hold several numbers per row.
+    run = alternate(model, rule, begun.pop(), control, "calibration")
+    found = found._replace(noise=run.params.noise, learned=run.weighting.state.learned)
+    return _fit(problem, run, found, far)
+
+
+def doubtful_share(problem: Estimating, bulk: Bulk) -> float:
+    """Bound, cheaply and generously, the share of rows that a calibration might reject."""
+    sizes = np.abs(problem.residuals(bulk.run.params)[0])
+    unit = quantile(sizes[~bulk.far(problem)], 0.5) / MAD_OF_NORMAL
+    return float(np.mean(sizes > DOUBTFUL_SIZE * unit))
+
+
+def _start(model: Standardised, rule: Posterior, params: Array) -> State:
+    """Refit to the near rows that the search fits, by a scale that rests on medians."""
+    problem, (residuals, predictor) = model.problem, model.problem.residuals(params)
+    variance = model.variance_of(residuals[model.ordinary], predictor)
+    scales = variance(problem.covariates, predictor, problem.size)
+    sizes = np.abs(residuals / scales)
+    pools = [sizes[rows] for rows in (~rule.far, model.ordinary)]
+    unit = max((quantile(pool, 0.5) for pool in pools if len(pool)), default=np.inf)
+    honest = rule.ties.honest(rule.response)
+
+    def fits(trial: Array) -> Array:
+        each = sizes if trial is params else np.abs(problem.residuals(trial)[0] / scales)
+        return honest | (each <= START_SIZE * unit / MAD_OF_NORMAL)
+
+    params, kept = problem.mend_start(params, fits, rule.far | (rule.prior == 0))
+    return model.standardise(problem.refit(rule.prior * kept * 1.0, params, None), variance, 0)
+
+
+def _is_textbook(rule: Posterior, run: Run) -> bool:
+    state, tails = run.params, run.weighting.state.learned.tails
+    if state.variance.evidence > CHANCE_EVIDENCE or not np.isnan(rule.ties.common):
+        return False
+    return is_textbook(rule.histogram(state.scores, rule.prior), tails, rule.eps)
+
+
+def _with_codes(ties: Ties, response: Array, scores: Array) -> Ties:
+    """Keep a fence only if the model fails to explain most of the responses beyond it."""
+    low, high = (
+        fence if rows.any() and np.mean(np.abs(scores[rows]) > START_SIZE) > 0.6 else end
+        for fence, rows, end in zip(ties.fences, ties.beyond(response), Ties().fences, strict=True)
+    )
+    return ties._replace(fences=(low, high))
+
+
+def _inside(ties: Ties, response: Array) -> Any:
+    return True if ties.fences == Ties().fences else ~np.logical_or(*ties.beyond(response))
+
+
+def _response(problem: Estimating) -> Array:
+    return np.zeros(problem.nobs) if problem.endog is None else problem.endog
+
+
+def _mean_square(fit: Any) -> float:
+    return max(np.average(fit.residuals**2, weights=fit.weights), fit.least)
+
+
+def _fit(problem: Estimating, run: Run, found: ResidualModel, far: Array) -> Fit:
+    fields = {"far": far, "calibration": found, "state": run.params}
+    return Fit(**finished(run, run.params.fit.params, problem.counts, **fields))

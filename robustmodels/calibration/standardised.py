@@ -1,0 +1,170 @@
+"""The two halves of the calibration by residuals: normal scores out, and weights back."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from robustmodels.arrays import Array, PerRow, blockwise, by_block, counted, pick, quantile
+from robustmodels.calibration.alternation import FREE_PASSES, damped, held
+from robustmodels.calibration.studentise import Noise, left_out
+from robustmodels.calibration.tails import Tails, histogram, learn_tails, rounded
+from robustmodels.calibration.ties import Ties
+from robustmodels.calibration.variance import Columns, VarianceFunction, fit_variance
+from robustmodels.core.equations import Linearisation
+from robustmodels.core.problem import Estimating
+from robustmodels.weighting import Weighting
+
+# A floor or a ceiling is honest if its residuals are within this factor of its neighbours'.
+LIKE_NEIGHBOURS = 1.7
+# A row of high leverage has this many times the odds of being an error.
+FAR_ODDS = 3.0
+HALF_NORMAL = histogram(ndtri(np.linspace(0.5, 1, 502)[1:-1]), 1 / 500)[1]
+
+
+class State(NamedTuple):
+    """A refit, with the scale of each row's noise and its normal score."""
+
+    fit: Linearisation
+    variance: VarianceFunction
+    noise: Noise
+    scales: PerRow
+    scores: Array
+    passes: int
+
+
+@dataclass(frozen=True)
+class Standardised:
+    """A model whose per-row value is the normal score of its residual.
+
+    Attributes
+    ----------
+    tied : ndarray
+        Marks the rows at the response's common value.
+    ordinary : ndarray
+        The rows from which the variance function is learned.
+    terms : Columns or None
+        Their covariates; None if the variance function is not to be learned anew.
+    """
+
+    problem: Estimating
+    tied: Array
+    ordinary: Array
+    terms: Columns | None
+
+    @property
+    def counts(self) -> Array | None:
+        return self.problem.counts
+
+    def loss(self, state: State) -> Array:
+        return state.scores
+
+    def solve(self, weights: Array, start: State) -> State:
+        fit = self.problem.refit(weights, start.fit.params, start.fit)
+        return self.standardise(fit, start.variance, start.passes + 1)
+
+    def change(self, old: State, new: State) -> float:
+        is_exact = new.noise.variance <= new.noise.least
+        return 0.0 if is_exact else float(np.sqrt(new.fit.travel / new.noise.variance))
+
+    def standardise(self, fit: Linearisation, variance: VarianceFunction, passes: int) -> State:
+        """Learn the scale of a refit's residuals, and score them."""
+        problem, rows = self.problem, self.ordinary
+        if self.terms and passes <= FREE_PASSES:
+            residuals = left_out(fit.residuals[rows], fit.leverage[rows], fit.weights[rows])
+            variance = self.variance_of(residuals, fit.predictor)
+        scales = blockwise(variance, problem.covariates, fit.predictor, problem.size)
+
+        def sums(residuals: Array, scales: PerRow, mass: Array, tied: Array) -> Array:
+            squares = np.minimum((residuals / scales) ** 2, 1e290)
+            return np.array([mass, mass * ~tied]) @ np.array([squares, np.ones(len(mass))]).T
+
+        mass = counted(fit.weights, problem.counts)
+        every, untied = by_block(sums, fit.residuals, scales, mass, self.tied).sum(axis=0)
+        # Ties say nothing about spread, and could pull it to zero.
+        spent = max(every[0], every[1] * untied[0] / max(untied[1], 1))
+        df = max(every[1] - fit.used, 1e-3)
+        noise = Noise(max(spent / df, fit.least), df, fit.least, fit.slack)
+        scores = blockwise(noise.normal_scores, fit.residuals, scales, fit.leverage, fit.weights)
+        return State(fit, variance, noise, scales, scores, passes)
+
+    def variance_of(self, residuals: Array, predictor: Array) -> VarianceFunction:
+        """Fit the variance function to the residuals of the `ordinary` rows."""
+        if not self.terms:
+            return VarianceFunction()
+        size, ncols = pick(self.problem.size, self.ordinary), self.problem.covariates.shape[1]
+        return fit_variance(residuals, self.terms, ncols, predictor[self.ordinary], size)
+
+
+class Learned(NamedTuple):
+    """The tails, and the least weight of the rows at each honest floor or ceiling."""
+
+    tails: Tails
+    bounds: dict[float, float]
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """The rule under which a row's weight is the probability that it is not an error.
+
+    Attributes
+    ----------
+    normal : bool
+        Whether the tails are taken to be normal.
+    prior : ndarray or float
+        That probability before the residual is seen.
+    far : ndarray
+        Marks the rows of high leverage, which a common response does not clear.
+    """
+
+    eps: float
+    normal: bool
+    ties: Ties
+    response: Array
+    prior: PerRow
+    far: Array
+
+    def reweight(self, losses: Array, counts: Array | None, last: Weighting | None) -> Weighting:
+        learned = held(last) or self._learn(losses, counts)
+        return damped(self.weights(losses, learned), learned, last)
+
+    def weights(self, scores: Array, learned: Learned) -> Array:
+        """Weigh the rows by their normal scores."""
+        weights = learned.tails(scores)
+        remote = weights[self.far]
+        weights[self.far] = rounded(remote / (remote + FAR_ODDS * (1 - remote)))
+        rows = np.flatnonzero((weights < 1) & ~self.far)
+        least = 1.0 * self.ties.honest(self.response[rows])
+        for value, weight in learned.bounds.items():
+            least = np.maximum(least, weight * (self.response[rows] == value))
+        weights[rows] = np.maximum(weights[rows], least)
+        weights *= self.prior
+        return weights
+
+    def histogram(self, scores: Array, mass: PerRow) -> Array:
+        """Count the scores. A common response's would be a spike, and count as normal ones."""
+        if np.isnan(self.ties.common):
+            return histogram(scores, mass)
+        tied = self.response == self.ties.common
+        counts = histogram(scores, mass * ~tied)
+        spikes = np.bincount(scores > 0, mass * tied, 2)
+        return counts + np.minimum(spikes, counts.sum(axis=1))[:, None] * HALF_NORMAL
+
+    def _learn(self, scores: Array, counts: Array | None) -> Learned:
+        def typical(rows: Array) -> float:
+            return quantile(np.abs(scores[rows]), 0.5, pick(counts, rows))
+
+        mass: PerRow = self.prior if counts is None else self.prior * counts
+        heaps = [] if self.normal else self.ties.heaps(self.response)
+        heaps = [heap for heap in heaps if typical(heap[0]) < LIKE_NEIGHBOURS * typical(heap[1])]
+        if heaps:
+            mass = mass * np.ones(len(scores))
+        for rows, _ in heaps:  # Out in a tail, they would pass for a component.
+            mass[rows[np.abs(scores[rows]) > 2]] = 0  # type: ignore[index]
+        tails = learn_tails(self.histogram(scores, mass), self.eps, self.normal)
+        bounds = {
+            self.response[rows[0]]: np.average(tails(scores[near]), weights=pick(counts, near))
+            for rows, near in heaps
+        }
+        return Learned(tails, bounds)

@@ -1,0 +1,251 @@
+"""Learn how far honest values reach on each side, and weigh those that stand apart.
+
+On each side, an honest size a is such that v(a) is half-normal with scale σ, where v is the
+identity up to a knee k and k + log(1 + τ(a - k))/τ beyond it. That is a normal tail at τ = 0, and
+grows through log-normal ones. Contamination is a mixture component further out, normal in √a.
+Each shape is fitted by EM, with and without the component, and the fits are averaged.
+
+The values enter only as a histogram, so the cost is free of their number.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr
+
+from robustmodels.arrays import Array, PerRow, blockwise, by_block
+
+# The histogram's nodes: even near zero, then 6% apart up to a size of 10,000.
+SPACING = 0.06
+SIZES = np.sinh(SPACING * np.arange(178)) / 2
+# The honest shapes. The first is normal, and the last few have a normal core.
+KNEES = np.repeat([0, 1.5], [13, 5])[:, None]
+TAUS = np.r_[1e-9, np.geomspace(1 / 16, 8, 12), np.geomspace(1 / 4, 4, 5)][:, None]
+# Contamination nearer than this many deviations cannot be told from the tail that it lies in.
+NEAREST = 3.0
+# A component narrower than this share of its centre, in √a, would fit single rows.
+LEAST_SPREAD = 0.09
+# Each side may hold this many outliers with no evidence, which rejects a lone row from about 3.5
+# deviations in a hundred rows, and later as the rows grow.
+LONE_ROWS = 0.3
+# A side with few values leans on this many of size one.
+PRIOR_ROWS = 3
+# Fewer rows than this, taken to be normal, say nothing of a scale for each side.
+FEW_ROWS = 35
+# In log-likelihood: the penalty of a tail that is not normal, to which (τσ)² is added, and that
+# of a component. It pays for each row too, or large data would read misfit as contamination.
+SHAPE_PENALTY, COMPONENT_PENALTY, ROW_PENALTY = 1.5, 2.5, 0.2
+EM_STEPS = 5
+# Probabilities this near 0 or 1 are rounded: even a trace of a gross row would drag the fit.
+ROUNDED = 0.08
+
+
+def _stretch(sizes: PerRow) -> Array:
+    return np.minimum(sizes, KNEES) + np.log1p(TAUS * np.maximum(sizes - KNEES, 0)) / TAUS
+
+
+_STRETCHED = _stretch(SIZES)
+_SLOPES = 1 / (1 + TAUS * np.maximum(SIZES - KNEES, 0))
+_ROOTS = np.sqrt(SIZES.clip(1e-3))
+_UNITS = _stretch(1.0)
+# No side is held to less than the common unit, since a short tail accuses rows that do no harm.
+_LEAST_SIGMAS = _stretch(NEAREST) / NEAREST
+
+
+class Candidates(NamedTuple):
+    """Fitted models, by side, by whether they have the component, and by shape.
+
+    Attributes
+    ----------
+    evidence : ndarray
+        The log-likelihood, less every penalty but that for each row.
+    claimed : ndarray
+        The expected number of rows in the component.
+    weights : ndarray
+        With a further axis for the nodes: the probability that a value there is honest.
+    """
+
+    evidence: Array
+    claimed: Array
+    sigmas: Array
+    weights: Array
+
+    def penalised(self, row_penalty: float = ROW_PENALTY) -> Array:
+        """Return the evidence, less a penalty for each row claimed."""
+        return self.evidence - row_penalty * self.claimed
+
+
+class Tails(NamedTuple):
+    """The probability that a standardised value is honest; call it on the values.
+
+    Attributes
+    ----------
+    weights : ndarray of shape (2, nodes)
+        That probability at each node, for negative and for positive values.
+    sigmas, probabilities : ndarrays of shape (2, 2, shapes)
+        Each candidate model's scale, and its share of the average.
+    """
+
+    weights: Array
+    sigmas: Array
+    probabilities: Array
+
+    def __call__(self, values: Array) -> Array:
+        return interpolate(self.weights, values)
+
+    def elasticity(self, values: Array) -> Array:
+        """Return the slope of the weight in the logarithm of each value's size."""
+        return (self(values * np.exp(SPACING)) - self(values / np.exp(SPACING))) / (2 * SPACING)
+
+    def quantiles(self, shares: Array, negative: float) -> Array:
+        """Return quantiles of the honest values, of which the share `negative` is below zero."""
+        beyond = 2 * ndtr(-_STRETCHED[: self.sigmas.shape[-1]] / self.sigmas[..., None])
+        lower, upper = np.einsum("scm,scmk->sk", self.probabilities, beyond)
+        below = np.append(negative * lower[::-1], 1 - (1 - negative) * upper)
+        return np.interp(shares, below, np.append(-SIZES[::-1], SIZES))
+
+
+def histogram(values: Array, mass: PerRow = 1.0) -> Array:
+    """Share each value's mass between its two nodes; the result has shape (2, nodes)."""
+
+    def count(values: Array, mass: PerRow) -> Array:
+        node, past = _locate(values)
+        upper, length = past * mass, 2 * len(SIZES)
+        return np.bincount(node, mass - upper, length) + np.bincount(node + 1, upper, length)
+
+    return by_block(count, values, mass).sum(axis=0).reshape(2, -1)
+
+
+def interpolate(table: Array, values: Array) -> Array:
+    """Read a table of shape (2, nodes) at signed values."""
+    heights = table.ravel()
+    rises = np.diff(heights)
+
+    def read(values: Array) -> Array:
+        node, past = _locate(values)
+        return heights[node] + past * rises[node]
+
+    return blockwise(read, values)
+
+
+def learn_tails(counts: Array, eps: float, normal: bool) -> Tails:
+    """Average the candidate models of a histogram; if `normal`, only those of a normal tail."""
+    tails = _average(counts, eps, normal)
+    rest = counts * (tails.weights > 0)
+    # One component cannot hold both gross values and near ones, so the near are looked at again.
+    if (counts - rest).sum() > 1.5 and rest[:, SIZES > NEAREST].sum() > 0.5:
+        inner = _average(rest, eps, normal)
+        return inner._replace(weights=np.minimum(tails.weights, inner.weights))
+    return tails
+
+
+def _average(counts: Array, eps: float, normal: bool) -> Tails:
+    models = fit_candidates(counts, eps * counts.sum(), 1 if normal else len(TAUS))
+    evidence = models.evidence if normal else models.penalised()
+    odds = np.exp(evidence - evidence.max(axis=(1, 2), keepdims=True))
+    odds /= odds.sum(axis=(1, 2), keepdims=True)
+    return Tails(rounded(np.einsum("scm,scmk->sk", odds, models.weights)), models.sigmas, odds)
+
+
+def rounded(probabilities: Array) -> Array:
+    """Round probabilities that are nearly 0 or 1, without a jump."""
+    return ((probabilities - ROUNDED) / (1 - 2 * ROUNDED)).clip(0, 1)
+
+
+def fit_candidates(counts: Array, most: float, nshapes: int = len(TAUS)) -> Candidates:
+    """Fit the first `nshapes` shapes to each row of `counts`. A component holds `most` at most."""
+    shapes, nodes = slice(nshapes), np.flatnonzero(counts.any(axis=0) | (SIZES == 0))
+    counts = counts[:, None, None, nodes]
+    rows = counts.sum(axis=-1, keepdims=True) + 1e-9
+    squares, roots = _STRETCHED[shapes, nodes] ** 2, _ROOTS[nodes]
+    powers = roots[:, None] ** np.arange(3)
+
+    beyond = _first_cut(counts, rows, most, shapes, nodes)
+    honest = np.concatenate([np.broadcast_to(SIZES[nodes] < 3.5, beyond.shape), ~beyond], axis=1)
+    apart = np.concatenate([0 * beyond, beyond], axis=1)
+    # With no value out there, the component stays empty and one step is nearly enough.
+    for _ in range(EM_STEPS if counts[..., SIZES[nodes] > NEAREST - 0.5].any() else 1):
+        kept, moments = honest * counts, ((apart * counts) @ powers)[..., None] + 1e-200
+        sigma = _sigma(
+            np.vecdot(kept, squares)[..., None], kept.sum(-1, keepdims=True), rows, shapes
+        )
+        mass, first, second = moments[..., 0, :], moments[..., 1, :], moments[..., 2, :]
+        centre, spread, _ = _component(mass, first, second, sigma, shapes)
+        fitted = sigma, np.minimum(np.minimum(mass, most) / rows, 0.9), centre, spread, rows
+        density, honest, apart = _posterior(*fitted, shapes, nodes)
+
+    evidence = np.vecdot(np.log(density), counts)
+    evidence[..., 1:] -= SHAPE_PENALTY + (TAUS[shapes] * sigma)[..., 1:, 0] ** 2
+    evidence[:, 1] -= COMPONENT_PENALTY
+    # A wide component has a trace near zero, and a heavy tail outlasts a narrow component.
+    weights = np.where(SIZES < NEAREST / 2, 1, _posterior(*fitted, shapes, slice(None))[1])
+    weights = np.minimum.accumulate(weights, axis=-1)
+    return Candidates(evidence, np.vecdot(apart, counts), sigma[..., 0], weights)
+
+
+def _first_cut(counts: Array, rows: Array, most: float, shapes: slice, nodes: Array) -> Array:
+    """Mark the nodes beyond the likeliest cut into honest values and a component."""
+    roots = _ROOTS[nodes]
+    below, squares = counts.cumsum(-1), (counts * _STRETCHED[shapes, nodes] ** 2).cumsum(-1)
+    running = [(counts * roots**power).cumsum(-1) for power in range(3)]
+    above, first, second = (sums[..., -1:] - sums + 1e-9 for sums in running)
+    sigma = _sigma(squares, below, rows, shapes)
+    _, spread, variance = _component(above, first, second, sigma, shapes)
+    value = (counts * np.log(4 * _SLOPES[shapes, nodes] * roots)).cumsum(-1)
+    value += below * np.log((below + 1e-9) / rows / sigma) - squares / (2 * sigma**2)
+    fit = np.log(np.minimum(above, most + 1e-9) / rows / spread) - variance / (2 * spread**2)
+    value += above * (fit - ROW_PENALTY)
+    starts_out = np.append(SIZES[nodes[1:]], 0) > NEAREST - 1
+    value = np.where(starts_out & (above > 0.5), value, -np.inf)
+    cut = np.where(value.max(-1) > -np.inf, value.argmax(-1), len(nodes))
+    return np.arange(len(nodes)) > cut[..., None]
+
+
+def _sigma(squares: Array, mass: Array, rows: Array, shapes: slice) -> Array:
+    estimate = np.sqrt((squares + PRIOR_ROWS * _UNITS[shapes] ** 2) / (mass + PRIOR_ROWS))
+    is_free = shapes.stop > 1 or rows.sum() >= FEW_ROWS
+    return np.maximum(estimate * is_free, _LEAST_SIGMAS[shapes])
+
+
+def _component(
+    mass: Array, first: Array, second: Array, sigma: Array, shapes: slice
+) -> tuple[Array, Array, Array]:
+    """Return a component's centre and spread in √a, and its rows' mean square about the centre."""
+    knee, tau, mean = KNEES[shapes], TAUS[shapes], first / mass
+    nearest = knee + np.expm1(np.minimum(tau * (NEAREST * sigma - knee), 100)) / tau
+    centre = np.maximum(mean, np.sqrt(nearest))
+    variance = second / mass + centre * (centre - 2 * mean)
+    return centre, np.sqrt(np.maximum(variance, (LEAST_SPREAD * centre) ** 2)), variance
+
+
+def _posterior(
+    sigma: Array,
+    share: Array,
+    centre: Array,
+    spread: Array,
+    rows: Array,
+    shapes: slice,
+    nodes: Array | slice,
+) -> tuple[Array, Array, Array]:
+    """Return the density at the nodes times √(2π), and the honest and the component's shares."""
+    deviations, slopes = _STRETCHED[shapes, nodes] / sigma, _SLOPES[shapes, nodes] / sigma
+    honest = 2 * (1 - share) * slopes * _bell(deviations)
+    # A lone outlier has a Pareto density, so that no size is too gross for it.
+    beyond = np.maximum(deviations, NEAREST)
+    lone = np.sqrt(2 * np.pi) * NEAREST * LONE_ROWS / np.maximum(rows, PRIOR_ROWS)
+    lone = lone * slopes / (beyond * beyond) * _bell(NEAREST * (beyond - deviations))
+    apart = share / (2 * spread) / _ROOTS[nodes] * _bell((_ROOTS[nodes] - centre) / spread)
+    density = honest + lone + apart
+    return density, honest / density, apart / density
+
+
+def _bell(values: Array) -> Array:
+    # Underflow is many times slower than arithmetic.
+    return np.exp(np.maximum(-0.5 * values * values, -200))
+
+
+def _locate(values: Array) -> tuple[Array, Array]:
+    """Return the node under each value, in a flattened table, and the way on to the next."""
+    position = np.fmin(np.arcsinh(2 * np.abs(values)) / SPACING, len(SIZES) - 1.000001)
+    node = position.astype(np.intp)
+    return node + len(SIZES) * (values > 0), position - node

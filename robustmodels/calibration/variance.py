@@ -1,0 +1,152 @@
+"""Learn how the size of honest residuals varies with the covariates and the fitted value.
+
+The logarithm of the scale is a sum of terms, chosen one at a time. Rejected rows take part, or a
+noisy group would never get back in; so sizes are capped, and a term must show in both signs.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from robustmodels.arrays import Array, PerRow
+
+# A size counts for at most this many times this quantile of the sizes.
+CAP, CAP_QUANTILE = 1.5, 0.7
+# A term needs a squared t of this plus the logarithm of the number of candidates, and this t
+# among the residuals of each sign, since outliers that bunch in one place have one sign.
+LEAST_SQUARED_T, LEAST_T_OF_A_SIGN = 6, 1.7
+# It needs this over the number of rows besides: a few rows of both signs make a term by chance.
+SMALL_SAMPLE = 200
+# A term must rest on this many rows, or two rows that disagree would pass for a noisy level.
+LEAST_SUPPORT = 8
+MOST_TERMS, MOST_STEPS = 6, 20
+# No row is held to less than this share of the median scale.
+LEAST_SCALE = 0.4
+
+
+class VarianceFunction(NamedTuple):
+    """Gives each row's scale, relative to the median; call it on covariates and predictors.
+
+    Attributes
+    ----------
+    terms : ndarray
+        Positions among the p covariates, then p for the predictor, p + 1 for its distance from
+        the middle, and p + 2 for the prior weight.
+    knots : ndarray of shape (4, terms)
+        Each term is asinh((x - centre) / spread), with x held between a low and a high end. For
+        a skewed column that acts as a logarithm, and the scale as a power.
+    evidence : float
+        The sum of the terms' squared t statistics.
+    """
+
+    terms: Array = np.empty(0, int)
+    knots: Array = np.empty((4, 0))
+    slopes: Array = np.empty(0)
+    level: float = 0.0
+    evidence: float = 0.0
+
+    def __call__(self, covariates: Array, predictor: Array, size: PerRow) -> PerRow:
+        if not len(self.terms):
+            return 1.0
+        ncols, others = covariates.shape[1], _others(predictor, size)
+        columns = [covariates[:, j] if j < ncols else others[j - ncols] for j in self.terms]
+        features = _features(np.array(columns), self.knots, self.terms == ncols + 1)
+        return np.maximum(np.exp(self.slopes @ features - self.level), LEAST_SCALE)
+
+    def causes(self, ncols: int, names: list[str]) -> list[str]:
+        """Name what the scale varies with, given the `names` of the covariates if they have any."""
+        others = ["the fitted value"] * (2 if names else ncols + 2)
+        every = [*names, *others, "the prior weight"]
+        return list(dict.fromkeys(every[term] for term in self.terms))
+
+
+class Columns(NamedTuple):
+    """Candidate terms, one per row, centred and of unit length; see `VarianceFunction`."""
+
+    terms: Array
+    knots: Array
+    features: Array
+    means: Array
+    lengths: Array
+
+
+def candidate_terms(columns: Array, first: int = 0, folded: int = -1) -> Columns:
+    """Transform columns, given one per row and numbered from `first`; drop the useless ones."""
+    shares = np.array([0.01, 0.25, 0.5, 0.75, 0.99]) * columns.shape[1]
+    low, lower, centre, upper, high = np.sort(columns)[:, shares.astype(int)].T
+    # Most values may tie, as in a dummy, or along the flat base of a peak.
+    spread = np.maximum(upper - lower, (high - low) / 30) + 1e-300
+    knots, terms = np.array([low, centre, spread, high]), first + np.arange(len(columns))
+    features = _features(columns, knots, terms == folded)
+    means = features.mean(axis=1)
+    features -= means[:, None]
+    squares = features * features
+    sums = squares.sum(axis=1)
+    usable = sums**2 > LEAST_SUPPORT * np.vecdot(squares, squares)
+    lengths = np.sqrt(sums[usable])
+    features = features[usable] / lengths[:, None]
+    return Columns(terms[usable], knots[:, usable], features, means[usable], lengths)
+
+
+def fit_variance(
+    residuals: Array, covariates: Columns, ncols: int, predictor: Array, size: PerRow
+) -> VarianceFunction:
+    """Choose among the terms of `ncols` covariates, the predictor and the prior weights."""
+    others = candidate_terms(np.array(_others(predictor, size)), ncols, ncols + 1)
+    terms, means, lengths = (np.append(covariates[k], others[k]) for k in (0, 3, 4))
+    features = np.vstack([covariates.features, others.features])
+    sizes, signs = np.abs(residuals), 1.0 * np.array([residuals > 0, residuals < 0])
+
+    chosen, slopes, evidence = list[int](), np.empty(0), 0.0
+    least = LEAST_SQUARED_T + np.log(len(features) + 1e-9) + SMALL_SAMPLE / len(sizes)
+    unexplained, excess = features, _excess(sizes)
+    while len(chosen) < min(MOST_TERMS, len(features)):
+        strengths = _strengths(unexplained, excess, signs)
+        best = int(strengths.argmax())
+        if not strengths[best] > least:
+            break
+        chosen.append(best)
+        direction = unexplained[best] / np.linalg.norm(unexplained[best])
+        unexplained = unexplained - np.outer(unexplained @ direction, direction)
+        used, slopes, evidence = features[chosen], np.append(slopes, 0), evidence + strengths[best]
+        regression = np.linalg.solve(used @ used.T, used)
+        # The cap shortens each scoring step, so a group five times as noisy takes several.
+        for _ in range(MOST_STEPS):
+            slopes = slopes + (step := regression @ excess)
+            excess = _excess(sizes / np.exp(slopes @ used))
+            if step @ step < 0.02:
+                break
+    if not chosen:
+        return VarianceFunction()
+    level = np.median(slopes @ used) + slopes @ (means / lengths)[chosen]
+    knots = np.hstack([covariates.knots, others.knots])[:, chosen]
+    return VarianceFunction(terms[chosen], knots, slopes / lengths[chosen], level, evidence)
+
+
+def _others(predictor: Array, size: PerRow) -> list[Array]:
+    return [predictor, predictor, size] if isinstance(size, np.ndarray) else [predictor, predictor]
+
+
+def _features(columns: Array, knots: Array, folded: Array) -> Array:
+    low, centre, spread, high = knots[..., None]
+    features = np.arcsinh((columns.clip(low, high) - centre) / spread)
+    features[folded] = np.abs(features[folded])
+    return features
+
+
+def _excess(sizes: Array) -> Array:
+    """Return each capped size over their mean, less one: the score of a log scale."""
+    rank = int(CAP_QUANTILE * len(sizes))
+    capped = np.fmin(sizes, CAP * np.partition(sizes, rank)[rank])
+    return capped * (len(sizes) / (capped.sum() + 1e-300)) - 1
+
+
+def _strengths(features: Array, excess: Array, signs: Array) -> Array:
+    """Return each feature's squared t, or zero unless residuals of both signs show it."""
+    noise, squares = excess @ excess / len(excess), features * features
+    t = features @ excess / np.sqrt(squares.sum(axis=1) * noise + 1e-6)
+    rows = signs.sum(axis=1, keepdims=True) + 1e-9
+    spreads = signs @ squares.T - (signs @ features.T) ** 2 / rows
+    centred = signs * (excess - signs @ excess[:, None] / rows)
+    by_sign = centred @ features.T / np.sqrt(spreads.clip(0) * noise + 1e-6)
+    return t**2 * ((by_sign * np.sign(t)).min(axis=0) > LEAST_T_OF_A_SIGN)

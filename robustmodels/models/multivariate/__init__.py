@@ -1,0 +1,1 @@
+"""Models of rows with no response: a location, a covariance and principal components."""

@@ -1,0 +1,181 @@
+"""What location, covariance and principal components have in common: a table of rows."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import chdtri
+
+from robustmodels.arrays import Array, counted
+from robustmodels.backends.cloud import Cloud
+from robustmodels.complaints import EstimabilityWarning
+from robustmodels.core.fit import Fit, Remoteness
+from robustmodels.core.problem import BaseProblem
+from robustmodels.core.remoteness import FAR_TAIL, exposure
+from robustmodels.data import Labels, align, as_floats, read_matrix
+from robustmodels.data.columns import abridged
+from robustmodels.data.rows import narrow
+from robustmodels.models.multivariate.clusters import find_clusters
+from robustmodels.models.multivariate.columns import survey
+from robustmodels.weighting import Entropy
+
+# Sums of the squares of larger values overflow.
+LARGEST_VALUE = 1e140
+# Rows twice as far as the cut-off for exposure would squeeze the others in a hunt for clusters.
+GROSS_EXPOSURE = 4.0
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    """The remoteness of the rows that were searched, and the directions of their clusters."""
+
+    scores: Array
+    directions: Array
+
+    def __call__(self, problem: Any) -> Array:
+        return self.scores
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShapedFit(Fit):
+    """A fit with the `shape` that measures rows."""
+
+    shape: Any
+
+
+class Multivariate(BaseProblem):
+    """Rows with no response.
+
+    Attributes
+    ----------
+    data : ndarray of shape (n, p)
+        The rows in use. It may be a view of the user's data, and is never written to.
+    judged : Columns
+        The columns as rows are judged by them: with no allowance for ties until calibration.
+    """
+
+    divisible = True
+
+    def __init__(self, data: Any, *, counts: Any = None) -> None:
+        matrix, labels = read_matrix(data)
+        if counts is not None:
+            matrix, labels, self.counts = _counted_rows(matrix, labels, counts)
+        with np.errstate(all="ignore"):
+            self._labels, self.columns = labels, survey(matrix, self.counts)
+            self.judged = self.columns._replace(ruler=np.zeros(matrix.shape[1]))
+            self._hold(matrix)
+            size = np.sqrt(self.cloud.squares.max()) + np.abs(self.columns.centre).max()
+        if not size < LARGEST_VALUE:
+            raise ValueError(
+                f"column {labels.columns[np.abs(matrix).max(axis=0).argmax()]!r} holds values near "
+                f"or above {LARGEST_VALUE:g}, too large to square. Rescale it; if they are codes "
+                "for missing values, replace them with NaN."
+            )
+        if (tiny := self.columns.unit < 1 / LARGEST_VALUE).any():
+            raise ValueError(
+                f"column {labels.columns[tiny.argmax()]!r} varies by less than "
+                f"{1 / LARGEST_VALUE:g}, too little to square. Rescale it."
+            )
+
+    @property
+    def labels(self) -> Labels:
+        return self._labels
+
+    @abstractmethod
+    def describe(self, weights: Array, last: Any = None, unbiased: bool = True) -> Any:
+        """Fit a `Shape` to the weighted rows, updating the `last` one if there is one."""
+
+    def as_judged(self, cloud: Cloud) -> Cloud:
+        """Express rows in the units of the fit's shape."""
+        return cloud
+
+    def take(self, rows: Array) -> Self:
+        part = copy(self)
+        part.counts = None
+        part._hold(self.data[rows])
+        return part
+
+    def calibratable(self) -> BaseProblem:
+        tolerant = copy(self)
+        tolerant.judged = self.columns
+        return tolerant
+
+    def remoteness(self, rng: np.random.Generator) -> Remoteness:
+        tied = self.columns.ruler > 0
+        # Mixed into a direction, ties would shrink its MAD; so a tied column is looked at alone.
+        steps = self.columns.standardise(self.data)[:, tied] ** 2 / chdtri(1, FAR_TAIL)
+        scores, directions = steps.max(axis=1, initial=0), np.empty((0, len(tied)))
+        offsets = self.data[:, ~tied] - self.columns.centre[~tied]
+        axes = self._axes_to_survey(offsets)
+        if 0 < 2 * len(axes) < self.nobs:
+            # In a flat direction there is only rounding, whose patterns this noise drowns.
+            grain = np.abs(axes) @ self.columns.grain[~tied]
+            points = offsets @ axes.T + rng.normal(0, grain, (self.nobs, len(axes)))
+            scores = np.maximum(scores, exposure(points, rng))
+            found, clustered = find_clusters(points, scores <= GROSS_EXPOSURE, rng)
+            # A cluster has passed a test, so it comes before rows that chance may have exposed.
+            scores = np.maximum(scores, GROSS_EXPOSURE * clustered * (clustered > 1))
+            directions = np.zeros((len(found), len(tied)))
+            directions[:, ~tied] = found @ axes
+        # The budget may have room for only part of a heap of equal rows, so their ties are broken.
+        return Surveyed(scores * np.linspace(1, 1 + 1e-9, self.nobs), directions)
+
+    def starts(self, rng: np.random.Generator) -> Iterator[Array]:
+        yield from super().starts(rng)
+        sizes = np.abs(self.columns.standardise(self.data)).sum(axis=1)
+        yield self.solve(Entropy(0.5).weights(sizes), None)
+
+    def review(self, fit: Fit) -> Fit:
+        """Attach the shape, and say what became of the tied columns."""
+        if not fit.calibrated:
+            # The papers divide by n; the classical fit, which has no history, by n - 1.
+            shape = self.describe(fit.weights, unbiased=not fit.history)
+            fit = ShapedFit(**vars(fit) | {"params": shape.params}, shape=shape)
+        names, tied = np.array(self.labels.columns), np.flatnonzero(self.columns.ruler)
+        notes, complaints = fit.notes, fit.complaints
+        if len(tied) and fit.calibrated:
+            notes += (
+                f"Many rows tie in {abridged(names[tied].tolist())}. A row is not rejected merely "
+                "for differing from the common value there.",
+            )
+        lost = [j for j in tied if np.ptp(self.data[fit.kept, j]) == 0]
+        if lost:
+            complaints += (
+                EstimabilityWarning(
+                    f"Every row that differs from the common value of "
+                    f"{abridged(names[lost].tolist())} is down-weighted, so the fit says nothing "
+                    "of those rows. If they are a group of their own, fit each group apart."
+                ),
+            )
+        return replace(fit, notes=notes, complaints=complaints)
+
+    def _axes_to_survey(self, offsets: Array) -> Array:
+        """Return, one per row, the axes along which to look for remote clusters."""
+        return np.eye(offsets.shape[1])
+
+    def _hold(self, data: Array) -> None:
+        self.data, self.nobs = data, len(data)
+        self.cloud = Cloud(data, self.columns.anchor)
+
+    def _mass(self, weights: Array) -> Array:
+        return counted(weights, self.counts)
+
+    def _read_params(self, params: Any, rows: int, layout: str) -> Array:
+        params, shape = np.atleast_2d(as_floats(params, "start")), (rows, self.data.shape[1])
+        if params.shape != shape or not np.isfinite(params).all():
+            raise ValueError(f"start must be finite and of shape {shape}: {layout}")
+        return params
+
+
+def _counted_rows(matrix: Array, labels: Labels, counts: Any) -> tuple[Array, Labels, Array]:
+    """Read how often each row occurs, and drop those that never do."""
+    counts = as_floats(align(counts, labels, "counts"), "counts")
+    if counts.shape != (len(matrix),) or not np.all((counts >= 0) & (counts % 1 == 0)):
+        raise ValueError("counts must hold one whole number, zero or more, for each row")
+    if not counts.any():
+        raise ValueError("counts are all zero, so no rows are left")
+    used = counts > 0
+    return matrix[used], narrow(labels, used), counts[used]

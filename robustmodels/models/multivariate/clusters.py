@@ -1,0 +1,85 @@
+"""Find clusters whose rows are unremarkable one by one.
+
+A row 5 standard deviations out in one direction of 20 has an ordinary Mahalanobis distance. A
+calibration that went by distance alone would let a few such rows in, they would stretch the
+covariance towards the others, and those would follow.
+"""
+
+import numpy as np
+from scipy.special import betainc, betaln, ndtri
+
+from robustmodels.arrays import Array
+from robustmodels.backends.design import Design
+from robustmodels.core.remoteness import DIRECTIONS, FAR_TAIL, MOST_REMOTE
+from robustmodels.models.multivariate.shapes import hotelling
+
+# A bound on the chance that normal data is found to hold a cluster.
+FALSE_CLUSTER = 0.01
+MOST_CLUSTERS = 3
+# From a row's own direction, this many steps reach a cluster's in some tens of columns.
+CLIMBING_STEPS = 12
+# A row's pull on a direction grows between these many standard deviations along it. A cluster
+# inflates that deviation, so one of a tenth to two fifths of the rows lies between 1 and 3.
+PULL_RANGE = 0.5, 2.0
+POLISHING_STEPS = 3
+# A cluster that would be far at a third of its squared distance is plain, and needs no test of its own.
+PLAIN_SEPARATION = 3.0
+
+
+def find_clusters(points: Array, near: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Find clusters among the near rows.
+
+    Returns the (m, q) directions of those that distance alone would not hold off, and a score for
+    each row, above 1 in any cluster.
+    """
+    directions, scores = np.empty((0, points.shape[1])), np.zeros(len(points))
+    for _ in range(MOST_CLUSTERS):
+        rest = points[near & (scores <= 1)]
+        most = len(rest) - int((1 - MOST_REMOTE) * len(points))
+        if most < 2 or (split := _best_split(rest, most, rng)) is None:
+            break
+        direction, size = split
+        along = np.sort(rest @ direction)
+        centre, border = along[:-size].mean(), along[-size - 1 :][:2].mean()
+        scores = np.maximum(scores, (points @ direction - centre) / (border - centre))
+        separation = (along[-size:].mean() - centre) ** 2 / along[:-size].var()
+        df, others = points.shape[1], len(rest) - size
+        test = hotelling(np.array([separation / PLAIN_SEPARATION]), df, others, 0.0, True)
+        if test.normal_scores()[0] < -ndtri(FAR_TAIL):
+            directions = np.vstack([directions, direction])
+    return directions, scores
+
+
+def _best_split(points: Array, most: int, rng: np.random.Generator) -> tuple[Array, int] | None:
+    """Find the direction and size of the likeliest cluster, if chance could not have made it."""
+    n, offsets = len(points), points - points.mean(axis=0)
+    root = Design(offsets).root(np.full(n, 1 / n))
+    whitened, rank = offsets @ root, root.shape[1]
+    if not 0 < rank < n - 2:
+        return None
+    lines = whitened[rng.permutation(n)[:DIRECTIONS]]
+    for _ in range(CLIMBING_STEPS):
+        lines = (_unit(lines) @ whitened.T).clip(*PULL_RANGE) @ whitened
+
+    # Wilks's test: for given rows of normal data, the variance left once their mean is fitted
+    # apart is a Beta variable. Multiplying by the number of such sets allows for the search.
+    sizes = np.arange(1, most + 1)
+    log_sets = -np.log(n + 1) - betaln(sizes + 1, n - sizes + 1)
+    for _ in range(POLISHING_STEPS):
+        along = _unit(lines) @ whitened.T
+        top = np.sort(along)[:, : -most - 1 : -1]
+        left = (1 - top.cumsum(axis=1) ** 2 / (sizes * (n - sizes))).clip(1e-15)
+        costs = log_sets + (n - rank - 1) / 2 * np.log(left)
+        # One row is no cluster, and its distance will judge it.
+        chosen = 1 + costs[:, 1:].argmin(axis=1)
+        lines = (along >= top[np.arange(len(top)), chosen, None]) @ whitened
+    best = costs[:, 1:].min(axis=1).argmin()
+    last = chosen[best]
+    chance = betainc((n - rank - 1) / 2, rank / 2, left[best, last])
+    # Where the chance underflows, the leading term of its logarithm stands in.
+    log_bound = np.log(chance) + log_sets[last] if chance > 0 else costs[best, last]
+    return (root @ lines[best], last + 1) if log_bound < np.log(FALSE_CLUSTER / most) else None
+
+
+def _unit(lines: Array) -> Array:
+    return lines / np.maximum(np.linalg.norm(lines, axis=1), 1e-300)[:, None]

@@ -1,0 +1,79 @@
+"""Keep a factor's rare levels through a subsample, and through the search."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from robustmodels.arrays import Array, counted
+from robustmodels.backends.design import Design
+from robustmodels.core.remoteness import continuous_columns
+
+# A subsample holds about this many rows for every parameter, even one of a rare level.
+ROWS_PER_LEVEL = 10
+# Steps of reweighted least squares that bring an estimate near the median's.
+MEDIAN_STEPS = 40
+# A little over half, so that a level split evenly is left as it is.
+MAJORITY = 0.53
+
+
+def rare_rows(problem: Any, sample: Any, rng: np.random.Generator) -> Array:
+    """Choose rows of the levels that a random sample of a regression holds too few of."""
+    root = sample.design.root(np.ones(sample.nobs))
+    if root.shape[1] == problem.dimension and not _has_rare_level(sample.design, root):
+        return np.empty(0, int)
+    # A level's leverages sum to one, so sampling by leverage draws a fixed number of each.
+    ones = counted(np.ones(problem.nobs), problem.counts)
+    leverage = problem.design.rough_norms(problem.design.root(ones))
+    shortfall = ones * (ROWS_PER_LEVEL * leverage - sample.nobs / ones.sum())
+    return np.flatnonzero((rng.random(problem.nobs) < 2 * shortfall) | (ones * leverage > 0.05))
+
+
+def mend_start(
+    problem: Any, params: Array, fits: Callable[[Array], Array], far: Array
+) -> tuple[Array, Array]:
+    """Refit to its median any level that the search dropped, or fitted to its outliers.
+
+    Losing a rare level costs a search almost nothing. Returns the parameters and the rows that fit.
+    """
+    kept, design = fits(params) & ~far, problem.design
+    if kept.all():
+        return params, kept
+    if (dropped := design.null_space(kept)).size:
+        step = _median_step(problem, params, dropped, ~kept)
+        params, moved = params + step, np.abs(design.exog @ step)
+        kept = np.where(moved > 1e-9 * moved.max(), fits(params), kept)
+    if (outvoted := _outvoted(design, kept, kept | ~far)).size:
+        refit = params + _median_step(problem, params, outvoted, kept | ~far)
+        if np.sum(rekept := fits(refit) & (kept | ~far)) > kept.sum():
+            return refit, rekept
+    return params, kept
+
+
+def _has_rare_level(design: Design, root: Array) -> bool:
+    """Whether few rows carry some coefficient, other than by being a long tail of its column."""
+    if design.rough_norms(root).max() < 1 / ROWS_PER_LEVEL:
+        return False
+    levels = Design(np.delete(design.exog, continuous_columns(design.glance), axis=1))
+    return levels.rough_norms(levels.root(np.ones(design.nobs))).max() >= 1 / ROWS_PER_LEVEL
+
+
+def _outvoted(design: Design, kept: Array, voters: Array) -> Array:
+    """Find the directions in which most of the voters' information has been rejected."""
+    root = design.root(1.0 * voters)
+    lost, directions = np.linalg.eigh(design.gram(1.0 * (voters & ~kept), root))
+    return root @ directions[:, lost > MAJORITY]
+
+
+def _median_step(problem: Any, params: Array, directions: Array, rows: Array) -> Array:
+    """Minimise these rows' absolute residuals, on the predictor's scale, along the directions."""
+    effects = Design(problem.design.exog[rows] @ directions)
+    observed = problem.family.observed_predictor(problem.endog, problem.size)
+    gaps = (observed - problem.predictor(params))[rows]
+    weights = np.ones(len(gaps))
+    for _ in range(MEDIAN_STEPS):
+        root = effects.root(weights)
+        shift = root @ (root.T @ ((weights * gaps) @ effects.exog))
+        misses = np.abs(gaps - effects.exog @ shift)
+        weights = 1 / np.maximum(misses, 1e-6 * np.median(misses) + 1e-150)
+    return directions @ shift

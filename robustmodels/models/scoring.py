@@ -1,0 +1,140 @@
+"""A regression's side of the calibration: one scoring step, and its estimating equations."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from robustmodels.arrays import Array, PerRow, blockwise, by_block, counted, weighted_sum
+from robustmodels.backends.newton import NewtonStep, backtrack
+from robustmodels.core.equations import Equations, Linearisation
+from robustmodels.families import Family
+
+# The Hessian is refactored when one row would move it by the first share in some direction, or
+# all the rows by the second. At large n one factor serves every pass.
+STALE_SHARE, STALE_CURVATURE = 0.003, 0.4
+# Most deviances are differences of terms of the mean's size, so a residual has half the digits.
+DEVIANCE_ROUNDING = 3e-8
+# Under this leverage, the uncertainty of a prediction is small enough to treat as linear.
+REMOTE_LEVERAGE = 0.01
+
+
+class Factor(NamedTuple):
+    """The factored Hessian H, xᵀH⁻¹x for each row, and the weights that H was taken under."""
+
+    model: NewtonStep
+    norms: Array
+    weights: Array
+
+
+def refit(problem: Any, weights: Array, params: Array, last: Linearisation | None) -> Linearisation:
+    """Take one scoring step on the weighted deviance."""
+    family, mass = problem.family_at(params), counted(weights, problem.counts)
+    eta = last.predictor if last else problem.predictor(params)
+    scores, curvature = blockwise(
+        partial(_weighted, family), problem.endog, eta, problem.size, mass
+    )
+    # A penalty or a curve can move the model in ways that the curvature does not show.
+    if last and problem.is_free and not _is_stale(last.work, curvature, weights):
+        factor = last.work
+    else:
+        model = problem.newton(curvature, params, mass.sum())
+        factor = Factor(model, model.design.rough_norms(model.root), weights)
+    del curvature
+    refitted, moved = _descend(
+        problem, family, params, eta, factor.model.step(scores, params), mass
+    )
+    travel = abs(by_block(lambda s, a, b: weighted_sum(s, b - a), scores, eta, moved).sum())
+    del scores
+
+    cancellation = 0.0 if family.is_normal else DEVIANCE_ROUNDING
+    residuals = blockwise(family.residuals, problem.endog, moved, problem.size)
+    return Linearisation(
+        refitted,
+        weights,
+        residuals,
+        moved,
+        leverage(problem, family, moved, residuals, weights, factor.norms),
+        used=problem.used_df(factor.model, factor.norms),
+        least=last.least if last else problem.rounding_scale(refitted, cancellation),
+        travel=travel / max(factor.model.root.shape[1], 1),
+        slack=factor.model.slack,
+        work=factor,
+    )
+
+
+def equations(problem: Any, state: Linearisation) -> Equations:
+    """Return the scores and curvatures at a refit."""
+    family, (model, norms, _) = problem.family_at(state.params), state.work
+
+    def terms(endog: Array, eta: Array, size: PerRow) -> tuple[Array, PerRow, Array]:
+        mean = family.mean(eta)
+        squares = (endog - mean) ** 2 / family.variance(mean, size)
+        return *family.score_and_curvature(endog, eta, size), squares
+
+    scores, curvature, squares = blockwise(terms, problem.endog, state.predictor, problem.size)
+    return Equations(
+        model.design, scores, model.root, curvature, model.curvature, curvature * norms, squares
+    )
+
+
+def _weighted(
+    family: Family, endog: Array, eta: Array, size: PerRow, mass: Array
+) -> tuple[Array, Array]:
+    scores, curvature = family.score_and_curvature(endog, eta, size)
+    return mass * scores, mass * curvature
+
+
+def _is_stale(factor: Factor, curvature: Array, weights: Array) -> bool:
+    def drifts(new: Array, old: Array, norms: Array, weights: Array, before: Array) -> list[float]:
+        drift = np.abs(new - old) * norms
+        # Only the drift that reweighting does not explain shows that the predictors have moved.
+        return [drift.max(), drift @ (weights == before)]
+
+    rows = curvature, factor.model.curvature, factor.norms, weights, factor.weights
+    largest, summed = by_block(drifts, *rows).T
+    return not (largest.max() < STALE_SHARE and summed.sum() < STALE_CURVATURE)
+
+
+def _descend(
+    problem: Any, family: Family, params: Array, eta: Array, step: Array, mass: Array
+) -> tuple[Array, Array]:
+    """Shorten a step until it lowers the weighted deviance; return the parameters and eta."""
+    # Parameters of the family's own follow the coefficients, and stay as they are.
+    step = np.append(step, np.zeros(len(params) - len(step)))
+    full = problem.predictor(params + step)
+
+    def merit(trial: Array, moved: Array) -> float:
+        losses = blockwise(family.loss, problem.endog, moved, problem.size)
+        return weighted_sum(mass, losses) + mass.sum() * problem.penalty(trial)
+
+    def attempt(length: float) -> tuple[float, tuple[Array, Array]]:
+        trial = params + length * step
+        moved = full if length == 1 else problem.predictor(trial)
+        return merit(trial, moved), (trial, moved)
+
+    if problem.is_linear:
+        return params + step, full
+    return backtrack(attempt, merit(params, eta)) or (params, eta)
+
+
+def leverage(
+    problem: Any, family: Family, eta: Array, residuals: Array, weights: Array, norms: Array
+) -> Array:
+    """Return each row's leverage, given its xᵀH⁻¹x and its weight in the fit."""
+    if family.is_linear:
+        return norms * problem.size if np.ndim(problem.size) else norms
+
+    def curved(endog: Array, eta: Array, size: PerRow, norms: Array) -> Array:
+        mean, slope = family.fitted(eta)
+        return norms * (slope**2 / family.variance(mean, size))
+
+    values = blockwise(curved, problem.endog, eta, problem.size, norms)
+    # A remote row may be predicted to be vast, and the curvature there would excuse any response.
+    # So it counts only the average curvature between fit and response.
+    rows = np.flatnonzero(~(values < REMOTE_LEVERAGE) & (weights < 1))
+    if len(rows):
+        gaps = family.observed_predictor(problem.endog, problem.size)[rows] - eta[rows]
+        average = np.fmin(values[rows], (residuals[rows] / gaps) ** 2 * norms[rows])
+        values[rows] = average + np.nan_to_num(weights[rows] * (values[rows] - average))
+    return values
