@@ -35,7 +35,7 @@ def points(figure, name="kept"):
 def test_every_row_is_in_every_panel(response, options):
     figure = fit(frame(200), response, **options).plot_diagnostics()
     figure.draw_without_rendering()
-    shown = [sum(len(item.get_offsets()) for item in ax.collections) for ax in figure.axes]
+    shown = [sum(len(item.get_offsets()) for item in ax.collections) for ax in figure.axes[1:]]
     assert shown == [200, 200, 200, 200, 0]
 
 
@@ -73,7 +73,7 @@ def test_labels_are_plain_text_and_never_overlap():
     results = fit(data)
     figure = results.plot_diagnostics()
     figure.draw_without_rendering()  # As mathematics, these labels would not parse.
-    for ax in figure.axes[:4]:
+    for ax in figure.axes[1:5]:
         labels = [text.get_text().replace("\\$", "$") for text in ax.texts]
         assert labels and set(labels) <= set(results.outliers.index[: drawing.LABELLED])
         boxes = [text.get_window_extent() for text in ax.texts]

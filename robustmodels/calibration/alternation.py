@@ -86,11 +86,7 @@ def is_textbook(counts: Array, tails: Tails, eps: float) -> bool:
     rows, lost = counts.sum(), np.sum(counts * (1 - tails.weights), axis=1)
     if not LEAST_SHARE * rows < lost.sum() < min(eps + 2 / np.sqrt(rows + 1), 0.5) * rows:
         return False
-    core, values = (counts * tails.weights).ravel(), np.append(-SIZES, SIZES)
-    values = values - np.average(values, weights=core)
-    m2, m3, m4 = (np.average(values**power, weights=core) + 1e-12 for power in (2, 3, 4))
-    jarque_bera = core.sum() * (m3**2 / m2**3 / 6 + (m4 / m2**2 - 3) ** 2 / 24)
-    evidence = BALANCE_BONUS * 2 * lost.min() / lost.sum() - jarque_bera / 2
+    evidence = BALANCE_BONUS * 2 * lost.min() / lost.sum() - jarque_bera(counts * tails.weights) / 2
     needed = np.interp(rows, ROWS, LEAST_EVIDENCE)
     if evidence + MOST_LEAD < needed:
         return False
@@ -98,6 +94,14 @@ def is_textbook(counts: Array, tails: Tails, eps: float) -> bool:
     others = models.penalised()[..., 1:].max(axis=(1, 2)) + SHAPE_PENALTY
     leads = np.minimum(models.evidence[..., 0].max(axis=1) - others, MOST_LEAD)
     return evidence + np.average(leads, weights=lost) > needed
+
+
+def jarque_bera(counts: Array) -> float:
+    """Measure how far a histogram's skewness and kurtosis are from normal; χ²(2) if it is."""
+    mass, values = counts.ravel() + 1e-300, np.append(-SIZES, SIZES)
+    values = values - np.average(values, weights=mass)
+    m2, m3, m4 = (np.average(values**power, weights=mass) + 1e-12 for power in (2, 3, 4))
+    return mass.sum() * (m3**2 / m2**3 / 6 + (m4 / m2**2 - 3) ** 2 / 24)
 
 
 def finished(run: Run, params: Array, counts: Array | None, **fields: Any) -> dict[str, Any]:

@@ -23,8 +23,10 @@ from robustmodels.calibration.tails import (
 LEAST_DEVIATIONS = 4.0
 # Each group of suspects costs a refit, so only the plainest are followed up.
 MOST_GROUPS = 10
-# Columns are less regular than residuals, so the component pays this much for each row.
+# Columns are less regular than residuals, so a component pays this much more for each row.
 ROW_PENALTY = 0.4
+# Labels say little row by row, so under them it must first gain this much by the column alone.
+LEAST_GAIN_FOR_LABELS = 4.0
 # The log-odds that a group which stands apart is wrong, before the response is heard: one of
 # various values, and one that repeats a value or lies this many deviations out, as codes do.
 LOG_ODDS, CODE_LOG_ODDS, GROSS = -1, 3, 100
@@ -79,7 +81,7 @@ class Suspects(NamedTuple):
         return interpolate(self.table, self.sizes(covariates))
 
 
-def find_suspects(covariates: Array, eps: float) -> list[Suspects]:
+def find_suspects(covariates: Array, eps: float, least_gain: float = 0.0) -> list[Suspects]:
     """Look over each column that has more than two values."""
     ordered = np.sort(covariates.T)
     nrows, found = len(covariates), list[Suspects]()
@@ -92,11 +94,11 @@ def find_suspects(covariates: Array, eps: float) -> list[Suspects]:
     inner = ordered[:, -1 - nrows // 4] - ordered[:, nrows // 4]
     spread = np.minimum((high - low) / 2.56, inner / 1.35)
     for column in np.flatnonzero(varied & (reach > 0.9 * LEAST_DEVIATIONS * spread)):
-        found += _suspects_in(int(column), ordered[column], eps)
+        found += _suspects_in(int(column), ordered[column], eps, least_gain)
     return sorted(found, key=lambda group: -group.log_odds)[:MOST_GROUPS]
 
 
-def _suspects_in(column: int, values: Array, eps: float) -> list[Suspects]:
+def _suspects_in(column: int, values: Array, eps: float, least_gain: float) -> list[Suspects]:
     centre = values[len(values) // 2]
     offsets = values[values != common_value(values)] - centre
     sizes = np.sort(np.abs(offsets))
@@ -110,8 +112,8 @@ def _suspects_in(column: int, values: Array, eps: float) -> list[Suspects]:
     models = fit_candidates(counts[sides], eps * len(values))
     for side, evidence, weights in zip(sides, models.penalised(), models.weights, strict=True):
         gain = float(np.diff(np.logaddexp.reduce(evidence, axis=1))[0])
-        table = np.ones_like(counts)
-        table[1] = rounded(softmax(evidence[int(gain > 0)]) @ weights[int(gain > 0)])
+        is_component, table = gain > least_gain, np.ones_like(counts)
+        table[1] = rounded(softmax(evidence[int(is_component)]) @ weights[int(is_component)])
         table[1, SIZES < LEAST_DEVIATIONS - 1] = 1
         standardised = (values - centre) / (signed := unit if side else -unit)
         apart = interpolate(table, standardised) < 0.5
@@ -119,12 +121,14 @@ def _suspects_in(column: int, values: Array, eps: float) -> list[Suspects]:
             continue
         is_code = np.ptp(values[apart]) == 0 and apart.sum() > 2
         log_odds = CODE_LOG_ODDS if is_code or standardised[apart].min() > GROSS else LOG_ODDS
-        if gain > 0:
+        if is_component:
             log_odds = min(log_odds, gain - ROW_PENALTY * apart.sum())
         rest = values[~apart]
         ordinary = rest[(np.arange(1, 10, 2) * len(rest)) // 10]
         found.append(
-            Suspects(column, centre, signed, table, ordinary, log_odds, gain > 0 and not is_code)
+            Suspects(
+                column, centre, signed, table, ordinary, log_odds, is_component and not is_code
+            )
         )
     return found
 

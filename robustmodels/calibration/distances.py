@@ -17,9 +17,10 @@ from robustmodels.calibration.alternation import (
     first_control,
     held,
     is_textbook,
+    jarque_bera,
     resumed,
 )
-from robustmodels.calibration.studentise import student_to_normal
+from robustmodels.calibration.studentise import student_scores
 from robustmodels.calibration.tails import Tails, histogram, learn_tails
 from robustmodels.core.driver import Control, Run, alternate
 from robustmodels.core.fit import Bulk, Fit
@@ -29,6 +30,13 @@ from robustmodels.weighting import Weighting
 
 # Wide enough that the slope of the weights does not hang on a single row.
 SLOPE_STEP = 0.1
+# Leaving rows out shrinks the covariance and so lengthens their distances, which makes a gap of its
+# own. A component therefore pays more for each row than it does among residuals.
+ROW_PENALTY = 0.6
+# A direction is chosen for how far some rows lie along it, so its scores are shrunk by this.
+SELECTION = 0.85
+# The kept rows' distances pass for those of a normal cloud under this Jarque-Bera statistic.
+NORMAL_CLOUD = 9.0
 
 
 class Projections(NamedTuple):
@@ -53,7 +61,7 @@ class Projections(NamedTuple):
         gaps = (cloud.along(self.directions) - self.means[:, None]) / self.variances[:, None] ** 0.5
         tests = (hotelling(gap**2, 1, self.mass, weights, True) for gap in gaps)
         return [
-            np.copysign(student_to_normal(test.ratio.clip(1e-12), test.spare), gap)
+            np.copysign(SELECTION * student_scores(test.ratio.clip(1e-12), test.spare), gap)
             for test, gap in zip(tests, gaps, strict=True)
         ]
 
@@ -67,7 +75,7 @@ class State(NamedTuple):
 
     def scores(self, cloud: Cloud) -> list[Array]:
         """Return the rows' normal scores in each test."""
-        own = [test.normal_scores() for test in self.shape.tests(cloud, self.weights)]
+        own = [test.scores() for test in self.shape.tests(cloud, self.weights)]
         return own + self.projections.scores(cloud, self.weights)
 
 
@@ -93,7 +101,7 @@ class DistanceModel(NamedTuple):
         )
         test = self.state.shape.tests(cloud.take(doubted), weights[doubted])[0]
         nearer, further = (
-            _weights(self.tails, [test._replace(ratio=test.ratio * np.exp(step)).normal_scores()])
+            _weights(self.tails, [test._replace(ratio=test.ratio * np.exp(step)).scores()])
             for step in (-SLOPE_STEP, SLOPE_STEP)
         )
         slope = counted(further - nearer, pick(counts, doubted)).sum() / SLOPE_STEP / test.df
@@ -121,7 +129,9 @@ class Standardised:
 
     def change(self, old: State, new: State) -> float:
         """Gauge the step in standard errors, from the weights, of which the shape is a function."""
-        return START_SIZE * float(np.sqrt(mean_of((new.weights - old.weights) ** 2, self.counts)))
+        return START_SIZE * float(
+            np.sqrt(mean_of(np.square(new.weights - old.weights), self.counts))
+        )
 
 
 class Posterior(NamedTuple):
@@ -132,7 +142,9 @@ class Posterior(NamedTuple):
 
     def reweight(self, losses: Any, counts: Array | None, last: Weighting | None) -> Weighting:
         tails = held(last) or [
-            learn_tails(histogram(scores, 1.0 if counts is None else counts), self.eps, normal)
+            learn_tails(
+                histogram(scores, 1.0 if counts is None else counts), self.eps, normal, ROW_PENALTY
+            )
             for scores, normal in zip(losses, self.normal, strict=False)
         ]
         return damped(_weights(tails, losses), tails, last)
@@ -150,11 +162,14 @@ def calibrate(problem: Multivariate, bulk: Bulk, assume: Assumptions, control: C
         Posterior(bulk.eps, [True] * (2 + len(directions))),
     )
     run = alternate(model, rule, state, first_control(control), "calibration")
-    tests = zip(model.loss(run.params), run.weighting.state.learned, strict=True)
-    normal = [
-        assume.tails == "family" or is_textbook(histogram(scores), tails, bulk.eps)
-        for scores, tails in tests
-    ]
+    scores, weights = model.loss(run.params), run.weighting.weights
+    # Any skewed cloud has directions along which it looks like a normal core and a cluster.
+    is_normal = jarque_bera(histogram(scores[0], weights)) < NORMAL_CLOUD
+    tests = zip(scores, run.weighting.state.learned, strict=True)
+    normal = [is_textbook(histogram(each), tails, bulk.eps) for each, tails in tests]
+    for test in range(len(normal) - len(directions), len(normal)):
+        normal[test] &= is_normal
+    normal = [bool(each) or assume.tails == "family" for each in normal]
     run = alternate(model, Posterior(bulk.eps, normal), resumed(run), control, "calibration")
     return _fit(problem, run, normal)
 

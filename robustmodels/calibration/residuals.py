@@ -25,8 +25,9 @@ from robustmodels.core.fit import Bulk, Fit
 from robustmodels.core.problem import Estimating
 from robustmodels.core.remoteness import MAD_OF_NORMAL
 
-# A textbook core has one variance: its variance function has less evidence than this.
-CHANCE_EVIDENCE = 18
+# So many outliers as a wide budget allows inflate even a median, which is then taken again. With
+# few rows a coefficient it is not: their residuals are too small already.
+WIDE_BUDGET, RETRIMS, ROWS_TO_RETRIM = 0.3, 3, 15
 
 
 class ResidualModel(NamedTuple):
@@ -52,7 +53,7 @@ class ResidualModel(NamedTuple):
 
     def scales(self, problem: Estimating, predictor: Array) -> PerRow:
         """Return each row's scale, relative to the median."""
-        return blockwise(self.variance, problem.covariates, predictor, problem.size)
+        return blockwise(self.variance.scales, problem.covariates, predictor, problem.size)
 
     def judge(
         self, problem: Estimating, params: Array, far: Array, leverage: PerRow, eps: float
@@ -81,7 +82,7 @@ def calibrate(problem: Estimating, bulk: Bulk, assume: Assumptions, control: Con
     terms = None
     if len(ordinary) >= 2 * LEAST_SUPPORT:
         terms = candidate_terms(problem.covariates[ordinary].T)
-    model = Standardised(problem, tied, ordinary, terms)
+    model = Standardised(problem, tied, ordinary, terms, strict=True)
 
     def run_under(rule: Posterior, run: Run) -> Run:
         start = resumed(run)._replace(params=run.params._replace(passes=0))
@@ -92,6 +93,7 @@ def calibrate(problem: Estimating, bulk: Bulk, assume: Assumptions, control: Con
     run = alternate(model, rule, start, first_control(control), "calibration")
     ties = _with_codes(ties, response, run.params.scores)
     inside, normal = _inside(ties, response), assume.tails == "family" or _is_textbook(rule, run)
+    model = replace(model, strict=normal)
     rule = replace(rule, normal=normal, ties=ties, prior=prior * inside)
     run = run_under(rule, run)
 
@@ -138,23 +140,33 @@ def _start(model: Standardised, rule: Posterior, params: Array) -> State:
     """Refit to the near rows that the search fits, by a scale that rests on medians."""
     problem, (residuals, predictor) = model.problem, model.problem.residuals(params)
     variance = model.variance_of(residuals[model.ordinary], predictor)
-    scales = variance(problem.covariates, predictor, problem.size)
+    scales = variance.scales(problem.covariates, predictor, problem.size)
     sizes = np.abs(residuals / scales)
+    retrims = rule.eps >= WIDE_BUDGET and problem.nobs >= ROWS_TO_RETRIM * problem.dimension
     pools = [sizes[rows] for rows in (~rule.far, model.ordinary)]
-    unit = max((quantile(pool, 0.5) for pool in pools if len(pool)), default=np.inf)
+    unit = max((_unit(pool, RETRIMS * retrims) for pool in pools if len(pool)), default=np.inf)
     honest = rule.ties.honest(rule.response)
 
     def fits(trial: Array) -> Array:
         each = sizes if trial is params else np.abs(problem.residuals(trial)[0] / scales)
-        return honest | (each <= START_SIZE * unit / MAD_OF_NORMAL)
+        return honest | (each <= START_SIZE * unit)
 
     params, kept = problem.mend_start(params, fits, rule.far | (rule.prior == 0))
     return model.standardise(problem.refit(rule.prior * kept * 1.0, params, None), variance, 0)
 
 
+def _unit(sizes: Array, retrims: int) -> float:
+    """Estimate a standard deviation by the median size, and again without the doubtful sizes."""
+    unit = quantile(sizes, 0.5) / MAD_OF_NORMAL
+    for _ in range(retrims):
+        inner = sizes[sizes <= DOUBTFUL_SIZE * unit]
+        unit = quantile(inner, 0.5) / MAD_OF_NORMAL if 2 * len(inner) > len(sizes) else unit
+    return unit
+
+
 def _is_textbook(rule: Posterior, run: Run) -> bool:
     state, tails = run.params, run.weighting.state.learned.tails
-    if state.variance.evidence > CHANCE_EVIDENCE or not np.isnan(rule.ties.common):
+    if len(state.variance.terms) or not np.isnan(rule.ties.common):
         return False
     return is_textbook(rule.histogram(state.scores, rule.prior), tails, rule.eps)
 

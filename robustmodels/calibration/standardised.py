@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from robustmodels.arrays import Array, PerRow, blockwise, by_block, counted, pick, quantile
 from robustmodels.calibration.alternation import FREE_PASSES, damped, held
 from robustmodels.calibration.studentise import Noise, left_out
-from robustmodels.calibration.tails import Tails, histogram, learn_tails, rounded
+from robustmodels.calibration.tails import Tails, histogram, learn_tails
 from robustmodels.calibration.ties import Ties
 from robustmodels.calibration.variance import Columns, VarianceFunction, fit_variance
 from robustmodels.core.equations import Linearisation
@@ -18,8 +18,6 @@ from robustmodels.weighting import Weighting
 
 # A floor or a ceiling is honest if its residuals are within this factor of its neighbours'.
 LIKE_NEIGHBOURS = 1.7
-# A row of high leverage has this many times the odds of being an error.
-FAR_ODDS = 3.0
 HALF_NORMAL = histogram(ndtri(np.linspace(0.5, 1, 502)[1:-1]), 1 / 500)[1]
 
 
@@ -46,12 +44,15 @@ class Standardised:
         The rows from which the variance function is learned.
     terms : Columns or None
         Their covariates; None if the variance function is not to be learned anew.
+    strict : bool
+        Whether a term needs more evidence, as it does against a normal reading.
     """
 
     problem: Estimating
     tied: Array
     ordinary: Array
     terms: Columns | None
+    strict: bool = False
 
     @property
     def counts(self) -> Array | None:
@@ -74,7 +75,7 @@ class Standardised:
         if self.terms and passes <= FREE_PASSES:
             residuals = left_out(fit.residuals[rows], fit.leverage[rows], fit.weights[rows])
             variance = self.variance_of(residuals, fit.predictor)
-        scales = blockwise(variance, problem.covariates, fit.predictor, problem.size)
+        scales = blockwise(variance.scales, problem.covariates, fit.predictor, problem.size)
 
         def sums(residuals: Array, scales: PerRow, mass: Array, tied: Array) -> Array:
             squares = np.minimum((residuals / scales) ** 2, 1e290)
@@ -94,7 +95,9 @@ class Standardised:
         if not self.terms:
             return VarianceFunction()
         size, ncols = pick(self.problem.size, self.ordinary), self.problem.covariates.shape[1]
-        return fit_variance(residuals, self.terms, ncols, predictor[self.ordinary], size)
+        return fit_variance(
+            residuals, self.terms, ncols, predictor[self.ordinary], size, self.strict
+        )
 
 
 class Learned(NamedTuple):
@@ -132,8 +135,8 @@ class Posterior:
     def weights(self, scores: Array, learned: Learned) -> Array:
         """Weigh the rows by their normal scores."""
         weights = learned.tails(scores)
-        remote = weights[self.far]
-        weights[self.far] = rounded(remote / (remote + FAR_ODDS * (1 - remote)))
+        # At high leverage a small weight has nearly the pull of a whole one.
+        weights[self.far] = (2 * weights[self.far] - 1).clip(0)
         rows = np.flatnonzero((weights < 1) & ~self.far)
         least = 1.0 * self.ties.honest(self.response[rows])
         for value, weight in learned.bounds.items():

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robustmodels.arrays import Array, PerRow
-from robustmodels.core.equations import SOLE_SUPPORT
+from robustmodels.arrays import Array, PerRow, pick
+from robustmodels.core.equations import FAR_POWER, FAR_SCORE, SOLE_SUPPORT
 
 # A rejected row that the rest predict a thousand times worse than the noise cannot be cleared.
 UNVERIFIABLE_LEVERAGE = 1e6
@@ -34,7 +34,9 @@ class Noise(NamedTuple):
         enlarged, own = (residuals / scales) ** 2 / free, self.slack * weights
         df = np.maximum(self.df - own, LEAST_DF * self.slack)
         variance = np.maximum((self.variance * self.df - own * enlarged) / df, self.least)
-        scores = student_to_normal(enlarged / ((free + leverage) * variance), df / self.slack)
+        # A prediction's error comes from the other rows, and grows less than a noisy row's own.
+        spread = 1 + (free + leverage - 1) / np.maximum(scales, 1)
+        scores = student_scores(enlarged / (spread * variance), df / self.slack)
         scores[(free == SOLE_SUPPORT) | (df <= LEAST_DF * self.slack)] = 0
         scores[~np.less(leverage, UNVERIFIABLE_LEVERAGE) | np.isnan(scores)] = np.inf
         return np.copysign(scores, residuals)
@@ -44,6 +46,17 @@ def left_out(residuals: Array, leverage: Array, weights: Array) -> Array:
     """Return each residual from the fit without its row, over its own standard deviation."""
     free = np.maximum(1 - weights * leverage, SOLE_SUPPORT)
     return np.nan_to_num(residuals / np.sqrt(free * (free + leverage)))
+
+
+def student_scores(t_squared: Array, df: PerRow) -> Array:
+    """Return the size of a normal score, which past `FAR_SCORE` keeps growing with t."""
+    scores = student_to_normal(t_squared, df)
+    rows = np.flatnonzero(scores > FAR_SCORE)
+    df = pick(df, rows)
+    limit = df * np.expm1((FAR_SCORE / (1 - 2 / (8 * df + 3))) ** 2 / df)
+    far = FAR_SCORE * (t_squared[rows] / limit) ** (FAR_POWER / 2)
+    scores[rows] = np.maximum(scores[rows], far)
+    return scores
 
 
 def student_to_normal(t_squared: Array, df: PerRow) -> Array:

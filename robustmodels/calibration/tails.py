@@ -128,20 +128,20 @@ def interpolate(table: Array, values: Array) -> Array:
     return blockwise(read, values)
 
 
-def learn_tails(counts: Array, eps: float, normal: bool) -> Tails:
+def learn_tails(counts: Array, eps: float, normal: bool, row_penalty: float = ROW_PENALTY) -> Tails:
     """Average the candidate models of a histogram; if `normal`, only those of a normal tail."""
-    tails = _average(counts, eps, normal)
+    tails = _average(counts, eps, normal, row_penalty)
     rest = counts * (tails.weights > 0)
     # One component cannot hold both gross values and near ones, so the near are looked at again.
     if (counts - rest).sum() > 1.5 and rest[:, SIZES > NEAREST].sum() > 0.5:
-        inner = _average(rest, eps, normal)
+        inner = _average(rest, eps, normal, row_penalty)
         return inner._replace(weights=np.minimum(tails.weights, inner.weights))
     return tails
 
 
-def _average(counts: Array, eps: float, normal: bool) -> Tails:
+def _average(counts: Array, eps: float, normal: bool, row_penalty: float) -> Tails:
     models = fit_candidates(counts, eps * counts.sum(), 1 if normal else len(TAUS))
-    evidence = models.evidence if normal else models.penalised()
+    evidence = models.evidence if normal else models.penalised(row_penalty)
     odds = np.exp(evidence - evidence.max(axis=(1, 2), keepdims=True))
     odds /= odds.sum(axis=(1, 2), keepdims=True)
     return Tails(rounded(np.einsum("scm,scmk->sk", odds, models.weights)), models.sigmas, odds)

@@ -15,6 +15,8 @@ CAP, CAP_QUANTILE = 1.5, 0.7
 # A term needs a squared t of this plus the logarithm of the number of candidates, and this t
 # among the residuals of each sign, since outliers that bunch in one place have one sign.
 LEAST_SQUARED_T, LEAST_T_OF_A_SIGN = 6, 1.7
+# A term that chance has made would let near outliers in, so the strict test asks this instead.
+STRICT_SQUARED_T = 15
 # It needs this over the number of rows besides: a few rows of both signs make a term by chance.
 SMALL_SAMPLE = 200
 # A term must rest on this many rows, or two rows that disagree would pass for a noisy level.
@@ -25,7 +27,7 @@ LEAST_SCALE = 0.4
 
 
 class VarianceFunction(NamedTuple):
-    """Gives each row's scale, relative to the median; call it on covariates and predictors.
+    """The scale of a residual, as a function of its row.
 
     Attributes
     ----------
@@ -35,17 +37,15 @@ class VarianceFunction(NamedTuple):
     knots : ndarray of shape (4, terms)
         Each term is asinh((x - centre) / spread), with x held between a low and a high end. For
         a skewed column that acts as a logarithm, and the scale as a power.
-    evidence : float
-        The sum of the terms' squared t statistics.
     """
 
     terms: Array = np.empty(0, int)
     knots: Array = np.empty((4, 0))
     slopes: Array = np.empty(0)
     level: float = 0.0
-    evidence: float = 0.0
 
-    def __call__(self, covariates: Array, predictor: Array, size: PerRow) -> PerRow:
+    def scales(self, covariates: Array, predictor: Array, size: PerRow) -> PerRow:
+        """Return each row's scale, relative to the median."""
         if not len(self.terms):
             return 1.0
         ncols, others = covariates.shape[1], _others(predictor, size)
@@ -89,7 +89,7 @@ def candidate_terms(columns: Array, first: int = 0, folded: int = -1) -> Columns
 
 
 def fit_variance(
-    residuals: Array, covariates: Columns, ncols: int, predictor: Array, size: PerRow
+    residuals: Array, covariates: Columns, ncols: int, predictor: Array, size: PerRow, strict: bool
 ) -> VarianceFunction:
     """Choose among the terms of `ncols` covariates, the predictor and the prior weights."""
     others = candidate_terms(np.array(_others(predictor, size)), ncols, ncols + 1)
@@ -97,8 +97,12 @@ def fit_variance(
     features = np.vstack([covariates.features, others.features])
     sizes, signs = np.abs(residuals), 1.0 * np.array([residuals > 0, residuals < 0])
 
-    chosen, slopes, evidence = list[int](), np.empty(0), 0.0
-    least = LEAST_SQUARED_T + np.log(len(features) + 1e-9) + SMALL_SAMPLE / len(sizes)
+    chosen, slopes = list[int](), np.empty(0)
+    least = (
+        (STRICT_SQUARED_T if strict else LEAST_SQUARED_T)
+        + np.log(len(features) + 1e-9)
+        + SMALL_SAMPLE / len(sizes)
+    )
     unexplained, excess = features, _excess(sizes)
     while len(chosen) < min(MOST_TERMS, len(features)):
         strengths = _strengths(unexplained, excess, signs)
@@ -108,7 +112,7 @@ def fit_variance(
         chosen.append(best)
         direction = unexplained[best] / np.linalg.norm(unexplained[best])
         unexplained = unexplained - np.outer(unexplained @ direction, direction)
-        used, slopes, evidence = features[chosen], np.append(slopes, 0), evidence + strengths[best]
+        used, slopes = features[chosen], np.append(slopes, 0)
         regression = np.linalg.solve(used @ used.T, used)
         # The cap shortens each scoring step, so a group five times as noisy takes several.
         for _ in range(MOST_STEPS):
@@ -120,7 +124,7 @@ def fit_variance(
         return VarianceFunction()
     level = np.median(slopes @ used) + slopes @ (means / lengths)[chosen]
     knots = np.hstack([covariates.knots, others.knots])[:, chosen]
-    return VarianceFunction(terms[chosen], knots, slopes / lengths[chosen], level, evidence)
+    return VarianceFunction(terms[chosen], knots, slopes / lengths[chosen], level)
 
 
 def _others(predictor: Array, size: PerRow) -> list[Array]:

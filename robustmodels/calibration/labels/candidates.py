@@ -17,7 +17,7 @@ ONE_WAY_PENALTY, UNEVEN_PENALTY, SUREST_PENALTY = 3.0, 4.5, 7.0
 # Explaining a whole class away as flips costs this much, which protects rare classes.
 CLASS_COST = 7.0
 # The shares of the rows, surest first, to which flips may be confined.
-SUREST_SHARES = (0.02, 0.04, 0.08, 0.16)
+SUREST_SHARES = (0.01, 0.02, 0.04, 0.08, 0.16)
 # Flips are confined to such rows only if they are this many times as common there as elsewhere.
 # A share above the second always passes, since a weak signal lets a wrong model flip very many.
 CONCENTRATION, PLAIN_SHARE = 1.5, 0.15

@@ -39,7 +39,7 @@ def confusions(
 
 
 def _confusion_matrix(mu: Array, classes: Array, mass: Array) -> tuple[Array, Array]:
-    """Estimate each label's probability (row) in each true class (column), and what each cell gains."""
+    """Estimate each label's rate (row) in each true class (column), and what each cell gains."""
     nclasses = len(mu)
     labelled = (classes == np.arange(nclasses)[:, None]) * mass
     rates = (1 - START_RATE) * np.eye(nclasses) + START_RATE / nclasses

@@ -73,8 +73,10 @@ def calibrate(problem: Any, bulk: Bulk, assume: Assumptions, control: Control) -
         # Far rows may have bent the plain fit. The search sharpens its slopes, by dropping the
         # rows that contradict them.
         origins = _distinct(labels, ~far, [plain.point.params, start, bulk.run.params / 2])
-        for name, *proposal in _proposals(models, origins, assume.labels == "noisy"):
-            candidate = models.fitted(*proposal)
+        for name, penalty, flips, origin, rates in _proposals(
+            models, origins, assume.labels == "noisy"
+        ):
+            candidate = models.fitted(penalty, flips, origin, rates)
             if assume.labels == "auto":
                 candidate = _unasked(candidate, plain, rival)
             models.enter(name, candidate)
@@ -126,10 +128,10 @@ def first_weights(problem: Any, eps: float, rng: np.random.Generator) -> tuple[A
 def _check_covariates(labels: Labelled, eps: float) -> tuple[list[Any], list[Any], PerRow]:
     """Return the suspect values, the wrong ones, and the probability that a row has none."""
     problem = labels.problem
-    suspects = covariates.find_suspects(problem.covariates, eps)
+    suspects = covariates.find_suspects(problem.covariates, eps, covariates.LEAST_GAIN_FOR_LABELS)
     if not suspects:
         return [], [], 1.0
-    weights = 1.0 * (covariates.cell_weights(problem, suspects) >= 0.5)
+    weights = 1.0 * np.greater_equal(covariates.cell_weights(problem, suspects), 0.5)
     params = problem.solve(weights, None)
     wrong = covariates.confirm(problem, suspects, weights, params, labels.unit)
     prior = covariates.cell_weights(problem, wrong)
@@ -156,9 +158,7 @@ def _proposals(models: Candidates, origins: list[Array], noisy: bool) -> Iterato
             # The gain is measured with the coefficients held still; freeing them adds to it.
             if 2 * sum(gains) > lead + penalty - NEGLIGIBLE + 1 and (noisy or min(rates) > 0.25):
                 yield name, penalty, flips, origin, rates
-    best = max(
-        (models.get(name) for name in (models.leader, EVEN_FLIPS) if name in models), key=_value
-    )
+    best = max((models[name] for name in (models.leader, EVEN_FLIPS) if name in models), key=_value)
     mu = _probabilities(labels, best.point.params)
     for name, penalty, matrices, rates in confusions(mu, labels.classes, mass):
         if noisy or name == CYCLE and EVEN_FLIPS in models:

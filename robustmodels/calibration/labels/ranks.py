@@ -37,9 +37,9 @@ LEAST_CLASS = 3
 class Ranked(Softmax):
     """The true class's logits are a slope times the scores' normal ranks, plus a bias per class.
 
-    A classifier trained on flipped labels predicts the flips too, so its own probabilities fit them with
-    no flips at all. Ranks keep only its ordering. A rate of error that stays level as the rank
-    rises, and does not die away, is then read as flips.
+    A classifier trained on flipped labels predicts the flips too, so its own probabilities fit
+    them with no flips at all. Ranks keep only its ordering. A rate of error that stays level as
+    the rank rises, and does not die away, is then read as flips.
 
     Parameters
     ----------

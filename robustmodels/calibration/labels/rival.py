@@ -15,13 +15,14 @@ from robustmodels.models.softmax import Softmax, contrasts, information_root
 # A rate shows only on a plateau: rows whose other classes are less likely than a flip. Two classes
 # must each expect this many flips there, since one side alone is a baseline risk.
 PLATEAU_FLIPS = 1.0
-# Flips confined to the surest rows must be a solid band: this share of them.
-SOLID = 0.5
+# Flips confined to the surest rows must be a solid band. The shares that are tried double, so
+# it fills about half of one, or more.
+SOLID = 0.4
 # This many labels, and this share more, are outliers and no pattern; they pay a penalty in
 # place of meeting the rival.
 FEW_LABELS, FEW_SHARE, LONE_PENALTY = 2.5, 1e-4, 3.0
 # The rival has at most this many coefficients, and this many rows for each.
-MOST_TERMS, ROWS_PER_TERM = 200, 10
+MOST_TERMS, ROWS_PER_TERM = 100, 10
 RIVAL_STEPS = 4
 
 
@@ -39,7 +40,7 @@ def is_evident(model: FlipModel, point: Point) -> bool:
     mu = labels.probabilities(labels.predictor(point.params))[0]
     rates = -np.diagonal(likelihood.matrices, axis1=1, axis2=2).T @ point.rates
     plateaus = 1 - mu < rates[:, None]
-    return np.count_nonzero(rates * (plateaus @ likelihood.mass) >= PLATEAU_FLIPS) >= 2
+    return bool(np.count_nonzero(rates * (plateaus @ likelihood.mass) >= PLATEAU_FLIPS) >= 2)
 
 
 def rival_gain(labels: Labelled, mass: Array, params: Array) -> float:

@@ -22,7 +22,7 @@ CLIMBING_STEPS = 12
 # inflates that deviation, so one of a tenth to two fifths of the rows lies between 1 and 3.
 PULL_RANGE = 0.5, 2.0
 POLISHING_STEPS = 3
-# A cluster that would be far at a third of its squared distance is plain, and needs no test of its own.
+# A cluster that would be far at a third of its squared distance needs no test of its own.
 PLAIN_SEPARATION = 3.0
 
 

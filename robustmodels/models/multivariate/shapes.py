@@ -5,10 +5,11 @@ from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.special import chdtri
+from scipy.special import chdtri, fdtri, ndtr
 
 from robustmodels.arrays import Array, PerRow, blockwise
 from robustmodels.backends.cloud import FLAT, ROUNDING, Cloud, Sums, Whitening, whiten
+from robustmodels.core.equations import FAR_POWER, FAR_SCORE
 from robustmodels.models.multivariate.columns import Columns
 
 # Keeps the ratio finite for a row that has a direction to itself.
@@ -27,6 +28,14 @@ class Test(NamedTuple):
     ratio: Array
     df: float
     spare: PerRow
+
+    def scores(self) -> Array:
+        """Return normal scores, which past `FAR_SCORE` keep growing with the distance."""
+        spare = max(np.min(self.spare, initial=1e9), LEAST_DF)
+        beyond = self.ratio / fdtri(self.df, spare, ndtr(FAR_SCORE))
+        scores, rows = self.normal_scores(), np.flatnonzero(beyond > 1)
+        scores[rows] = np.maximum(scores[rows], FAR_SCORE * beyond[rows] ** (FAR_POWER / 2))
+        return scores
 
     def normal_scores(self) -> Array:
         """Convert the statistics to normal scores, by Barndorff-Nielsen's approximation."""
