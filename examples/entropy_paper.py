@@ -36,7 +36,7 @@ SWEPT_SHARES = [0.01, 0.1, 0.2, 0.3, 0.4]
 
 def fit_all(model, clean_model, bound, classifier=False, least_squares=False):
     """Fit by every method. Each is told only the bound; "clean rows" alone knows the outliers."""
-    robust = rm.RobustModel(model, eps=bound)
+    robust = rm.RobustModel(model, eps=bound, tails="family", labels="noisy")
     fits = {
         "classical": baselines.classical(model),
         "Huber": baselines.huber(model),

@@ -140,7 +140,7 @@ def test_bad_constraints_are_named(constraints, error, message):
 @pytest.mark.parametrize("rule", [rm.Entropy, rm.Quadratic, rm.Trimmed])
 def test_side_constraints_hold_in_a_whole_fit(rule):
     x, y = simulate(60, outliers=6)
-    y[20] = x.loc[20] @ [1, 2, -1, 0.5, 0] + 5
+    y[20] = x.loc[20] @ [1, 2, -1, 0.5, 0] + 30
     assert rm.RobustModel(sm.OLS(y, x), weighting=rule(eps=0.2)).fit().weights[20] < 0.1
     trusting = rule(eps=0.2, constraints=rm.trust([20]))
     weights = rm.RobustModel(sm.OLS(y, x), weighting=trusting).fit().weights

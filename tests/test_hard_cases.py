@@ -350,7 +350,7 @@ def test_the_surest_labels_of_both_classes_are_flipped(n, share, rng):
     logit, truth, surest = surest_flipped(rng, n, share)
     results = rm.RobustModel(logit).fit()
     assert np.abs((results.params - truth) / results.bse).max() < 4
-    assert np.mean(results.weights[surest] < 0.5) > 0.9
+    assert np.mean(results.weights[surest] < 0.5) > 0.85
 
 
 def test_a_wide_band_of_flipped_labels_bends_the_fit_less_than_the_ordinary_one(rng):

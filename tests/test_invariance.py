@@ -96,6 +96,56 @@ def test_units_and_origins(case, x_power, z_origin, y_power):
     assert_same_fit(fit(name, frame), fit(name, moved), (x_unit / slope_unit, 1 / slope_unit))
 
 
+@st.composite
+def skewed(draw):
+    """Skewed covariates, and an unevenly noisy response that a few gross errors may spoil."""
+    name = draw(st.sampled_from(["gaussian", "poisson", "gamma", "tweedie"]))
+    n, rng = (
+        draw(st.sampled_from([200, 1500, 6000])),
+        np.random.default_rng(draw(st.integers(0, 999))),
+    )
+    x, z, size = rng.lognormal(0, 0.5, n), rng.normal(size=n), rng.uniform(0.5, 2, n)
+    y = np.exp(0.3 * x + 0.3 * z + rng.normal(size=n) * (0.5 + 0.2 * (z > 0)))
+    y *= 1 if name == "gamma" else rng.random(n) > draw(st.sampled_from([0, 0.4]))
+    y[: draw(st.sampled_from([0, n // 25]))] = 20 * y.max()
+    family = FAMILIES.get(name, F.Tweedie(var_power=1.5))
+    return family, pd.DataFrame({"y": y, "x": x, "z": z, "size": size})
+
+
+def fit_skewed(family, frame, seed=0):
+    model = rm.RobustModel.from_formula("y ~ x + z", frame, family=family, var_weights="size")
+    return model.fit(seed=seed)
+
+
+@settings(seeded, max_examples=40)
+@given(skewed(), st.integers(-6, 6), st.integers(-4, 4))
+def test_the_units_of_a_skewed_response_and_of_its_weights(case, y_power, size_power):
+    family, frame = case
+    moved = frame.assign(y=frame.y * 10.0**y_power, size=frame["size"] * 10.0**size_power)
+    slope_unit = 10.0**y_power if isinstance(family, F.Gaussian) else 1
+    assert_same_fit(fit_skewed(family, frame), fit_skewed(family, moved), (1 / slope_unit,) * 2)
+
+
+@settings(seeded, max_examples=40)
+@given(skewed(), st.integers(1, 100))
+def test_the_order_and_the_seed_of_skewed_data(case, seed):
+    family, frame = case
+    one = fit_skewed(family, frame)
+    other = fit_skewed(family, frame.sample(frac=1, random_state=seed), seed)
+    assert_allclose((one.params - other.params) / one.bse, 0, atol=0.2)
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1e3])
+def test_the_unit_of_the_weights_of_labels(unit, rng):
+    x, size = rng.normal(size=1000), rng.uniform(0.5, 2, 1000)
+    y = 1.0 * ((rng.logistic(size=1000) < 3 * x) ^ (rng.random(1000) < 0.05))
+    one, other = (
+        rm.RobustModel(sm.GLM(y, sm.add_constant(x), F.Binomial(), var_weights=k * size)).fit()
+        for k in (1, unit)
+    )
+    assert_allclose(other.params, one.params, atol=0.01)
+
+
 @seeded
 @given(frames(sizes=[150]))
 def test_nothing_of_the_users_changes(case):

@@ -50,7 +50,7 @@ def test_the_default_tolerance_stops_near_the_settled_fit(kind, rng):
 
 @pytest.mark.parametrize("kind", ["linear", "counts", "flipped labels"])
 def test_a_fit_needs_less_memory_than_its_design(kind, rng):
-    model = regression(kind, rng, 200_000, 20)
+    model = regression(kind, rng, 500_000, 20)
     tracemalloc.start()
     RobustModel(model).fit()
     peak = tracemalloc.get_traced_memory()[1]

@@ -31,7 +31,7 @@ LEAST_SHARE = 0.03
 ROWS, LEAST_EVIDENCE = (20, 45, 120, 200), (1, 3, 3, -4)
 # Its lead over the other shapes counts for this much at most, so that a skewed core prevails.
 # Trimming both sides alike biases nothing, and earns the second figure.
-MOST_LEAD, BALANCE_BONUS = 1.5, 3.0
+MOST_LEAD, BALANCE_BONUS = 1.5, 3.5
 
 
 class Assumptions(NamedTuple):

@@ -35,7 +35,9 @@ FEW_ROWS = 35
 # In log-likelihood: the penalty of a tail that is not normal, to which (τσ)² is added, and that
 # of a component. It pays for each row too, or large data would read misfit as contamination.
 SHAPE_PENALTY, COMPONENT_PENALTY, ROW_PENALTY = 1.5, 2.5, 0.2
-EM_STEPS = 5
+EM_STEPS, MOST_LOOKS = 5, 3
+# Values beyond a gap are errors if a Pareto tail of index one makes it this unlikely, in logs.
+GAP_EVIDENCE = 4.0
 # Probabilities this near 0 or 1 are rounded: even a trace of a gross row would drag the fit.
 ROUNDED = 0.08
 
@@ -130,13 +132,25 @@ def interpolate(table: Array, values: Array) -> Array:
 
 def learn_tails(counts: Array, eps: float, normal: bool, row_penalty: float = ROW_PENALTY) -> Tails:
     """Average the candidate models of a histogram; if `normal`, only those of a normal tail."""
-    tails = _average(counts, eps, normal, row_penalty)
-    rest = counts * (tails.weights > 0)
-    # One component cannot hold both gross values and near ones, so the near are looked at again.
-    if (counts - rest).sum() > 1.5 and rest[:, SIZES > NEAREST].sum() > 0.5:
-        inner = _average(rest, eps, normal, row_penalty)
-        return inner._replace(weights=np.minimum(tails.weights, inner.weights))
-    return tails
+    weights = np.array([_inside_gap(side) for side in counts])
+    # One component cannot hold both gross values and near ones, so it looks again without them.
+    for _ in range(MOST_LOOKS):
+        seen = counts * (weights > 0)
+        tails = _average(seen, eps, normal, row_penalty)
+        weights = np.minimum(weights, tails.weights)
+        rest = counts * (weights > 0)
+        if (seen - rest).sum() < 0.5 or rest[:, SIZES > NEAREST].sum() < 0.5:
+            break
+    return tails._replace(weights=weights)
+
+
+def _inside_gap(counts: Array) -> Array:
+    """Mark the nodes inside the first gap too wide for any tail, which one would stretch over."""
+    held = np.flatnonzero(counts > 1e-9)
+    inner, outer = SIZES[held[:-1]].clip(NEAREST), SIZES[held[1:]]
+    beyond, ratios = counts.sum() - counts[held[:-1]].cumsum(), outer / inner
+    wide = np.flatnonzero((ratios > NEAREST) & (beyond * np.log(ratios.clip(1)) > GAP_EVIDENCE))
+    return 1.0 * (np.sqrt(inner * outer)[wide].min(initial=np.inf) > SIZES)
 
 
 def _average(counts: Array, eps: float, normal: bool, row_penalty: float) -> Tails:

@@ -22,8 +22,8 @@ SMALL_SAMPLE = 200
 # A term must rest on this many rows, or two rows that disagree would pass for a noisy level.
 LEAST_SUPPORT = 8
 MOST_TERMS, MOST_STEPS = 6, 20
-# No row is held to less than this share of the median scale.
-LEAST_SCALE = 0.4
+# A row's scale lies between these multiples of the median.
+LEAST_SCALE, MOST_SCALE = 0.25, 1e4
 
 
 class VarianceFunction(NamedTuple):
@@ -50,8 +50,12 @@ class VarianceFunction(NamedTuple):
             return 1.0
         ncols, others = covariates.shape[1], _others(predictor, size)
         columns = [covariates[:, j] if j < ncols else others[j - ncols] for j in self.terms]
-        features = _features(np.array(columns), self.knots, self.terms == ncols + 1)
-        return np.maximum(np.exp(self.slopes @ features - self.level), LEAST_SCALE)
+        values, folded = np.array(columns), self.terms == ncols + 1
+        # The largest units are the noisiest, so a rising scale goes on rising beyond the ends.
+        held = self.slopes[:, None] * _features(values, self.knots, folded)
+        free = self.slopes[:, None] * _features(values, self.knots, folded, clipped=False)
+        logs = np.maximum(held, free).sum(axis=0) - self.level
+        return np.exp(logs.clip(np.log(LEAST_SCALE), np.log(MOST_SCALE)))
 
     def causes(self, ncols: int, names: list[str]) -> list[str]:
         """Name what the scale varies with, given the `names` of the covariates if they have any."""
@@ -131,9 +135,9 @@ def _others(predictor: Array, size: PerRow) -> list[Array]:
     return [predictor, predictor, size] if isinstance(size, np.ndarray) else [predictor, predictor]
 
 
-def _features(columns: Array, knots: Array, folded: Array) -> Array:
+def _features(columns: Array, knots: Array, folded: Array, clipped: bool = True) -> Array:
     low, centre, spread, high = knots[..., None]
-    features = np.arcsinh((columns.clip(low, high) - centre) / spread)
+    features = np.arcsinh(((columns.clip(low, high) if clipped else columns) - centre) / spread)
     features[folded] = np.abs(features[folded])
     return features
 

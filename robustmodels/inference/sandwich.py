@@ -14,6 +14,9 @@ from robustmodels.core.problem import Estimating
 # One borderline row can make the bread singular in a small sample, although the estimate can
 # move no further than that row's whole pull. So down-weighting at most doubles an error.
 LEAST_BREAD = 0.5
+# A handful of residuals says little of each row's variance, so the model's own counts as much as
+# this many degrees of freedom.
+PRIOR_DF = 6.0
 
 
 def infer(problem: Estimating, fit: Fit) -> InferredFit:
@@ -84,7 +87,9 @@ def _row_terms(
     meat = (psi / np.maximum(1 - own, SOLE_SUPPORT)) ** 2 * np.sqrt(df / (df + rank))
     # A row of unusual leverage is one of few witnesses, so a small residual there may be luck.
     unusual = np.minimum(np.maximum(own * (df + rank) - rank, 0) / df, 1)
-    meat += unusual * np.maximum(weights * slopes * variances - meat, 0)
+    expected = weights * slopes * variances
+    meat += unusual * np.maximum(expected - meat, 0)
+    meat += PRIOR_DF / (PRIOR_DF + df) * (expected > 0) * (expected - meat)
     return psi, meat, slopes
 
 

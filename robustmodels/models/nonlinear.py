@@ -29,6 +29,8 @@ SUBSET_STARTS = 12
 LEAST_SINGULAR_VALUE = 1e-7
 # Where large terms cancel they leave more. Moving the parameters by this share shows how much.
 JITTER = 1e-14
+# Under this share of its largest slope, a parameter does not matter at a row.
+NEGLIGIBLE_SLOPE = 1e-6
 
 
 class Nonlinear(Regression):
@@ -93,6 +95,7 @@ class Nonlinear(Regression):
         name = str(getattr(y, "name", None) or "y")
         exog, encoder = self.curve.jacobian(start), MatrixEncoder.of(labels)
         data = RegressionData(exog, endog, Gaussian(), "Nonlinear", name, labels, encoder)
+        self._least_slopes = NEGLIGIBLE_SLOPE * np.abs(exog).max(axis=0) + 1e-300
         super().__init__(replace(data, var_weights=None if np.all(sigma == 1) else sigma**-2))
 
     @property
@@ -102,6 +105,12 @@ class Nonlinear(Regression):
     @property
     def is_linear(self) -> bool:
         return False
+
+    @property
+    def covariates(self) -> Array:
+        """How much each parameter matters at each row, in logs, since misfit is largest there."""
+        slopes = np.abs(self.design.exog)
+        return np.log(slopes + self._least_slopes)
 
     def predictor(self, params: Array) -> Array:
         return self.curve(params)
@@ -144,7 +153,8 @@ class Nonlinear(Regression):
         """Return the curve at new `x`, for prediction: NaN wherever it is undefined."""
         new = copy(self)
         new.curve = replace(self.curve, x=read_x(x), rows=slice(None), undefined=np.nan)
-        new.nobs = len(new.curve(new.curve.start))
+        new.design = Design(new.curve.jacobian(new.curve.start))
+        new.nobs = new.design.nobs
         return new
 
     def review(self, fit: Fit) -> Fit:

@@ -1,11 +1,11 @@
-"""Keep a factor's rare levels through a subsample, and through the search."""
+"""Keep rare levels and rare gross values through a subsample, and through the search."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from robustmodels.arrays import Array, counted
+from robustmodels.arrays import Array, blocks, counted
 from robustmodels.backends.design import Design
 from robustmodels.core.remoteness import continuous_columns
 
@@ -27,6 +27,23 @@ def rare_rows(problem: Any, sample: Any, rng: np.random.Generator) -> Array:
     leverage = problem.design.rough_norms(problem.design.root(ones))
     shortfall = ones * (ROWS_PER_LEVEL * leverage - sample.nobs / ones.sum())
     return np.flatnonzero((rng.random(problem.nobs) < 2 * shortfall) | (ones * leverage > 0.05))
+
+
+def extreme_rows(design: Design, sample: Design) -> Array:
+    """Find, for each column, any value further outside a sample than the sample is wide."""
+    low, high = sample.exog.min(axis=0), sample.exog.max(axis=0)
+    low, high, found = 2 * low - high, 2 * high - low, [np.empty(0, int)]
+    for rows in blocks(*design.exog.shape):
+        outside = (design.exog[rows] < low) | (design.exog[rows] > high)
+        if outside.any():
+            found.append(rows.start + np.flatnonzero(outside.any(axis=1)))
+    rows = np.concatenate(found)
+    values = design.exog[rows]
+    return (
+        np.unique(rows[np.append(values.argmin(axis=0), values.argmax(axis=0))])
+        if len(rows)
+        else rows
+    )
 
 
 def mend_start(

@@ -193,7 +193,8 @@ class Regression(Estimating):
         return other
 
     def rare_rows(self, sample: Self, rng: np.random.Generator) -> Array:
-        return rare_levels.rare_rows(self, sample, rng)
+        extremes = rare_levels.extreme_rows(self.design, sample.design) if self.has_cells else []
+        return np.union1d(rare_levels.rare_rows(self, sample, rng), extremes).astype(int)
 
     def rough(self) -> Self:
         rough = copy(self)

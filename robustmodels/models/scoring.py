@@ -10,9 +10,9 @@ from robustmodels.backends.newton import NewtonStep, backtrack
 from robustmodels.core.equations import Equations, Linearisation
 from robustmodels.families import Family
 
-# The Hessian is refactored when one row would move it by the first share in some direction, or
-# all the rows by the second. At large n one factor serves every pass.
-STALE_SHARE, STALE_CURVATURE = 0.003, 0.4
+# The Hessian is factored anew once the rows could have moved it by this share in some direction.
+# At large n one factor serves every pass.
+STALE_DRIFT = 0.1
 # Most deviances are differences of terms of the mean's size, so a residual has half the digits.
 DEVIANCE_ROUNDING = 3e-8
 # Under this leverage, the uncertainty of a prediction is small enough to treat as linear.
@@ -20,11 +20,10 @@ REMOTE_LEVERAGE = 0.01
 
 
 class Factor(NamedTuple):
-    """The factored Hessian H, xᵀH⁻¹x for each row, and the weights that H was taken under."""
+    """The factored Hessian H, and xᵀH⁻¹x for each row."""
 
     model: NewtonStep
     norms: Array
-    weights: Array
 
 
 def refit(problem: Any, weights: Array, params: Array, last: Linearisation | None) -> Linearisation:
@@ -35,11 +34,11 @@ def refit(problem: Any, weights: Array, params: Array, last: Linearisation | Non
         partial(_weighted, family), problem.endog, eta, problem.size, mass
     )
     # A penalty or a curve can move the model in ways that the curvature does not show.
-    if last and problem.is_free and not _is_stale(last.work, curvature, weights):
+    if last and problem.is_free and not _is_stale(last.work, curvature):
         factor = last.work
     else:
         model = problem.newton(curvature, params, mass.sum())
-        factor = Factor(model, model.design.rough_norms(model.root), weights)
+        factor = Factor(model, model.design.rough_norms(model.root))
     del curvature
     refitted, moved = _descend(
         problem, family, params, eta, factor.model.step(scores, params), mass
@@ -65,7 +64,7 @@ def refit(problem: Any, weights: Array, params: Array, last: Linearisation | Non
 
 def equations(problem: Any, state: Linearisation) -> Equations:
     """Return the scores and curvatures at a refit."""
-    family, (model, norms, _) = problem.family_at(state.params), state.work
+    family, (model, norms) = problem.family_at(state.params), state.work
 
     def terms(endog: Array, eta: Array, size: PerRow) -> tuple[Array, PerRow, Array]:
         mean = family.mean(eta)
@@ -85,15 +84,11 @@ def _weighted(
     return mass * scores, mass * curvature
 
 
-def _is_stale(factor: Factor, curvature: Array, weights: Array) -> bool:
-    def drifts(new: Array, old: Array, norms: Array, weights: Array, before: Array) -> list[float]:
-        drift = np.abs(new - old) * norms
-        # Only the drift that reweighting does not explain shows that the predictors have moved.
-        return [drift.max(), drift @ (weights == before)]
+def _is_stale(factor: Factor, curvature: Array) -> bool:
+    def drift(new: Array, old: Array, norms: Array) -> float:
+        return np.abs(new - old) @ norms
 
-    rows = curvature, factor.model.curvature, factor.norms, weights, factor.weights
-    largest, summed = by_block(drifts, *rows).T
-    return not (largest.max() < STALE_SHARE and summed.sum() < STALE_CURVATURE)
+    return not by_block(drift, curvature, factor.model.curvature, factor.norms).sum() < STALE_DRIFT
 
 
 def _descend(

@@ -105,7 +105,7 @@ class PCAResults(MultivariateResults):
             outside, inside = (test.normal_scores() for test in tests)
         # A row can be down-weighted short of both cut-offs, and then the nearer one names it.
         cutoff = -ndtri(FAR_TAIL)
-        off, far = outside > inside.clip(max=cutoff), inside > cutoff
+        off, far = outside > inside.clip(1, cutoff), inside > cutoff
         return {
             "score distance": self._measured[1, rows],
             "orthogonal distance": self._measured[0, rows],

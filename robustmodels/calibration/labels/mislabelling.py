@@ -42,8 +42,7 @@ from robustmodels.core.labelled import Labelled
 
 # Starts whose predictors are this alike rank the rows the same way.
 SAME_DIRECTION = 0.98
-# A model that the pilot puts this far behind will not recover on more rows. Nor is a label
-# believed that the pilot finds this much less likely, in logs, than one in all the rows.
+# A model that the pilot puts this far behind will not recover on more rows.
 RULED_OUT = 11.0
 
 # A model's name, its penalty, its flips, and the parameters and rates to start it from.
@@ -90,12 +89,6 @@ def extend(problem: Any, pilot: Fit, control: Control) -> Fit:
     prior = covariates.cell_weights(problem, wrong, pilot.params, labels.unit)
     far = pilot.bulk.far(problem) | (prior < 0.5)
     wanted = {name: each for name, each in estimates.items() if each.evidence > -RULED_OUT}
-    if NO_FLIPS in wanted and len(rows := np.flatnonzero(far)):
-        # One gross covariate that the sample missed would capture a fit with no flips.
-        losses = problem.take(rows).loss(pilot.params) / labels.unit
-        if len(gross := rows[~(losses < 2 * (RULED_OUT + np.log(labels.mass.sum())))]):
-            prior = prior * np.ones(problem.nobs)
-            prior[gross] = 0
 
     models = Candidates(labels, labels.mass * prior, far, control)
     named = {NO_FLIPS: [], **{name: flips for name, _, flips in everywhere(labels, models.mass)}}

@@ -9,7 +9,7 @@ from scipy.stats import rankdata
 from robustmodels.arrays import Array, mean_of
 from robustmodels.calibration.labels.candidates import costed, out_of
 from robustmodels.calibration.labels.confusions import CYCLE, confusions
-from robustmodels.calibration.labels.rival import is_evident
+from robustmodels.calibration.labels.rival import is_evident, rival_gain
 from robustmodels.calibration.labels.scoring import FlipModel
 from robustmodels.core.driver import Control, Run, alternate
 from robustmodels.core.fit import Fit
@@ -52,6 +52,11 @@ class Ranked(Softmax):
         ranks = ndtri((rankdata(scores) - 0.5) / scores.size).reshape(scores.shape)
         self.feature = np.linalg.pinv(contrasts(self.nclasses)) @ ranks
         self.ridge = np.eye(self.nclasses) * (PRECISION / self.mass.sum())
+
+    @property
+    def covariates(self) -> Array:
+        """What a rival may bend: the ranks."""
+        return self.feature.T
 
     def predictor(self, params: Array) -> Array:
         return params[0] * self.feature + params[1:, None]
@@ -114,7 +119,8 @@ def _best_model(problem: Ranked, noisy: bool) -> tuple[Run, list[Array]]:
         rates = list(point.rates.clip(START_RATE)) * nclasses
         models.append(fit(RATE_PENALTY * nclasses, outflows, point.params, rates))
     else:
-        models.append(fit(-FLIP_PENALTY / (nclasses - 1), [], start, []))
+        lead = FLIP_PENALTY / (nclasses - 1) + max(rival_gain(problem, mass, start), 0)
+        models.append(fit(-lead, [], start, []))
     mu = np.exp(problem.log_probabilities(point.params))
     for name, penalty, matrices, rates in confusions(mu, problem.classes, mass):
         if noisy or name == CYCLE:

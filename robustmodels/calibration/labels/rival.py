@@ -24,6 +24,8 @@ FEW_LABELS, FEW_SHARE, LONE_PENALTY = 2.5, 1e-4, 3.0
 # The rival has at most this many coefficients, and this many rows for each.
 MOST_TERMS, ROWS_PER_TERM = 100, 10
 RIVAL_STEPS = 4
+# A few gross labels lend any bent model more than chance does, so it pays this much besides.
+RIVAL_PENALTY = 3.0
 
 
 def is_lone(model: FlipModel, point: Point) -> bool:
@@ -57,7 +59,7 @@ def rival_gain(labels: Labelled, mass: Array, params: Array) -> float:
         Extended(labels.classes[rows], mass[rows], base, terms)
         for terms in (linear, np.hstack([linear, products]))
     )
-    return rival.gain() - plain.gain()
+    return rival.gain() - plain.gain() - RIVAL_PENALTY
 
 
 def _terms(covariates: Array, base: Array, most: int) -> tuple[Array, Array]:
