@@ -27,7 +27,7 @@ def test_analysis_writes_its_table_figures_and_methods(name, worst, tmp_path, mo
     results = runpy.run_path(str(EXAMPLES / f"{name}.py"))["results"]
     plt.close("all")
 
-    assert worst in results.outliers.index
+    assert worst in results.outliers.index if worst else results.outliers.empty
     (table,) = tmp_path.glob("out/*_table.*")
     (methods,) = tmp_path.glob("out/*_methods.txt")
     assert "Intercept" in table.read_text() and "Osama" in methods.read_text()

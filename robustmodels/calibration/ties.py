@@ -84,7 +84,7 @@ def _fence(ordered: Array) -> float:
     sizes = ordered[ordered > origin][::-1] - origin
     ratios = sizes[:-1] / sizes[1:]
     counts = 1 + np.flatnonzero(ratios > LEAST_GAP)
-    # What lies beyond a gap is a minority; unless the gap is vast, of those above a common value too.
+    # Beyond a gap lies a minority; unless the gap is vast, of the rows above a common value too.
     most = np.where(ratios[counts - 1] > LEAST_GAP**3, 0.45 * len(ordered), len(sizes) / 3)
     best, fence = GAP_EVIDENCE, np.inf
     for count in counts[(counts >= LEAST_HEAP) & (counts < most)]:

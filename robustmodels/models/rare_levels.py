@@ -37,12 +37,12 @@ def extreme_rows(design: Design, sample: Design) -> Array:
         outside = (design.exog[rows] < low) | (design.exog[rows] > high)
         if outside.any():
             found.append(rows.start + np.flatnonzero(outside.any(axis=1)))
-    rows = np.concatenate(found)
-    values = design.exog[rows]
+    beyond = np.concatenate(found)
+    values = design.exog[beyond]
     return (
-        np.unique(rows[np.append(values.argmin(axis=0), values.argmax(axis=0))])
-        if len(rows)
-        else rows
+        np.unique(beyond[np.append(values.argmin(axis=0), values.argmax(axis=0))])
+        if len(beyond)
+        else beyond
     )
 
 

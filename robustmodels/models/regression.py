@@ -193,7 +193,9 @@ class Regression(Estimating):
         return other
 
     def rare_rows(self, sample: Self, rng: np.random.Generator) -> Array:
-        extremes = rare_levels.extreme_rows(self.design, sample.design) if self.has_cells else []
+        extremes = (
+            rare_levels.extreme_rows(self.design, sample.design) if self.has_cells else np.empty(0)
+        )
         return np.union1d(rare_levels.rare_rows(self, sample, rng), extremes).astype(int)
 
     def rough(self) -> Self:
