@@ -5,16 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from robustmodels.arrays import Array, common_value
-from robustmodels.calibration.tails import GAP_EVIDENCE
 
 # A rating scale has at most this many values, evenly spaced, with this many rows for each.
 MOST_LEVELS, ROWS_PER_LEVEL = 14, 5
-# A gap needs this many rows beyond it, and a floor or a ceiling more.
-LEAST_HEAP = 2
+# Fewer rows than this at one value, or beyond a gap, may be there by chance.
+LEAST_HEAP = 3
 # A floor or a ceiling is compared with at least this many of the nearest other responses.
 NEIGHBOURS = 8
-# A gap lengthens the range by this factor at least.
-LEAST_GAP = 1.8
+# A gap lengthens the range by this factor at least. Under a Pareto tail of index one, it is this
+# unlikely, in logs, that so many rows lie beyond it.
+LEAST_GAP, GAP_EVIDENCE = 1.8, 4.0
 
 
 class Ties(NamedTuple):
@@ -64,7 +64,7 @@ def find_ties(response: Array) -> Ties:
     bounds = []
     for values in (inside, inside[::-1]):
         heap = np.count_nonzero(values == values[0])
-        if LEAST_HEAP < heap < len(values) - NEIGHBOURS:
+        if LEAST_HEAP <= heap < len(values) - NEIGHBOURS:
             bounds.append((values[0], values[heap + NEIGHBOURS - 1]))
     return Ties(common_value(ordered), _scale(ordered), tuple(bounds), fences)
 
@@ -83,9 +83,9 @@ def _fence(ordered: Array) -> float:
     origin = ordered[len(ordered) // 10]
     sizes = ordered[ordered > origin][::-1] - origin
     ratios = sizes[:-1] / sizes[1:]
+    # What lies beyond a gap is a minority, of all the rows and of those above a common value.
+    most = min(0.45 * len(ordered), 2 / 3 * len(sizes))
     counts = 1 + np.flatnonzero(ratios > LEAST_GAP)
-    # Beyond a gap lies a minority; unless the gap is vast, of the rows above a common value too.
-    most = np.where(ratios[counts - 1] > LEAST_GAP**3, 0.45 * len(ordered), len(sizes) / 3)
     best, fence = GAP_EVIDENCE, np.inf
     for count in counts[(counts >= LEAST_HEAP) & (counts < most)]:
         outer, inner, evidence = sizes[count - 1], sizes[count], count * np.log(ratios[count - 1])
