@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from robustmodels.arrays import Array, common_value
+from robustmodels.calibration.tails import GAP_EVIDENCE
 
 # A rating scale has at most this many values, evenly spaced, with this many rows for each.
 MOST_LEVELS, ROWS_PER_LEVEL = 14, 5
@@ -12,9 +13,8 @@ MOST_LEVELS, ROWS_PER_LEVEL = 14, 5
 LEAST_HEAP = 3
 # A floor or a ceiling is compared with at least this many of the nearest other responses.
 NEIGHBOURS = 8
-# A gap lengthens the range by this factor at least. Under a Pareto tail of index one, it is this
-# unlikely, in logs, that so many rows lie beyond it.
-LEAST_GAP, GAP_EVIDENCE = 1.8, 4.0
+# A gap lengthens the range by this factor at least.
+LEAST_GAP = 1.8
 
 
 class Ties(NamedTuple):
