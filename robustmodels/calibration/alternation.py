@@ -84,7 +84,7 @@ def is_textbook(counts: Array, tails: Tails, eps: float) -> bool:
     is from normal, since honest skew shows there too. This recovers outliers at four deviations.
     """
     rows, lost = counts.sum(), np.sum(counts * (1 - tails.weights), axis=1)
-    if not LEAST_SHARE * rows < lost.sum() < min(eps + 2 / np.sqrt(rows + 1), 0.5) * rows:
+    if not LEAST_SHARE * rows < lost.sum() < (min(eps, 0.2) + 1.2 / np.sqrt(rows + 1)) * rows:
         return False
     evidence = BALANCE_BONUS * 2 * lost.min() / lost.sum() - jarque_bera(counts * tails.weights) / 2
     needed = np.interp(rows, ROWS, LEAST_EVIDENCE)

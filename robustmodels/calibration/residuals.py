@@ -166,7 +166,7 @@ def _unit(sizes: Array, retrims: int) -> float:
 
 def _is_textbook(rule: Posterior, run: Run) -> bool:
     state, tails = run.params, run.weighting.state.learned.tails
-    if len(state.variance.terms) or not np.isnan(rule.ties.common):
+    if len(state.variance.terms) or not np.isnan(rule.ties.common) or len(rule.ties.bounds) == 2:
         return False
     return is_textbook(rule.histogram(state.scores, rule.prior), tails, rule.eps)
 
