@@ -4,7 +4,7 @@ import warnings
 from copy import copy, deepcopy
 from typing import Any
 
-from robustmodels.data import read_formula
+from robustmodels.data import caller_scope, read_formula
 from robustmodels.fitting.settings import DEFAULT_MAXITER, Settings, read_assumptions, read_seed
 from robustmodels.inference.cov_type import read_request
 from robustmodels.models.declare import problem_for
@@ -61,7 +61,7 @@ class RobustModel:
         self.rule = _read_rule(weighting, eps)
         self.assume = read_assumptions(tails, labels)
         self.eps = float(self.rule.eps)
-        self.problem = problem_for(model, backend)
+        self.problem = problem_for(model, backend, caller_scope())
         # A formula's table, in which `cov_kwds` may name a column; the results do not keep it.
         self._table = getattr(getattr(model, "data", None), "frame", None)
         self._columns: dict[str, str] = {}
@@ -97,7 +97,7 @@ class RobustModel:
         -------
         RobustModel
         """
-        regression = read_formula(formula, data, depth=1, **options)
+        regression = read_formula(formula, data, caller_scope(), **options)
         model = cls(
             regression, eps, weighting=weighting, backend=backend, tails=tails, labels=labels
         )

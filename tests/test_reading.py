@@ -55,6 +55,8 @@ both_ways = pytest.mark.parametrize("read", [read_formula, by_model])
     ],
 )
 def test_formulas_match_statsmodels(engine, df, read, formula):
+    if read is read_formula and OPTIONS:
+        OPTIONS.formula_engine = "patsy"
     model, data = sm.OLS.from_formula(formula, df), read(formula, df)
     assert data.labels.columns == model.exog_names
     assert_allclose(data.exog, model.exog)
@@ -156,6 +158,7 @@ def test_per_row_arguments_and_variables(engine, df):
     data = read_formula(
         "s ~ double(x) + extra",
         df,
+        locals(),
         family=POISSON(),
         exposure="t",
         offset=df.z[::-1],
@@ -275,7 +278,8 @@ def test_loads_in_a_new_process(engine, df, tmp_path):
     cube = lambda values: values**3  # noqa: E731, F841
     z = threading.Lock()  # noqa: F841  It shares a column's name, and cannot be pickled.
     formula = "y ~ center(x) + np.exp(x) + bs(z, df=4) + C(g) + cube(t)"
-    reads = [read_formula(formula, df), read_model(sm.OLS.from_formula(formula, df))]
+    model = sm.OLS.from_formula(formula, df)
+    reads = [read_formula(formula, df, locals()), read_model(model, locals())]
     new = df.copy()
     df["x"] += 100
     (tmp_path / "stored").write_bytes(pickle.dumps((reads, new)))

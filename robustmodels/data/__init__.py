@@ -6,6 +6,7 @@ from robustmodels.data.formula import read_formula
 from robustmodels.data.matrix import MatrixEncoder, read_matrix
 from robustmodels.data.models import read_model
 from robustmodels.data.rows import align
+from robustmodels.data.syntax import caller_scope
 
 __all__ = [
     "Encoder",
@@ -14,6 +15,7 @@ __all__ = [
     "RegressionData",
     "align",
     "as_floats",
+    "caller_scope",
     "read_formula",
     "read_matrix",
     "read_model",

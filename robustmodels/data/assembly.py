@@ -19,7 +19,6 @@ from robustmodels.data.rows import (
 
 # Each optional array, and the value that makes it the same as none.
 NEUTRAL = {"offset": 0, "log_exposure": 0, "var_weights": 1, "trials": 1, "counts": 1}
-ALL_WEIGHTLESS = "every row has zero weight or zero trials"
 
 
 def private_family(family: Any) -> Any:
@@ -53,7 +52,7 @@ def checked(data: RegressionData, weights_name: str = "var_weights") -> Regressi
             keep &= has_weight(weights, name, data.labels.rows)
     if not keep.all():
         data = _without_neutral(take(data, keep))
-    require_rows(data.labels, ALL_WEIGHTLESS)
+    require_rows(data.labels, "every row has zero weight or zero trials")
     rows = data.labels.rows
     require_finite(data.endog, [f"the response {data.response_name!r}"], rows)
     require_finite(data.exog, column_titles(data.labels.columns), rows)

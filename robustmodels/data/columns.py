@@ -11,8 +11,6 @@ from scipy.sparse import issparse
 
 from robustmodels.arrays import Array
 
-NUMBER_KINDS = "biuf"
-PLAIN = (np.dtype(np.float64), np.dtype(np.int64), np.dtype(bool))
 # What pandas infers from objects, and the dtype that holds them.
 INFERRED = {"boolean": bool, "integer": np.int64} | dict.fromkeys(
     ["floating", "mixed-integer-float", "decimal", "empty"], np.float64
@@ -77,14 +75,16 @@ def _foreign_column(column: Any, name: Any) -> Any:
 
 
 def plain(column: pd.Series) -> pd.Series:
-    """Give a column as bool, int64, float64, objects, dates or a pandas categorical."""
+    """Give a column as bool, int64, float64, text, objects, dates or a pandas categorical."""
     dtype = column.dtype
-    if dtype in PLAIN or isinstance(dtype, pd.CategoricalDtype) or dtype.kind in "mM":
+    if dtype in (np.float64, np.int64, bool, "category") or dtype.kind in "mM":
         return column
     if dtype.kind == "c":
         raise ValueError(f"{column.name!r} holds complex numbers; pass real ones")
     target: Any = {"b": bool, "i": np.int64, "u": np.int64, "f": np.float64}.get(dtype.kind)
     if target is None:
+        if infer_dtype(column, skipna=True) == "string":
+            return column
         column = column.astype(object)
         target = INFERRED.get(infer_dtype(column, skipna=True))
     gaps = column.isna()
@@ -127,7 +127,7 @@ def as_floats(values: Any, name: str) -> Array:
         return np.where(np.ma.getmaskarray(values), np.nan, as_floats(values.data, name))
     if is_table(values):
         frame = values if isinstance(values, pd.DataFrame) else as_frame(values)
-        if all(isinstance(kind, np.dtype) and kind.kind in NUMBER_KINDS for kind in frame.dtypes):
+        if all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in frame.dtypes):
             return frame.to_numpy(np.float64)
         columns = [as_floats(column, f"column {key!r} of {name}") for key, column in frame.items()]
         return np.array(columns).T
@@ -135,7 +135,7 @@ def as_floats(values: Any, name: str) -> Array:
         array = np.asarray(values)
     except ValueError as error:
         raise ValueError(f"the rows of {name} differ in length") from error
-    if array.dtype.kind in NUMBER_KINDS:
+    if array.dtype.kind in "biuf":
         return array.astype(np.float64, copy=False)
     flat = pd.Series(np.asarray(values, dtype=object).ravel(), dtype=object)
     given = flat[flat.notna()]

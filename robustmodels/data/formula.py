@@ -1,7 +1,5 @@
 """Read a formula and a table, without building a statsmodels model."""
 
-import sys
-from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,18 +9,13 @@ import pandas as pd
 from statsmodels.genmod import families
 
 from robustmodels.arrays import Array
-from robustmodels.data.assembly import ALL_WEIGHTLESS, checked, has_weight, private_family, take
-from robustmodels.data.columns import as_floats, as_frame, column_names
+from robustmodels.data.assembly import checked, has_weight, private_family, take
+from robustmodels.data.columns import as_floats, as_frame, column_names, plain
 from robustmodels.data.data import Labels, RegressionData
-from robustmodels.data.design import (
-    NEEDS_EVERY_ROW,
-    FormulaDesign,
-    FormulaEncoder,
-    code_matrix,
-    response_levels,
-)
-from robustmodels.data.engines import Sum
-from robustmodels.data.response import code_response, event_last, two_classes
+from robustmodels.data.design import Design
+from robustmodels.data.encoding import FormulaEncoder, sees_every_row
+from robustmodels.data.levels import without_unused_levels
+from robustmodels.data.response import Response, event_last
 from robustmodels.data.rows import (
     align,
     all_rows,
@@ -33,12 +26,14 @@ from robustmodels.data.rows import (
     require_finite,
     require_rows,
 )
-from robustmodels.data.variables import Expression, look_up, scan, split_sides
+from robustmodels.data.syntax import Expression, scan, split_sides
 
 
 def read_formula(
     formula: str,
     data: Any,
+    scope: Mapping[str, Any] | None = None,
+    /,
     *,
     family: Any = None,
     offset: Any = None,
@@ -48,7 +43,6 @@ def read_formula(
     freq_weights: Any = None,
     subset: Any = None,
     missing: str = "drop",
-    depth: int = 0,
 ) -> RegressionData:
     """Read a regression from a formula.
 
@@ -56,6 +50,8 @@ def read_formula(
     ----------
     formula : str
     data : DataFrame, polars DataFrame or dict of columns
+    scope : mapping, optional
+        The user's variables and functions, which the formula may name.
     family : statsmodels family, optional
         None means least squares.
     offset, exposure, weights, var_weights, freq_weights : array_like, Series or str, optional
@@ -64,9 +60,6 @@ def read_formula(
         A mask, or the labels of the rows to use.
     missing : {"drop", "raise", "none"}
         Whether rows with missing values are dropped; the last two both refuse them.
-    depth : int
-        The number of stack frames between the caller and the code whose variables the formula
-        may name.
 
     Returns
     -------
@@ -83,9 +76,8 @@ def read_formula(
     model_name = "GLM" if family is not None else "WLS" if weights_name in arguments else "OLS"
     family = _read_family(family, exposure)
 
-    caller = sys._getframe(depth + 1)
-    source = _gather(formula, data, ChainMap(caller.f_locals, caller.f_globals))
-    labels = _select(source.labels, subset)
+    source = _gather(formula, data, {} if scope is None else scope)
+    labels = _select(all_rows(source.frame.index, len(source.frame), []), subset)
     extras = {name: _per_row(values, data, labels, name) for name, values in arguments.items()}
     usable = _usable(source, labels, extras, missing)
 
@@ -120,83 +112,80 @@ def read_formula(
 
 @dataclass(frozen=True)
 class _Source:
-    """The two sides of a formula, with everything that they name, on all the rows supplied."""
+    """The two sides of a formula, and the columns that they name, on all the rows supplied."""
 
     left: Expression
     right: Expression
     frame: pd.DataFrame
-    namespace: dict[str, Any]
-
-    @property
-    def labels(self) -> Labels:
-        return all_rows(self.frame.index, len(self.frame), [])
 
     def evaluate(self, labels: Labels) -> dict[str, Any]:
         """Give the fields of `RegressionData` that the formula decides."""
-        frame = self.frame if labels.positions is None else self.frame.take(labels.positions)
-        design, exog = self._train(self.right, frame, labels)
-        name = self.left.restore(self.left.code)
-        response: FormulaDesign | str | None = self.left.sole_column()
-        if isinstance(response, str):
-            classes = two_classes(frame[response], response)
-            endog, trials = code_response(frame[response], classes, f"the response {name!r}")
-            endog = endog.copy()
+        in_use = _rows_of(self.frame, labels.positions)
+
+        def seen_by(side: Expression) -> tuple[pd.DataFrame, Array | slice]:
+            if labels.positions is not None and self.needs_every_row(side):
+                return _rows_of(self.frame, None), labels.positions
+            return in_use, slice(None)
+
+        frame, rows = seen_by(self.right)
+        design, exog = Design.learn(self.right, frame)
+        exog, needs = exog[rows], self.right.needs
+        if design.names[1:] == needs:  # The design already holds a copy of them.
+            covariates = pd.DataFrame(exog[:, 1:], in_use.index, needs, copy=False)
         else:
-            left = replace(self.left, code=f"0 + {self.left.code}")
-            response, matrix = self._train(left, frame, labels)
-            levels = response_levels(response)
-            classes = None if levels is None else event_last(levels, name)
-            endog, trials = code_matrix(response, matrix, labels.rows, classes)
-            name = response.names[0] if trials is not None else name
-        if isinstance(design.engine, Sum):  # The design already holds a copy of them.
-            values = exog[:, int(design.engine.intercept) :]
-            covariates = pd.DataFrame(values, frame.index, list(self.right.uses), copy=False)
-        else:
-            covariates = frame[list(self.right.uses)].copy()
+            covariates = in_use[needs].copy()
+
+        frame, rows = seen_by(self.left)
+        response = Response.learn(self.left, frame)
+        name = self.left.spell(self.left.code)
+        if (levels := response.levels) is not None:
+            if all(frame[column].dtype != "category" for column in response.needs):
+                levels = sorted(levels, key=lambda c: c.casefold() if isinstance(c, str) else c)
+            response = replace(response, classes=event_last(levels, name))
+        endog, trials = response.code(frame)
         return {
             "exog": exog,
-            "endog": endog,
-            "trials": trials,
-            "classes": classes,
-            "response_name": name,
+            "endog": endog[rows],
+            "trials": None if trials is None else trials[rows],
+            "classes": response.classes,
+            "response_name": name if trials is None else response.factors[0].name,
             "labels": replace(labels, columns=design.names),
-            "encoder": FormulaEncoder(design, response, classes),
+            "encoder": FormulaEncoder(self.right, design, response, covariates),
             "terms": design.terms,
             "covariates": covariates,
         }
 
     def needs_every_row(self, side: Expression) -> bool:
         """Tell whether a side looks at gaps or neighbours, or names a matrix of the user's."""
-        values = (self.namespace.get(name) for name in side.names)
-        shapes = [value.shape for value in values if isinstance(value, np.ndarray | pd.DataFrame)]
-        tables = any(shape[:1] == (len(self.frame),) for shape in shapes)
-        return tables or bool(NEEDS_EVERY_ROW.search(side.code))
-
-    def _train(
-        self, side: Expression, frame: pd.DataFrame, labels: Labels
-    ) -> tuple[FormulaDesign, Array]:
-        if labels.positions is None or not self.needs_every_row(side):
-            return FormulaDesign.train(side, frame, self.namespace)
-        design, matrix = FormulaDesign.train(side, self.frame, self.namespace)
-        return design, matrix[labels.positions]
+        tables = (v for v in side.variables.values() if isinstance(v, np.ndarray | pd.DataFrame))
+        return sees_every_row(side) or any(v.shape[:1] == (len(self.frame),) for v in tables)
 
 
 def _gather(formula: str, data: Any, scope: Mapping[str, Any]) -> _Source:
     """Collect the columns and variables that a formula names; per-row variables become columns."""
     texts, columns = split_sides(formula), column_names(data)
-    left, right = (scan(text, columns) for text in texts)
-    frame = as_frame(data, list(left.uses | right.uses))
-    namespace = look_up(left.names | right.names, scope)
+    left, right = (scan(text, columns, scope) for text in texts)
+    frame = as_frame(data, list(dict.fromkeys(left.needs + right.needs)))
     vectors = {
         name: align(values, all_rows(frame.index, len(frame), []), name)
-        for name, values in namespace.items()
+        for name, values in (left.variables | right.variables).items()
         if isinstance(values, np.ndarray | pd.Series) and values.shape == (len(frame),)
     }
     if vectors:
-        left, right = (scan(text, [*columns, *vectors]) for text in texts)
+        left, right = (scan(text, [*columns, *vectors], scope) for text in texts)
         frame = frame.assign(**vectors)
-        namespace = {name: value for name, value in namespace.items() if name not in vectors}
-    return _Source(left, right, frame, namespace)
+    return _Source(left, right, frame)
+
+
+def _rows_of(frame: pd.DataFrame, positions: Array | None) -> pd.DataFrame:
+    """Take some rows, or all, with numbers held as numbers and no level that none of them has."""
+    frame = frame if positions is None else frame.take(positions)
+    changed = {
+        name: (without_unused_levels if dtype == "category" else plain)(frame[name])
+        for name, dtype in frame.dtypes.items()
+        if dtype in ("category", object)
+    }
+    return frame.assign(**changed) if changed else frame
 
 
 def _read_family(family: Any, exposure: Any) -> Any:
@@ -238,7 +227,7 @@ def _per_row(values: Any, data: Any, labels: Labels, name: str) -> Array:
 def _usable(source: _Source, labels: Labels, extras: dict[str, Array], missing: str) -> Array:
     """Mark the rows that have every value, and some weight."""
     sides = [side for side in (source.left, source.right) if not source.needs_every_row(side)]
-    used = {name for side in sides for name in side.uses}
+    used = {name for side in sides for name in side.needs}
     columns = {name: column for name, column in source.frame.items() if name in used}
     rows = slice(None) if labels.positions is None else labels.positions
     gaps = {f"column {name!r}": pd.isna(column.array)[rows] for name, column in columns.items()}
@@ -257,9 +246,9 @@ def _usable(source: _Source, labels: Labels, extras: dict[str, Array], missing: 
         if name.endswith("weights"):
             usable[usable] = has_weight(values[usable], name, labels.rows[usable])
     if not usable.any():
-        raise ValueError(f"no rows are left: {ALL_WEIGHTLESS}")
+        raise ValueError("no rows are left: every row has zero weight")
     # Inside a transform such as center(), an infinity would spoil every row and hide its own.
-    for name in source.right.uses if "(" in source.right.code else ():
+    for name in source.right.needs if "(" in source.right.code else ():
         if name in columns and columns[name].dtype.kind == "f":
             values = np.where(usable, as_floats(columns[name], name)[rows], 0)
             require_finite(values, column_titles([name]), labels.rows)

@@ -1,8 +1,7 @@
 """Read an unfitted statsmodels model, without changing it."""
 
 import inspect
-import re
-from collections import ChainMap
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -15,20 +14,12 @@ from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.regression.linear_model import OLS, WLS
 
 from robustmodels.arrays import Array
-from robustmodels.data import engines
 from robustmodels.data.assembly import checked, private_family, take
-from robustmodels.data.columns import as_floats, as_frame, column_names
+from robustmodels.data.columns import as_floats
 from robustmodels.data.data import Labels, RegressionData
-from robustmodels.data.design import (
-    FormulaDesign,
-    FormulaEncoder,
-    numeric_columns,
-    response_levels,
-)
-from robustmodels.data.factors import WRAP_IT, refuse_written_numbers
 from robustmodels.data.matrix import MatrixEncoder
+from robustmodels.data.model_formula import with_formula
 from robustmodels.data.rows import all_rows, column_titles, narrow, require_rows
-from robustmodels.data.variables import Expression, look_up, scan, split_sides
 
 # Exact classes: statsmodels' subclasses of these (GEE, GLMGam, ...) mean other things.
 FAMILY_OF: dict[type, Any] = {
@@ -54,13 +45,15 @@ TAKEN_BY = {
 GLANCE_ROWS = 1000
 
 
-def read_model(model: Any) -> RegressionData:
+def read_model(model: Any, scope: Mapping[str, Any] | None = None) -> RegressionData:
     """Read the data of an unfitted statsmodels model.
 
     Parameters
     ----------
     model : OLS, WLS, GLM, Logit, Probit, Poisson, NegativeBinomial or MNLogit
         A `RegressionData` is passed through.
+    scope : mapping, optional
+        The user's variables and functions, for a formula whose engine has not kept them.
 
     Returns
     -------
@@ -96,7 +89,7 @@ def read_model(model: Any) -> RegressionData:
         classes=classes,
     )
     if isinstance(getattr(model, "formula", None), str) and hasattr(model.data, "frame"):
-        data = _with_formula(data, model)
+        data = with_formula(data, model, {} if scope is None else scope)
     if kind is MNLogit and hasattr(model.data, "missing_row_idx") and np.isnan(endog).any():
         data = take(data, ~np.isnan(endog))
     return checked(data, weights_name)
@@ -186,87 +179,3 @@ def _response(model: Any) -> tuple[Array, str, list[Any] | None]:
         )
     boolean = np.asarray(model.data.orig_endog).dtype == bool and not isinstance(names, list)
     return endog.ravel(), name, [False, True] if boolean else None
-
-
-def _with_formula(data: RegressionData, model: Any) -> RegressionData:
-    """Add what the model's formula knows: its terms, its variables and how to encode new rows."""
-    texts, columns = split_sides(model.formula), column_names(model.data.frame)
-    left, right = (scan(text, columns, alias=False) for text in texts)
-    frame = as_frame(model.data.frame, list(left.uses | right.uses))
-    namespace = look_up(left.names | right.names, _callers_scope())
-    spec = getattr(model.data, "model_spec", None) or model.data.design_info
-    design = FormulaDesign(right, engines.adopt(spec, right, namespace), numeric_columns(frame))
-    _refuse_accidental_factors(design, frame)
-    response = left.sole_column() or _left_design(model, left, frame, namespace)
-
-    name, classes = data.response_name, data.classes
-    levels = _levels(response, frame)
-    if data.family is None or levels is not None:
-        name = texts[0]
-    if levels is not None and isinstance(model.endog_names, list):
-        # Of a factor's two dummies, statsmodels counts the first as the successes.
-        classes = [_level_named(column, levels) for column in model.endog_names[::-1]]
-    elif levels == [False, True]:
-        classes = levels
-
-    covariates = None
-    if len(frame) == data.labels.supplied:
-        rows = slice(None) if data.labels.positions is None else data.labels.positions
-        covariates = frame[list(right.uses)].iloc[rows].copy().set_axis(data.labels.rows)
-    return replace(
-        data,
-        response_name=name,
-        classes=classes,
-        encoder=FormulaEncoder(design, response, classes),
-        terms=design.terms,
-        formula=model.formula,
-        covariates=covariates,
-    )
-
-
-def _refuse_accidental_factors(design: FormulaDesign, frame: pd.DataFrame) -> None:
-    """Raise if statsmodels has made a factor of numbers, because they are text or objects."""
-    for code in design.engine.levels:
-        name = scan(code, list(frame), alias=False).sole_column()
-        if name and not code.startswith("C(") and frame[name].dtype != "category":
-            refuse_written_numbers(frame[name], WRAP_IT)
-
-
-def _left_design(
-    model: Any, left: Expression, frame: pd.DataFrame, namespace: dict[str, Any]
-) -> FormulaDesign | str:
-    given = model.data.orig_endog
-    spec = getattr(given, "design_info", None) or getattr(given, "model_spec", None)
-    if spec is not None:
-        return FormulaDesign(left, engines.adopt(spec, left, namespace), numeric_columns(frame))
-    try:
-        return FormulaDesign.train(replace(left, code=f"0 + {left.code}"), frame, namespace)[0]
-    except ValueError:
-        # Its function is out of reach. The fit needs none; new responses must come computed.
-        return left.code
-
-
-def _levels(response: FormulaDesign | str, frame: pd.DataFrame) -> list[Any] | None:
-    if isinstance(response, FormulaDesign):
-        return response_levels(response)
-    if response not in frame or frame[response].dtype.kind in "iuf":
-        return None
-    column = frame[response]
-    return [False, True] if column.dtype.kind == "b" else pd.Categorical(column).categories.tolist()
-
-
-def _level_named(dummy: Any, levels: list[Any]) -> Any:
-    """Find the level that a dummy column such as ``y[no]`` stands for."""
-    pattern = r"\[(T\.)?{}\]$"
-    found = (c for c in levels if re.search(pattern.format(re.escape(str(c))), str(dummy)))
-    return next(found, dummy)
-
-
-def _callers_scope() -> ChainMap[str, Any]:
-    """Gather the variables of the calling code, since formulaic keeps none that it has used."""
-    scopes, frame = [], inspect.currentframe()
-    while frame is not None:
-        if not frame.f_globals.get("__name__", "").startswith("robustmodels."):
-            scopes += [frame.f_locals, frame.f_globals]
-        frame = frame.f_back
-    return ChainMap(*scopes)

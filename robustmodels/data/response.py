@@ -1,36 +1,65 @@
 """Code responses: classes as their positions, successes and failures as proportions."""
 
 import re
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from robustmodels.arrays import Array
-from robustmodels.data.columns import abridged, as_floats, plain
-from robustmodels.data.factors import as_factor, level_codes, refuse_written_numbers
+from robustmodels.data.columns import abridged, as_floats
+from robustmodels.data.factors import Factor
+from robustmodels.data.levels import level_codes
 from robustmodels.data.rows import first_label
-
-# Words that name an event or its absence, whichever way the levels happen to be ordered.
-EVENT = re.compile(r"yes|y|true|1|success|positive|present|case|event", re.IGNORECASE)
-NO_EVENT = re.compile(r"(no|not|non)([\W_].*)?|none|false|0|control", re.IGNORECASE)
+from robustmodels.data.syntax import Expression, split
 
 
-def two_classes(column: pd.Series, name: str) -> list[Any] | None:
-    """Order the values of a two-valued response with the event last; None if it is numeric."""
-    if column.dtype.kind in "iuf":
-        return None
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return event_last(as_factor(column).cat.categories.tolist(), name)
-    values = plain(pd.Series(column.unique(), name=name).dropna())
-    if values.dtype.kind in "if":
-        return None
-    if values.dtype == bool:
-        return [False, True]
-    if len(values) != 2 and values.dtype == object:
-        refuse_written_numbers(values)
-    classes = sorted(values, key=lambda value: str(value).casefold())
-    return event_last(classes, name)
+@dataclass(frozen=True)
+class Response:
+    """The left side of a formula: one factor, or successes and failures.
+
+    `classes` are the levels of a categorical response, in coded order.
+    """
+
+    factors: list[Factor]
+    classes: list[Any] | None = None
+
+    @classmethod
+    def learn(cls, side: Expression, frame: pd.DataFrame) -> "Response":
+        """Learn levels and transforms from `frame`."""
+        codes = [side.code]
+        if side.code not in side.columns:
+            terms = [term.factors for term in side.terms() if term.factors]
+            # As formula operators, y - x would be y, and y / n two columns.
+            if any(len(term) > 1 for term in terms) or len(split(side.code, "-")) > 1:
+                raise ValueError(f"write the response as I({side.spell(side.code)})")
+            codes = [factor.name() for (factor,) in terms]
+        return cls([Factor.learn(side.piece(code), frame)[0] for code in codes])
+
+    @property
+    def needs(self) -> list[str]:
+        """The columns named."""
+        return list(dict.fromkeys(name for f in self.factors for name in f.expression.needs))
+
+    @property
+    def levels(self) -> list[Any] | None:
+        """The levels of a categorical response, in the factor's order."""
+        return self.factors[0].levels if len(self.factors) == 1 else None
+
+    def code(self, frame: pd.DataFrame) -> tuple[Array, Array | None]:
+        """Give the response and its trials, as `code_response` does."""
+        values = [factor.values(frame) for factor in self.factors]
+        if self.levels is not None and self.classes is not None:
+            positions = [
+                self.classes.index(c) if c in self.classes else np.nan for c in self.levels
+            ]
+            return np.append(positions, np.nan)[values[0]], None
+        if any(f.levels not in (None, [False, True]) for f in self.factors):
+            raise ValueError("successes and failures must both be numbers")
+        numbers = np.column_stack(values)
+        table = numbers if numbers.shape[1] == 1 else pd.DataFrame(numbers, frame.index)
+        return code_response(table, self.classes, "the response")
 
 
 def event_last(classes: list[Any], name: str) -> list[Any]:
@@ -40,8 +69,10 @@ def event_last(classes: list[Any], name: str) -> list[Any]:
             f"the response {name!r} must be numeric or have two values, but has {len(classes)}: "
             f"{abridged(classes)}" + ("; for more classes pass sm.MNLogit" if classes[2:] else "")
         )
+    event = re.compile(r"yes|y|true|1|success|positive|present|case|event", re.IGNORECASE)
+    absence = re.compile(r"(no|not|non)([\W_].*)?|none|false|0|control", re.IGNORECASE)
     return sorted(
-        classes, key=lambda c: bool(EVENT.fullmatch(str(c))) - bool(NO_EVENT.fullmatch(str(c)))
+        classes, key=lambda c: bool(event.fullmatch(str(c))) - bool(absence.fullmatch(str(c)))
     )
 
 

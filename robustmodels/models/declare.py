@@ -13,7 +13,7 @@ from robustmodels.models.regression import Regression
 BACKENDS = {"auto": Regression, "statsmodels": RefittedRegression}
 
 
-def problem_for(model: Any, backend: str = "auto") -> BaseProblem:
+def problem_for(model: Any, backend: str = "auto", scope: Any = None) -> BaseProblem:
     """Read a statsmodels model or a user's problem; this package's own problems pass through."""
     if backend not in BACKENDS:
         raise ValueError(f"backend must be one of {list(BACKENDS)}; got {backend!r}")
@@ -22,7 +22,7 @@ def problem_for(model: Any, backend: str = "auto") -> BaseProblem:
             raise ValueError(f"backend={backend!r} needs a statsmodels model, not a problem")
         return model if isinstance(model, BaseProblem) else Custom(model)
 
-    data = read_model(model)
+    data = read_model(model, scope)
     if data.family is None:
         if backend != "auto":
             raise ValueError(f"backend={backend!r} cannot fit MNLogit, which takes no weights")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from robustmodels.data import read_model
+from robustmodels.data import caller_scope, read_model
 from robustmodels.models.regression import Regression
 
 
@@ -12,7 +12,7 @@ class Restricted(Regression):
     is_free = False
 
     def __init__(self, model: Any) -> None:
-        data = read_model(model)
+        data = read_model(model, caller_scope(1))  # Past the subclass's __init__.
         if data.family is None or data.estimates_alpha:
             raise TypeError(
                 f"{type(self).__name__} takes a model with one coefficient per column, which "
