@@ -1,7 +1,8 @@
 """Containers and dtypes: any table to pandas, any column to NumPy."""
 
+import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -104,6 +105,31 @@ def first_text(values: pd.Series) -> Any:
         value for value in (unreadable if len(unreadable) else values) if isinstance(value, str)
     )
     return next(text, values.iloc[0])
+
+
+def level_codes(values: Any, levels: Sequence[Any], name: str) -> Array:
+    """Give each value's position among `levels`, or -1 where it is missing."""
+    codes, distinct = pd.factorize(values)
+    position = {level: code for code, level in enumerate(levels)}
+    try:
+        return np.array([*(position[level] for level in distinct.tolist()), -1])[codes]
+    except KeyError as unseen:
+        raise ValueError(
+            f"{name} has the level {unseen.args[0]!r}, which the fit has not seen; "
+            f"its levels are {abridged(levels)}"
+        ) from None
+
+
+def refuse_written_numbers(distinct: Sequence[Any], name: str) -> None:
+    """Raise if a text column's values are mostly numbers, which a stray entry made text."""
+    # Numbers as spreadsheets write them: "1,5", "1 200", "$3", "12%", "<0.1".
+    number = re.compile(r"\s*[<>]?[-+−]?[$€£]?[.,]?\d[\d.,\s]*([eE][-+]?\d+)?\s*[%$€£]?\s*")
+    if 2 * sum(bool(number.fullmatch(str(value))) for value in distinct) > len(distinct):
+        raise ValueError(
+            f"{name!r} holds numbers as text, such as {first_text(pd.Series(distinct))!r}. Convert "
+            "it with pd.to_numeric, or read the file with decimal= or na_values=; if it is a "
+            "factor, wrap it in C()"
+        )
 
 
 def as_floats(values: Any, name: str) -> Array:

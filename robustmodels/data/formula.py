@@ -14,7 +14,6 @@ from robustmodels.data.columns import as_floats, as_frame, column_names, plain
 from robustmodels.data.data import Labels, RegressionData
 from robustmodels.data.design import Design
 from robustmodels.data.encoding import FormulaEncoder, sees_every_row
-from robustmodels.data.levels import without_unused_levels
 from robustmodels.data.response import Response, event_last
 from robustmodels.data.rows import (
     align,
@@ -26,7 +25,7 @@ from robustmodels.data.rows import (
     require_finite,
     require_rows,
 )
-from robustmodels.data.syntax import Expression, scan, split_sides
+from robustmodels.data.syntax import Expression, read_sides
 
 
 def read_formula(
@@ -137,7 +136,7 @@ class _Source:
 
         frame, rows = seen_by(self.left)
         response = Response.learn(self.left, frame)
-        name = self.left.spell(self.left.code)
+        name = self.left.name
         if (levels := response.levels) is not None:
             if all(frame[column].dtype != "category" for column in response.needs):
                 levels = sorted(levels, key=lambda c: c.casefold() if isinstance(c, str) else c)
@@ -148,9 +147,9 @@ class _Source:
             "endog": endog[rows],
             "trials": None if trials is None else trials[rows],
             "classes": response.classes,
-            "response_name": name if trials is None else response.factors[0].name,
+            "response_name": name if trials is None else response.factors[0].expression.name,
             "labels": replace(labels, columns=design.names),
-            "encoder": FormulaEncoder(self.right, design, response, covariates),
+            "encoder": FormulaEncoder(self.right, design, response, covariates, exog),
             "terms": design.terms,
             "covariates": covariates,
         }
@@ -163,8 +162,8 @@ class _Source:
 
 def _gather(formula: str, data: Any, scope: Mapping[str, Any]) -> _Source:
     """Collect the columns and variables that a formula names; per-row variables become columns."""
-    texts, columns = split_sides(formula), column_names(data)
-    left, right = (scan(text, columns, scope) for text in texts)
+    columns = column_names(data)
+    left, right = read_sides(formula, columns, scope)
     frame = as_frame(data, list(dict.fromkeys(left.needs + right.needs)))
     vectors = {
         name: align(values, all_rows(frame.index, len(frame), []), name)
@@ -172,7 +171,7 @@ def _gather(formula: str, data: Any, scope: Mapping[str, Any]) -> _Source:
         if isinstance(values, np.ndarray | pd.Series) and values.shape == (len(frame),)
     }
     if vectors:
-        left, right = (scan(text, [*columns, *vectors], scope) for text in texts)
+        left, right = read_sides(formula, [*columns, *vectors], scope)
         frame = frame.assign(**vectors)
     return _Source(left, right, frame)
 
@@ -181,11 +180,17 @@ def _rows_of(frame: pd.DataFrame, positions: Array | None) -> pd.DataFrame:
     """Take some rows, or all, with numbers held as numbers and no level that none of them has."""
     frame = frame if positions is None else frame.take(positions)
     changed = {
-        name: (without_unused_levels if dtype == "category" else plain)(frame[name])
+        name: (_without_unused_levels if dtype == "category" else plain)(frame[name])
         for name, dtype in frame.dtypes.items()
         if dtype in ("category", object)
     }
     return frame.assign(**changed) if changed else frame
+
+
+def _without_unused_levels(column: pd.Series) -> pd.Series:
+    values = column.array
+    all_used = len(values.categories) == np.count_nonzero(pd.unique(values.codes) >= 0)
+    return column if all_used else column.cat.remove_unused_categories()
 
 
 def _read_family(family: Any, exposure: Any) -> Any:

@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 
 from robustmodels.arrays import Array
-from robustmodels.data.columns import abridged, as_floats
-from robustmodels.data.factors import Factor
-from robustmodels.data.levels import level_codes
+from robustmodels.data.columns import abridged, as_floats, level_codes
+from robustmodels.data.factors import Categorical, Factor
 from robustmodels.data.rows import first_label
-from robustmodels.data.syntax import Expression, split
+from robustmodels.data.syntax import Expression
 
 
 @dataclass(frozen=True)
@@ -28,14 +27,7 @@ class Response:
     @classmethod
     def learn(cls, side: Expression, frame: pd.DataFrame) -> "Response":
         """Learn levels and transforms from `frame`."""
-        codes = [side.code]
-        if side.code not in side.columns:
-            terms = [term.factors for term in side.terms() if term.factors]
-            # As formula operators, y - x would be y, and y / n two columns.
-            if any(len(term) > 1 for term in terms) or len(split(side.code, "-")) > 1:
-                raise ValueError(f"write the response as I({side.spell(side.code)})")
-            codes = [factor.name() for (factor,) in terms]
-        return cls([Factor.learn(side.piece(code), frame)[0] for code in codes])
+        return cls([Factor.learn(piece, frame)[0] for term in side.terms() for piece in term])
 
     @property
     def needs(self) -> list[str]:
@@ -49,7 +41,8 @@ class Response:
 
     def code(self, frame: pd.DataFrame) -> tuple[Array, Array | None]:
         """Give the response and its trials, as `code_response` does."""
-        values = [factor.values(frame) for factor in self.factors]
+        evaluated = (factor.values(frame) for factor in self.factors)
+        values = [value.data if isinstance(value, Categorical) else value for value in evaluated]
         if self.levels is not None and self.classes is not None:
             positions = [
                 self.classes.index(c) if c in self.classes else np.nan for c in self.levels

@@ -1,10 +1,11 @@
-"""The text of a formula: its parts, its terms, and the columns and variables that it names."""
+"""The text of a formula: its sides, its terms, and the columns and variables that it names."""
 
 import copy
 import keyword
 import re
 import unicodedata
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +15,20 @@ import pandas as pd
 import patsy
 
 STRING = r""""[^"]*"|'[^']*'"""
+# What to write in place of R's idioms, each of which fails in Python.
+R_EQUIVALENTS = {
+    r"\boffset\(": "pass offset= or exposure=",
+    r"\bcbind\(": "write successes + failures",
+    r"\bpoly\(": "for degree 2 write x + I(x**2), or bs(x, df=2, degree=2)",
+    r"\bns\(": "write cr(x, df=3, constraints='center')",
+    r"\brelevel\(": "write C(g, Treatment('reference'))",
+    r"\b(as ?\. ?factor|ordered)\(": "write C(g), or C(g, Poly) if it is ordered",
+    r"\bifelse\(": "write np.where(condition, a, b)",
+    r"% ?in ?%": "write a:b for nesting, or g.isin([...])",
+    r"\^": "write ** in place of ^",
+    r"!(?!=)": "write I(~b) for 'not'",
+    r"^\.$": "list the columns, as ' + '.join(names) does",
+}
 
 
 def caller_scope(depth: int = 0) -> Mapping[str, Any]:
@@ -43,38 +58,78 @@ class Expression:
     variables: dict[str, Any]
 
     @property
+    def name(self) -> str:
+        """The text, with the user's words in place of aliases."""
+        return re.sub(r"_column_\d+_", lambda alias: self.spellings[alias[0]], self.code)
+
+    @property
     def needs(self) -> list[str]:
         """The columns named."""
         return list(dict.fromkeys(self.columns.values()))
 
-    def spell(self, text: str) -> str:
-        """Put back the user's words in place of aliases."""
-        for alias, spelling in self.spellings.items():
-            text = text.replace(alias, spelling)
-        return text
+    def terms(self) -> list[list["Expression"]]:
+        """Expand the operators, and give the factors of each term; the intercept has none."""
+        words = list(dict.fromkeys(word.strip() for word in self.code.split("+")))
+        intercept = int(words.pop(0)) if words[0] in ("0", "1") else 1
+        if all(word in self.columns for word in words):
+            # patsy recurses once for each term, and so fails on a sum of several hundred.
+            return [[]] * intercept + [[self._piece(word)] for word in words]
+        with evaluating(self.name):
+            terms = patsy.ModelDesc.from_formula("**".join(split(self.code, "^"))).rhs_termlist
+        return [[self._piece(factor.name()) for factor in term.factors] for term in terms]
 
-    def piece(self, code: str) -> "Expression":
-        """Narrow the expression to some of its code."""
+    def _piece(self, code: str) -> "Expression":
         words = re.findall(r"(?<![\w.])\w+", re.sub(STRING, "", code))
         columns = {word: self.columns[word] for word in words if word in self.columns}
         return replace(self, code=code, columns=columns)
 
-    def terms(self) -> list[patsy.Term]:
-        """Expand the formula's operators."""
-        # To patsy this is x crossed with itself, which is x.
-        if any(re.search(r"\w$|^[\w.]+\(.*\)$", base) for base in split(self.code, "**")[:-1]):
-            raise ValueError(f"in {self.spell(self.code)!r}, write a power as I(x**2)")
-        try:
-            return patsy.ModelDesc.from_formula(self.code).rhs_termlist
-        except patsy.PatsyError as error:
-            raise ValueError(self.spell(f"cannot read {self.code!r}: {error.message}")) from None
-
     # The user's functions may be lambdas, which pickle refuses.
-    def __getstate__(self) -> bytes:
-        return cloudpickle.dumps(vars(self))
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"variables": cloudpickle.dumps(self.variables)}
 
-    def __setstate__(self, state: bytes) -> None:
-        vars(self).update(cloudpickle.loads(state))
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, variables=cloudpickle.loads(state["variables"]))
+
+
+def read_sides(
+    formula: Any, columns: Collection[Any], scope: Mapping[str, Any]
+) -> tuple[Expression, Expression]:
+    """Split a formula at its tilde, refusing operators that do not mean what they seem to."""
+    if not isinstance(formula, str):
+        raise TypeError(f"formula must be a string such as 'y ~ x', not {type(formula).__name__}")
+    sides = split(formula, "~")
+    if len(sides) != 2 or not all(sides):
+        raise ValueError(f"the formula must have two sides, as 'y ~ x' has, but is {formula!r}")
+    left, right = (scan(side, columns, scope) for side in sides)
+    code = re.sub(STRING, "''", f"{left.code} ~ {right.code}")
+    outer = _outside_calls(code)
+    for pattern, text, advice in [
+        (r"\|", outer, "| is not supported; write C(g) for fixed effects, or I(a | b) for 'or'"),
+        (r"[\w\]]\s*\^\s*[-(]*\d", code, "^ is not a power; write I(x**2)"),
+        # As formula operators, each of these crosses x with itself, which gives x.
+        (r"([\w@]|\(\s*[\w@.]+\s*\))\s*(\*\*|\^)", outer, "write a power as I(x**2)"),
+        (r"(?<![\w.])(\w+)\s*[*:]\s*\1(?![\w.@])", outer, "write a power as I(x**2)"),
+        (r"^[^~]*[-*/:]", outer, f"write the response as I({left.name})"),
+        (
+            r"[&|][^(),]*([<>]|[=!]=)|([<>]|[=!]=)[^(),]*[&|]",
+            code,
+            "& and | bind more tightly than a comparison; write I((x > 0) & (z > 0))",
+        ),
+    ]:
+        if re.search(pattern, text):
+            raise ValueError(f"in {formula!r}, {advice}")
+    return left, right
+
+
+def _outside_calls(code: str) -> str:
+    """Keep what the formula's own operators join, with ``@`` for each list of arguments."""
+    outer, depth = "", 0
+    for char in code:
+        if depth or char in "[{" or (char == "(" and re.search(r"[\w@]$", outer.rstrip())):
+            depth += (char in "([{") - (char in ")]}")
+            char = "" if depth else "@"
+        outer += char
+    return outer
 
 
 def split(text: str, operator: str) -> list[str]:
@@ -86,16 +141,6 @@ def split(text: str, operator: str) -> list[str]:
             parts.append(text[start : token.start()].strip())
             start = token.end()
     return [*parts, text[start:].strip()]
-
-
-def split_sides(formula: Any) -> list[str]:
-    """Split a formula into its left and right sides."""
-    if not isinstance(formula, str):
-        raise TypeError(f"formula must be a string such as 'y ~ x', not {type(formula).__name__}")
-    sides = split(formula, "~")
-    if len(sides) != 2 or not all(sides):
-        raise ValueError(f"the formula must have two sides, as 'y ~ x' has, but is {formula!r}")
-    return sides
 
 
 def scan(text: str, columns: Collection[Any], scope: Mapping[str, Any]) -> Expression:
@@ -134,3 +179,17 @@ def _is_identifier(name: str) -> bool:
     # Python would look up the micro sign as a Greek mu, and not find the column.
     unchanged = unicodedata.normalize("NFKC", name) == name
     return name.isidentifier() and unchanged and not keyword.iskeyword(name)
+
+
+@contextmanager
+def evaluating(text: str) -> Iterator[None]:
+    """Report whatever the engine or the user's code raises as a fault of the formula."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        hints = [hint for idiom, hint in R_EQUIVALENTS.items() if re.search(idiom, text)]
+        cause = "; ".join([str(getattr(error, "message", error)), *hints])
+        raise ValueError(f"cannot evaluate {text!r}: {cause}") from error
