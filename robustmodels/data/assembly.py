@@ -5,17 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from robustmodels.arrays import Array, pick
 from robustmodels.data.data import RegressionData
-from robustmodels.data.rows import (
-    column_titles,
-    first_label,
-    narrow,
-    require_finite,
-    require_rows,
-)
+from robustmodels.data.rows import column_titles, first_label, narrow, require_finite, require_rows
 
 # Each optional array, and the value that makes it the same as none.
 NEUTRAL = {"offset": 0, "log_exposure": 0, "var_weights": 1, "trials": 1, "counts": 1}
@@ -29,27 +22,22 @@ def private_family(family: Any) -> Any:
     return copy.deepcopy(family)
 
 
-def has_weight(weights: Array, name: str, rows: pd.Index) -> Array:
-    """Mark the rows of positive weight, refusing weights that are negative or not finite."""
-    require_finite(weights, [name], rows)
-    if (weights < 0).any():
-        raise ValueError(f"{name} is negative at row {first_label(rows, weights < 0)}")
-    return weights > 0
-
-
 def checked(data: RegressionData, weights_name: str = "var_weights") -> RegressionData:
     """Make `data` keep the promises of `RegressionData`."""
     if not data.exog.shape[1]:
         raise ValueError("the model has no columns; give it at least an intercept")
     data = _without_neutral(data)
-    keep = np.ones(len(data.endog), dtype=bool)
+    rows, keep = data.labels.rows, np.ones(len(data.endog), dtype=bool)
     for weights, name in [
         (data.var_weights, weights_name),
         (data.counts, "freq_weights"),
         (data.trials, "the number of trials"),
     ]:
         if weights is not None:
-            keep &= has_weight(weights, name, data.labels.rows)
+            require_finite(weights, [name], rows)
+            if (weights < 0).any():
+                raise ValueError(f"{name} is negative at row {first_label(rows, weights < 0)}")
+            keep &= weights > 0
     if not keep.all():
         data = _without_neutral(take(data, keep))
     require_rows(data.labels, "every row has zero weight or zero trials")

@@ -20,10 +20,13 @@ NEIGHBOURS = (
 )
 
 
-def sees_every_row(side: Expression) -> bool:
-    """Tell whether a side of a formula looks at missing values or at neighbouring rows."""
+def sees_every_row(side: Expression, nrows: int) -> bool:
+    """Tell whether a side looks at gaps or neighbouring rows, or names a matrix of the user's."""
     gaps = r"\b(fillna|isna|isnan|isnull|notna|notnull|isfinite|nan_to_num)\("
-    return bool(re.search(f"{gaps}|{NEIGHBOURS}", side.code))
+    tables = (v for v in side.variables.values() if isinstance(v, np.ndarray | pd.DataFrame))
+    return bool(re.search(f"{gaps}|{NEIGHBOURS}", side.code)) or any(
+        table.shape[:1] == (nrows,) for table in tables
+    )
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class FormulaEncoder:
     def exog(self, data: Any) -> tuple[Array, pd.Index]:
         frame = self._conformed(data)
         pending = np.ones(len(frame), bool)
-        if not sees_every_row(self.side):
+        if not sees_every_row(self.side, len(frame)):
             for _, column in frame.items():
                 pending &= pd.notna(column.array)
         # A training row keeps the rank or the lag that it had, whichever rows come with it.

@@ -63,9 +63,14 @@ class Factor:
         else:
             levels = [False, True] if value.levels is None else list(value.levels)
             codes = level_codes(value.data, levels, repr(expression.name))
-        if expression.code in expression.columns and value.data.dtype != "category":
+        if factor.column is not None and value.data.dtype != "category":
             refuse_written_numbers(levels, expression.name)
         return replace(factor, levels=levels), Categorical(codes, value.contrast, levels)
+
+    @property
+    def column(self) -> str | None:
+        """The column that the factor is, if it computes nothing."""
+        return self.expression.columns.get(self.expression.code)
 
     def values(self, frame: pd.DataFrame) -> Any:
         """Give floats of shape (n, k), or a `Categorical` of codes with -1 where one is missing."""
@@ -77,9 +82,9 @@ class Factor:
 
     def _evaluate(self, frame: pd.DataFrame, learning: bool) -> Any:
         """Give floats of shape (n, k), or a `Categorical` of a Series."""
-        name, column = self.expression.name, self.expression.columns.get(self.expression.code)
+        name = self.expression.name
         with evaluating(name):
-            value = self._run(frame, learning) if column is None else frame[column]
+            value = self._run(frame, learning) if self.column is None else frame[self.column]
             declared = isinstance(value, Categorical)
             data = value.data if declared else value
             if np.shape(data)[:1] != (len(frame),):

@@ -1,7 +1,7 @@
 """Read a formula and a table, without building a statsmodels model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import pandas as pd
 from statsmodels.genmod import families
 
 from robustmodels.arrays import Array
-from robustmodels.data.assembly import checked, has_weight, private_family, take
+from robustmodels.data.assembly import checked, private_family, take
 from robustmodels.data.columns import as_floats, as_frame, column_names, plain
 from robustmodels.data.data import Labels, RegressionData
 from robustmodels.data.design import Design
@@ -18,7 +18,6 @@ from robustmodels.data.response import Response, event_last
 from robustmodels.data.rows import (
     align,
     all_rows,
-    column_titles,
     first_label,
     is_finite,
     narrow,
@@ -75,93 +74,42 @@ def read_formula(
     model_name = "GLM" if family is not None else "WLS" if weights_name in arguments else "OLS"
     family = _read_family(family, exposure)
 
-    source = _gather(formula, data, {} if scope is None else scope)
-    labels = _select(all_rows(source.frame.index, len(source.frame), []), subset)
+    left, right, frame = _gather(formula, data, {} if scope is None else scope)
+    labels = _select(all_rows(frame.index, len(frame), []), subset)
     extras = {name: _per_row(values, data, labels, name) for name, values in arguments.items()}
-    usable = _usable(source, labels, extras, missing)
-
-    def build(labels: Labels, extras: dict[str, Array]) -> RegressionData:
-        with np.errstate(all="ignore"):
-            log_exposure = np.log(extras["exposure"]) if "exposure" in extras else None
-        return RegressionData(
-            **source.evaluate(labels),
-            family=family,
-            model_name=model_name,
-            formula=formula,
-            offset=extras.get("offset"),
-            log_exposure=log_exposure,
-            var_weights=extras.get(weights_name),
-            counts=extras.get("freq_weights"),
-        )
+    usable = _usable([left, right], frame, labels, extras, missing)
 
     # Rows go before the formula sees them, so that they leave no mark on levels, centres or knots.
     # Those that only evaluating shows to be unusable, as in log(-1), cost a second pass.
     for _ in range(2):
         if not usable.all():
             labels, extras = narrow(labels, usable), {k: v[usable] for k, v in extras.items()}
-        read = build(labels, extras)
+        with np.errstate(all="ignore"):
+            read = RegressionData(
+                **_evaluate(left, right, frame, labels),
+                family=family,
+                model_name=model_name,
+                formula=formula,
+                offset=extras.get("offset"),
+                log_exposure=np.log(extras["exposure"]) if "exposure" in extras else None,
+                var_weights=extras.get(weights_name),
+                counts=extras.get("freq_weights"),
+            )
         if read.trials is not None and not isinstance(family, families.Binomial):
             raise ValueError("a response of two columns needs family=sm.families.Binomial()")
-        usable = _evaluated(read) if missing == "drop" else np.ones(len(read.endog), dtype=bool)
-        if usable.all():
+        usable = ~np.isnan(read.endog)
+        if not is_finite(read.exog):
+            usable &= ~np.isnan(read.exog).any(axis=1)
+        if missing != "drop" or usable.all():
             return checked(read, weights_name)
         require_rows(narrow(labels, usable), f"{formula!r} is NaN, or has no trials, in every row")
     return checked(take(read, usable), weights_name)
 
 
-@dataclass(frozen=True)
-class _Source:
-    """The two sides of a formula, and the columns that they name, on all the rows supplied."""
-
-    left: Expression
-    right: Expression
-    frame: pd.DataFrame
-
-    def evaluate(self, labels: Labels) -> dict[str, Any]:
-        """Give the fields of `RegressionData` that the formula decides."""
-        in_use = _rows_of(self.frame, labels.positions)
-
-        def seen_by(side: Expression) -> tuple[pd.DataFrame, Array | slice]:
-            if labels.positions is not None and self.needs_every_row(side):
-                return _rows_of(self.frame, None), labels.positions
-            return in_use, slice(None)
-
-        frame, rows = seen_by(self.right)
-        design, exog = Design.learn(self.right, frame)
-        exog, needs = exog[rows], self.right.needs
-        if design.names[1:] == needs:  # The design already holds a copy of them.
-            covariates = pd.DataFrame(exog[:, 1:], in_use.index, needs, copy=False)
-        else:
-            covariates = in_use[needs].copy()
-
-        frame, rows = seen_by(self.left)
-        response = Response.learn(self.left, frame)
-        name = self.left.name
-        if (levels := response.levels) is not None:
-            if all(frame[column].dtype != "category" for column in response.needs):
-                levels = sorted(levels, key=lambda c: c.casefold() if isinstance(c, str) else c)
-            response = replace(response, classes=event_last(levels, name))
-        endog, trials = response.code(frame)
-        return {
-            "exog": exog,
-            "endog": endog[rows],
-            "trials": None if trials is None else trials[rows],
-            "classes": response.classes,
-            "response_name": name if trials is None else response.factors[0].expression.name,
-            "labels": replace(labels, columns=design.names),
-            "encoder": FormulaEncoder(self.right, design, response, covariates, exog),
-            "terms": design.terms,
-            "covariates": covariates,
-        }
-
-    def needs_every_row(self, side: Expression) -> bool:
-        """Tell whether a side looks at gaps or neighbours, or names a matrix of the user's."""
-        tables = (v for v in side.variables.values() if isinstance(v, np.ndarray | pd.DataFrame))
-        return sees_every_row(side) or any(v.shape[:1] == (len(self.frame),) for v in tables)
-
-
-def _gather(formula: str, data: Any, scope: Mapping[str, Any]) -> _Source:
-    """Collect the columns and variables that a formula names; per-row variables become columns."""
+def _gather(
+    formula: str, data: Any, scope: Mapping[str, Any]
+) -> tuple[Expression, Expression, pd.DataFrame]:
+    """Give a formula's sides and the columns that they name; per-row variables become columns."""
     columns = column_names(data)
     left, right = read_sides(formula, columns, scope)
     frame = as_frame(data, list(dict.fromkeys(left.needs + right.needs)))
@@ -170,17 +118,55 @@ def _gather(formula: str, data: Any, scope: Mapping[str, Any]) -> _Source:
         for name, values in (left.variables | right.variables).items()
         if isinstance(values, np.ndarray | pd.Series) and values.shape == (len(frame),)
     }
-    if vectors:
-        left, right = read_sides(formula, [*columns, *vectors], scope)
-        frame = frame.assign(**vectors)
-    return _Source(left, right, frame)
+    if not vectors:
+        return left, right, frame
+    return *read_sides(formula, [*columns, *vectors], scope), frame.assign(**vectors)
+
+
+def _evaluate(
+    left: Expression, right: Expression, frame: pd.DataFrame, labels: Labels
+) -> dict[str, Any]:
+    """Give the fields of `RegressionData` that the formula decides."""
+    in_use = _rows_of(frame, labels.positions)
+
+    def seen_by(side: Expression) -> tuple[pd.DataFrame, Array | slice]:
+        if labels.positions is not None and sees_every_row(side, len(frame)):
+            return _rows_of(frame, None), labels.positions
+        return in_use, slice(None)
+
+    seen, rows = seen_by(right)
+    design, exog = Design.learn(right, seen)
+    exog = exog[rows]
+    if design.names[1:] == right.needs:  # The design already holds a copy of them.
+        covariates = pd.DataFrame(exog[:, 1:], in_use.index, right.needs, copy=False)
+    else:
+        covariates = in_use[right.needs].copy()
+
+    seen, rows = seen_by(left)
+    response = Response.learn(left, seen)
+    if (levels := response.levels) is not None:
+        if all(seen[column].dtype != "category" for column in left.needs):
+            levels = sorted(levels, key=lambda c: c.casefold() if isinstance(c, str) else c)
+        response = replace(response, classes=event_last(levels, left.name))
+    endog, trials = response.code(seen)
+    return {
+        "exog": exog,
+        "endog": endog[rows],
+        "trials": None if trials is None else trials[rows],
+        "classes": response.classes,
+        "response_name": (left if trials is None else response.factors[0].expression).name,
+        "labels": replace(labels, columns=design.names),
+        "encoder": FormulaEncoder(right, design, response, covariates, exog),
+        "terms": design.terms,
+        "covariates": covariates,
+    }
 
 
 def _rows_of(frame: pd.DataFrame, positions: Array | None) -> pd.DataFrame:
     """Take some rows, or all, with numbers held as numbers and no level that none of them has."""
     frame = frame if positions is None else frame.take(positions)
     changed = {
-        name: (_without_unused_levels if dtype == "category" else plain)(frame[name])
+        name: plain(frame[name]) if dtype == np.object_ else _without_unused_levels(frame[name])
         for name, dtype in frame.dtypes.items()
         if dtype in ("category", object)
     }
@@ -188,8 +174,8 @@ def _rows_of(frame: pd.DataFrame, positions: Array | None) -> pd.DataFrame:
 
 
 def _without_unused_levels(column: pd.Series) -> pd.Series:
-    values = column.array
-    all_used = len(values.categories) == np.count_nonzero(pd.unique(values.codes) >= 0)
+    # pandas sorts every row to find them, which is slower than to see that there are none.
+    all_used = column.nunique() == len(column.cat.categories)
     return column if all_used else column.cat.remove_unused_categories()
 
 
@@ -229,38 +215,32 @@ def _per_row(values: Any, data: Any, labels: Labels, name: str) -> Array:
     return numbers.flatten()
 
 
-def _usable(source: _Source, labels: Labels, extras: dict[str, Array], missing: str) -> Array:
+def _usable(
+    sides: list[Expression],
+    frame: pd.DataFrame,
+    labels: Labels,
+    extras: dict[str, Array],
+    missing: str,
+) -> Array:
     """Mark the rows that have every value, and some weight."""
-    sides = [side for side in (source.left, source.right) if not source.needs_every_row(side)]
-    used = {name for side in sides for name in side.needs}
-    columns = {name: column for name, column in source.frame.items() if name in used}
+    used = [name for side in sides if not sees_every_row(side, len(frame)) for name in side.needs]
     rows = slice(None) if labels.positions is None else labels.positions
-    gaps = {f"column {name!r}": pd.isna(column.array)[rows] for name, column in columns.items()}
-    gaps |= {name: np.isnan(values) for name, values in extras.items()}
-    gaps = {title: gap for title, gap in gaps.items() if gap.any()}
+    columns = {f"column {name!r}": frame[name].array[rows] for name in used}
+    gaps = {title: gap for title, v in (columns | extras).items() if (gap := pd.isna(v)).any()}
     usable = np.ones(len(labels.rows), dtype=bool)
     for title, gap in gaps.items():
         if missing != "drop":
             row = first_label(labels.rows, gap)
             raise ValueError(f'{title} is missing at row {row}; pass missing="drop" or fill it')
         usable &= ~gap
-    if not usable.any():
-        counts = ", ".join(f"{gap.sum()} in {title}" for title, gap in gaps.items())
-        raise ValueError(f"no rows are left: each has a missing value ({counts})")
+    counts = ", ".join(f"{gap.sum()} in {title}" for title, gap in gaps.items())
+    require_rows(narrow(labels, usable), f"each has a missing value ({counts})")
     for name, values in extras.items():
         if name.endswith("weights"):
-            usable[usable] = has_weight(values[usable], name, labels.rows[usable])
-    if not usable.any():
-        raise ValueError("no rows are left: every row has zero weight")
+            usable &= values != 0
+    require_rows(narrow(labels, usable), "every row has zero weight")
     # Inside a transform such as center(), an infinity would spoil every row and hide its own.
-    for name in source.right.needs if "(" in source.right.code else ():
-        if name in columns and columns[name].dtype.kind == "f":
-            values = np.where(usable, as_floats(columns[name], name)[rows], 0)
-            require_finite(values, column_titles([name]), labels.rows)
+    for title, column in columns.items() if "(" in sides[1].code else ():
+        if column.dtype.kind == "f":
+            require_finite(np.where(usable, as_floats(column, title), 0), [title], labels.rows)
     return usable
-
-
-def _evaluated(read: RegressionData) -> Array:
-    """Mark the rows at which both sides of the formula have a value."""
-    usable = ~np.isnan(read.endog)
-    return usable if is_finite(read.exog) else usable & ~np.isnan(read.exog).any(axis=1)

@@ -1,6 +1,5 @@
 """Take over the formula of a model that statsmodels built, under either of its engines."""
 
-import re
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -65,7 +64,7 @@ def with_formula(data: RegressionData, model: Any, scope: Mapping[str, Any]) -> 
     if (is_narrow or has_state) and (terms := computed(design.terms)):
         with _unless_out_of_reach():
             data = replace(data, exog=_verified(terms, design.build(frame)[rows], data.exog))
-    if is_narrow and classes is None and left.code not in left.columns:
+    if is_narrow and classes is None and any(f.column is None for f in response.factors):
         with _unless_out_of_reach():
             endog = response.code(frame)[0][rows, None]
             data = replace(
@@ -116,7 +115,7 @@ def _unless_out_of_reach() -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        if not re.search("is not defined|lacks the column", str(error)):
+        if "is not defined" not in str(error):
             raise
 
 

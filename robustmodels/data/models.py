@@ -19,7 +19,7 @@ from robustmodels.data.columns import as_floats
 from robustmodels.data.data import Labels, RegressionData
 from robustmodels.data.matrix import MatrixEncoder
 from robustmodels.data.model_formula import with_formula
-from robustmodels.data.rows import all_rows, column_titles, narrow, require_rows
+from robustmodels.data.rows import all_rows, narrow, require_rows
 
 # Exact classes: statsmodels' subclasses of these (GEE, GLMGam, ...) mean other things.
 FAMILY_OF: dict[type, Any] = {
@@ -41,8 +41,6 @@ TAKEN_BY = {
     "freq_weights": (GLM,),
     "n_trials": (GLM,),
 }
-# Enough rows for all but a rare level's column to vary.
-GLANCE_ROWS = 1000
 
 
 def read_model(model: Any, scope: Mapping[str, Any] | None = None) -> RegressionData:
@@ -68,11 +66,17 @@ def read_model(model: Any, scope: Mapping[str, Any] | None = None) -> Regression
     endog, name, classes = _response(model)
     # A fitted GLM has `weights` too, but they are those of its last iteration.
     weights_name = "weights" if kind is WLS else "var_weights"
+    # As a frame, so that a column of text can be named.
+    exog = (
+        model.exog
+        if model.exog.dtype != object
+        else pd.DataFrame(model.exog, columns=labels.columns)
+    )
     terms: dict[str, list[int]] = {}
     for j, column in enumerate(labels.columns):
         terms.setdefault(column, []).append(j)
     data = RegressionData(
-        exog=_exog(model, labels),
+        exog=as_floats(exog, "exog"),
         endog=endog,
         family=FAMILY_OF[kind](model),
         model_name=kind.__name__,
@@ -129,10 +133,10 @@ def _labels(model: Any) -> Labels:
 
 def _column_names(model: Any) -> list[str]:
     data, exog = model.data, model.exog
-    if isinstance(data.orig_exog, np.ndarray) and len(exog) > GLANCE_ROWS:
+    if isinstance(data.orig_exog, np.ndarray) and (stride := len(exog) // 1000):
         # To name a bare array's columns statsmodels seeks the constant by their variances, which
         # costs as much as a fit. It finds the same in a few rows where every other column varies.
-        few = exog[:: len(exog) // GLANCE_ROWS]
+        few = exog[::stride]
         level = [j for j in np.flatnonzero((few == few[0]).all(axis=0)) if j != data.const_idx]
         data = copy(data)
         data.exog = np.vstack([few, *(exog[(exog[:, j] != exog[0, j]).argmax()] for j in level)])
@@ -140,13 +144,6 @@ def _column_names(model: Any) -> list[str]:
         names = data.xnames
     # NegativeBinomial appends "alpha".
     return [str(name) for name in names[: exog.shape[1]]]
-
-
-def _exog(model: Any, labels: Labels) -> Array:
-    if model.exog.dtype != object:
-        return as_floats(model.exog, "exog")
-    titles = column_titles(labels.columns)
-    return np.array([as_floats(*pair) for pair in zip(model.exog.T, titles, strict=True)]).T
 
 
 def _optional(model: Any, name: str) -> Array | None:

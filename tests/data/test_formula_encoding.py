@@ -86,6 +86,7 @@ DTYPES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:Not estimable")  # Random terms may be collinear.
 @pytest.mark.parametrize("seed", range(20))
 def test_training_rows_in_any_subset_and_order_give_the_fitted_values(df, read, seed):
     r, terms = np.random.default_rng(seed), TERMS

@@ -43,7 +43,7 @@ def test_data_that_changed_under_a_transform_is_refused(engine, df):
 def test_plain_columns_do_not_mind_data_that_changed(engine, df):
     model, new = smf.ols("y ~ x + k + g", df), df.copy()
     df["k"] += 1
-    df.drop("r0", inplace=True)
+    df.loc["more"] = df.loc["r0"]
     assert_allclose(rm.RobustModel(model, eps=0).fit().predict(new), model.fit().fittedvalues)
 
 
@@ -60,7 +60,7 @@ def test_a_function_that_only_statsmodels_saw(engine, df):
         assert_allclose(results.predict(df[:3]), expected.fittedvalues[:3])
     else:
         with pytest.raises(ValueError, match="'cube' is not defined"):
-            results.predict(df[:3])
+            results.predict({"k": [7]})
 
 
 @pytest.mark.parametrize("engine", ["patsy"], indirect=True)
