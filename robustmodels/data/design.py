@@ -50,6 +50,8 @@ class Design:
                     "for a factor; leave it out if it is an identifier, or merge its rare levels"
                 )
         products = [[piece.name for piece in term] for term in terms]
+        if [] in products and ["Intercept"] in products:
+            raise ValueError("the formula has an intercept and a column 'Intercept'; write 0 + ...")
         info, matrix = _multiply(products, values, len(frame))
         return cls(factors, products, info.column_names, term_columns(info)), matrix
 

@@ -54,7 +54,14 @@ class Factor:
     def learn(cls, expression: Expression, frame: pd.DataFrame) -> tuple["Factor", Any]:
         """Return the factor, and its `values` on `frame`."""
         factor = cls(expression, {}, None)
-        value = factor._evaluate(frame, learning=True)
+        try:
+            value = factor._evaluate(frame, learning=True)
+        except ValueError:
+            # The likeliest cause, and one that NumPy's message would not show.
+            for name in expression.needs:
+                if pd.api.types.infer_dtype(frame[name]) in ("string", "mixed", "mixed-integer"):
+                    refuse_written_numbers(frame[name].dropna().unique(), name)
+            raise
         if not isinstance(value, Categorical):
             return factor, value
         if value.levels is None and value.data.dtype != bool:
@@ -63,7 +70,8 @@ class Factor:
         else:
             levels = [False, True] if value.levels is None else list(value.levels)
             codes = level_codes(value.data, levels, repr(expression.name))
-        if factor.column is not None and value.data.dtype != "category":
+        # Arithmetic on text repeats or joins it, and so gives text again.
+        if re.fullmatch(r"\w+|I\([^.]*\)", expression.code) and value.data.dtype != "category":
             refuse_written_numbers(levels, expression.name)
         return replace(factor, levels=levels), Categorical(codes, value.contrast, levels)
 
@@ -124,11 +132,7 @@ class Factor:
 
         code = self.expression.code
         names = FUNCTIONS | self.expression.variables | {"C": Categorical}
-        for word, column in self.expression.columns.items():
-            names[word] = values = operand(frame[column], word, code)
-            is_text = values.dtype.kind in "OU" and values.dtype != "category"
-            if learning and is_text and _is_quantity(word, code):
-                refuse_written_numbers(values.dropna().unique(), column)
+        names |= {w: operand(frame[name], w, code) for w, name in self.expression.columns.items()}
         names |= {"Q": names.__getitem__, "_call_": call, "_count_": _count}
         tree = ast.fix_missing_locations(_Rewriter().visit(ast.parse(code, mode="eval")))
         return eval(compile(tree, "<formula>", "eval"), names)
@@ -137,17 +141,13 @@ class Factor:
 def operand(column: pd.Series, word: str, code: str) -> pd.Series:
     """Widen a column for use in `code`, since powers of integers overflow in silence."""
     column = plain(column)
-    if column.dtype.kind != "i" or not _is_quantity(word, code):
+    # Labels, indices and bits must stay integers.
+    label = rf"\[{word}\]|\b{word}\s*(\.(?!pow|mul|abs|cumprod)|[=!]=|in\b|&\s*\d)"
+    arithmetic = re.sub(rf"{STRING}|\b(C|Categorical|factor)\(.*|{label}", "", code)
+    if column.dtype.kind != "i" or not re.search(rf"\b{word}\b", arithmetic):
         return column
     is_logical = re.search("[&|]", code) and column.between(0, 1).all()
     return column if is_logical else column.astype(float)
-
-
-def _is_quantity(word: str, code: str) -> bool:
-    """Tell whether code uses a column as more than labels, indices or bits."""
-    factor = r"\b(C|Categorical|factor)\(.*"
-    label = rf"\[{word}\]|\b{word}\s*(\.(?!pow|mul|abs|cumprod)|[=!]=|in\b|&\s*\d)"
-    return bool(re.search(rf"\b{word}\b", re.sub(f"{STRING}|{factor}|{label}", "", code)))
 
 
 def _is_statistic(value: Any, nrows: int) -> bool:

@@ -63,3 +63,10 @@ def test_too_many_interactions_are_refused_before_they_are_built():
     table = pd.DataFrame({"y": 1.0, "a": rows % 20, "b": rows % 19, "c": rows % 17})
     with pytest.raises(ValueError, match="make 6460 columns"):
         read_formula("y ~ C(a) * C(b) * C(c)", table)
+
+
+def test_a_column_named_like_the_intercept(df):
+    df["Intercept"] = 1.0
+    assert read_formula("y ~ 0 + Intercept + x", df).labels.columns == ["Intercept", "x"]
+    with pytest.raises(ValueError, match=r"write 0 \+"):
+        read_formula("y ~ Intercept + x", df)

@@ -70,3 +70,16 @@ def test_a_stateful_transform_of_the_users(df):
     data = read_formula("y ~ f(x)", df, {"f": patsy.stateful_transform(FromLeast)})
     encoder = pickle.loads(pickle.dumps(data.encoder))
     assert_allclose(encoder.exog({"x": [5.0]})[0], [[1, 5 - df.x.min()]])
+
+
+@pytest.mark.parametrize("term", ["x", "np.log(x)", "center(x)", "I(2 * x)", "I(x + x)"])
+def test_numbers_as_text_are_named_in_any_term(df, term):
+    with pytest.raises(ValueError, match=r"\bx\b.* holds numbers as text"):
+        read_formula(f"y ~ {term}", df.assign(x=["1,5", "2,5"] * 30))
+
+
+@pytest.mark.parametrize("term", ["pd.to_numeric(zone)", "I(g + zone)", "zone.str[0]", "C(zone)"])
+@pytest.mark.parametrize("read", ["direct", "patsy"], indirect=True)
+def test_digits_used_as_text_are_accepted(df, read, term):
+    df["zone"] = ["10", "20"] * 30
+    assert_array_equal(read(f"y ~ {term}", df).exog, patsy.dmatrix(term, df))
