@@ -84,6 +84,7 @@ DTYPES = {
     "g": ["object", "string", "category"],
     "b": ["bool", "boolean", "object"],
 }
+PLAIN = ["float64", "float32", "int64", "int8", "uint8", "bool", "category"]
 
 
 @pytest.mark.filterwarnings("ignore:Not estimable")  # Random terms may be collinear.
@@ -96,9 +97,8 @@ def test_training_rows_in_any_subset_and_order_give_the_fitted_values(df, read, 
     elif read.route == "formulaic":
         terms = [term for term in TERMS if "cr(" not in term] + ["poly(z, 2)", "{x * t}"]
     for names, dtypes in DTYPES.items():
-        # statsmodels' engines take only NumPy's dtypes for what they are.
-        native = [d for d in dtypes if d.isalnum() and d.islower() and d != "object"]
-        dtypes = dtypes if read.route == "direct" else [d for d in native if d != "boolean"]
+        if read.route != "direct":  # statsmodels' engines misread or refuse the others.
+            dtypes = [dtype for dtype in dtypes if dtype in PLAIN]
         df = df.astype({name: r.choice(dtypes) for name in names})
     df.loc[r.choice(df.index, seed % 3), "y"] = np.nan
     data = read("y ~ " + " + ".join(r.choice(terms, 3, replace=False)), df)
