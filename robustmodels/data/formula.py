@@ -1,9 +1,7 @@
 """Read a formula and a table, without building a statsmodels model."""
 
-import sys
-from collections import ChainMap
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,34 +9,29 @@ import pandas as pd
 from statsmodels.genmod import families
 
 from robustmodels.arrays import Array
-from robustmodels.data.assembly import ALL_WEIGHTLESS, checked, has_weight, private_family, take
-from robustmodels.data.columns import as_floats, as_frame, column_names
+from robustmodels.data.assembly import checked, private_family, take
+from robustmodels.data.columns import as_floats, as_frame, column_names, plain
 from robustmodels.data.data import Labels, RegressionData
-from robustmodels.data.design import (
-    NEEDS_EVERY_ROW,
-    FormulaDesign,
-    FormulaEncoder,
-    code_matrix,
-    response_levels,
-)
-from robustmodels.data.engines import Sum
-from robustmodels.data.response import code_response, event_last, two_classes
+from robustmodels.data.design import Design
+from robustmodels.data.encoding import FormulaEncoder, sees_every_row
+from robustmodels.data.response import Response, event_last
 from robustmodels.data.rows import (
     align,
     all_rows,
-    column_titles,
     first_label,
     is_finite,
     narrow,
     require_finite,
     require_rows,
 )
-from robustmodels.data.variables import Expression, look_up, scan, split_sides
+from robustmodels.data.syntax import Expression, read_sides
 
 
 def read_formula(
     formula: str,
     data: Any,
+    scope: Mapping[str, Any] | None = None,
+    /,
     *,
     family: Any = None,
     offset: Any = None,
@@ -48,7 +41,6 @@ def read_formula(
     freq_weights: Any = None,
     subset: Any = None,
     missing: str = "drop",
-    depth: int = 0,
 ) -> RegressionData:
     """Read a regression from a formula.
 
@@ -56,6 +48,8 @@ def read_formula(
     ----------
     formula : str
     data : DataFrame, polars DataFrame or dict of columns
+    scope : mapping, optional
+        The user's variables and functions, which the formula may name.
     family : statsmodels family, optional
         None means least squares.
     offset, exposure, weights, var_weights, freq_weights : array_like, Series or str, optional
@@ -64,9 +58,6 @@ def read_formula(
         A mask, or the labels of the rows to use.
     missing : {"drop", "raise", "none"}
         Whether rows with missing values are dropped; the last two both refuse them.
-    depth : int
-        The number of stack frames between the caller and the code whose variables the formula
-        may name.
 
     Returns
     -------
@@ -83,120 +74,109 @@ def read_formula(
     model_name = "GLM" if family is not None else "WLS" if weights_name in arguments else "OLS"
     family = _read_family(family, exposure)
 
-    caller = sys._getframe(depth + 1)
-    source = _gather(formula, data, ChainMap(caller.f_locals, caller.f_globals))
-    labels = _select(source.labels, subset)
+    left, right, frame = _gather(formula, data, {} if scope is None else scope)
+    labels = _select(all_rows(frame.index, len(frame), []), subset)
     extras = {name: _per_row(values, data, labels, name) for name, values in arguments.items()}
-    usable = _usable(source, labels, extras, missing)
-
-    def build(labels: Labels, extras: dict[str, Array]) -> RegressionData:
-        with np.errstate(all="ignore"):
-            log_exposure = np.log(extras["exposure"]) if "exposure" in extras else None
-        return RegressionData(
-            **source.evaluate(labels),
-            family=family,
-            model_name=model_name,
-            formula=formula,
-            offset=extras.get("offset"),
-            log_exposure=log_exposure,
-            var_weights=extras.get(weights_name),
-            counts=extras.get("freq_weights"),
-        )
+    usable = _usable([left, right], frame, labels, extras, missing)
 
     # Rows go before the formula sees them, so that they leave no mark on levels, centres or knots.
     # Those that only evaluating shows to be unusable, as in log(-1), cost a second pass.
     for _ in range(2):
         if not usable.all():
             labels, extras = narrow(labels, usable), {k: v[usable] for k, v in extras.items()}
-        read = build(labels, extras)
+        with np.errstate(all="ignore"):
+            read = RegressionData(
+                **_evaluate(left, right, frame, labels),
+                family=family,
+                model_name=model_name,
+                formula=formula,
+                offset=extras.get("offset"),
+                log_exposure=np.log(extras["exposure"]) if "exposure" in extras else None,
+                var_weights=extras.get(weights_name),
+                counts=extras.get("freq_weights"),
+            )
         if read.trials is not None and not isinstance(family, families.Binomial):
             raise ValueError("a response of two columns needs family=sm.families.Binomial()")
-        usable = _evaluated(read) if missing == "drop" else np.ones(len(read.endog), dtype=bool)
-        if usable.all():
+        usable = ~np.isnan(read.endog)
+        if not is_finite(read.exog):
+            usable &= ~np.isnan(read.exog).any(axis=1)
+        if missing != "drop" or usable.all():
             return checked(read, weights_name)
         require_rows(narrow(labels, usable), f"{formula!r} is NaN, or has no trials, in every row")
     return checked(take(read, usable), weights_name)
 
 
-@dataclass(frozen=True)
-class _Source:
-    """The two sides of a formula, with everything that they name, on all the rows supplied."""
-
-    left: Expression
-    right: Expression
-    frame: pd.DataFrame
-    namespace: dict[str, Any]
-
-    @property
-    def labels(self) -> Labels:
-        return all_rows(self.frame.index, len(self.frame), [])
-
-    def evaluate(self, labels: Labels) -> dict[str, Any]:
-        """Give the fields of `RegressionData` that the formula decides."""
-        frame = self.frame if labels.positions is None else self.frame.take(labels.positions)
-        design, exog = self._train(self.right, frame, labels)
-        name = self.left.restore(self.left.code)
-        response: FormulaDesign | str | None = self.left.sole_column()
-        if isinstance(response, str):
-            classes = two_classes(frame[response], response)
-            endog, trials = code_response(frame[response], classes, f"the response {name!r}")
-            endog = endog.copy()
-        else:
-            left = replace(self.left, code=f"0 + {self.left.code}")
-            response, matrix = self._train(left, frame, labels)
-            levels = response_levels(response)
-            classes = None if levels is None else event_last(levels, name)
-            endog, trials = code_matrix(response, matrix, labels.rows, classes)
-            name = response.names[0] if trials is not None else name
-        if isinstance(design.engine, Sum):  # The design already holds a copy of them.
-            values = exog[:, int(design.engine.intercept) :]
-            covariates = pd.DataFrame(values, frame.index, list(self.right.uses), copy=False)
-        else:
-            covariates = frame[list(self.right.uses)].copy()
-        return {
-            "exog": exog,
-            "endog": endog,
-            "trials": trials,
-            "classes": classes,
-            "response_name": name,
-            "labels": replace(labels, columns=design.names),
-            "encoder": FormulaEncoder(design, response, classes),
-            "terms": design.terms,
-            "covariates": covariates,
-        }
-
-    def needs_every_row(self, side: Expression) -> bool:
-        """Tell whether a side looks at gaps or neighbours, or names a matrix of the user's."""
-        values = (self.namespace.get(name) for name in side.names)
-        shapes = [value.shape for value in values if isinstance(value, np.ndarray | pd.DataFrame)]
-        tables = any(shape[:1] == (len(self.frame),) for shape in shapes)
-        return tables or bool(NEEDS_EVERY_ROW.search(side.code))
-
-    def _train(
-        self, side: Expression, frame: pd.DataFrame, labels: Labels
-    ) -> tuple[FormulaDesign, Array]:
-        if labels.positions is None or not self.needs_every_row(side):
-            return FormulaDesign.train(side, frame, self.namespace)
-        design, matrix = FormulaDesign.train(side, self.frame, self.namespace)
-        return design, matrix[labels.positions]
-
-
-def _gather(formula: str, data: Any, scope: Mapping[str, Any]) -> _Source:
-    """Collect the columns and variables that a formula names; per-row variables become columns."""
-    texts, columns = split_sides(formula), column_names(data)
-    left, right = (scan(text, columns) for text in texts)
-    frame = as_frame(data, list(left.uses | right.uses))
-    namespace = look_up(left.names | right.names, scope)
+def _gather(
+    formula: str, data: Any, scope: Mapping[str, Any]
+) -> tuple[Expression, Expression, pd.DataFrame]:
+    """Give a formula's sides and the columns that they name; per-row variables become columns."""
+    columns = column_names(data)
+    left, right = read_sides(formula, columns, scope)
+    frame = as_frame(data, list(dict.fromkeys(left.needs + right.needs)))
     vectors = {
         name: align(values, all_rows(frame.index, len(frame), []), name)
-        for name, values in namespace.items()
+        for name, values in (left.variables | right.variables).items()
         if isinstance(values, np.ndarray | pd.Series) and values.shape == (len(frame),)
     }
-    if vectors:
-        left, right = (scan(text, [*columns, *vectors]) for text in texts)
-        frame = frame.assign(**vectors)
-        namespace = {name: value for name, value in namespace.items() if name not in vectors}
-    return _Source(left, right, frame, namespace)
+    if not vectors:
+        return left, right, frame
+    return *read_sides(formula, [*columns, *vectors], scope), frame.assign(**vectors)
+
+
+def _evaluate(
+    left: Expression, right: Expression, frame: pd.DataFrame, labels: Labels
+) -> dict[str, Any]:
+    """Give the fields of `RegressionData` that the formula decides."""
+    in_use = _rows_of(frame, labels.positions)
+
+    def seen_by(side: Expression) -> tuple[pd.DataFrame, Array | slice]:
+        if labels.positions is not None and sees_every_row(side, len(frame)):
+            return _rows_of(frame, None), labels.positions
+        return in_use, slice(None)
+
+    seen, rows = seen_by(right)
+    design, exog = Design.learn(right, seen)
+    exog = exog[rows]
+    if design.names[1:] == right.needs:  # The design already holds a copy of them.
+        covariates = pd.DataFrame(exog[:, 1:], in_use.index, right.needs, copy=False)
+    else:
+        covariates = in_use[right.needs].copy()
+
+    seen, rows = seen_by(left)
+    response = Response.learn(left, seen)
+    if (levels := response.levels) is not None:
+        if all(seen[column].dtype != "category" for column in left.needs):
+            levels = sorted(levels, key=lambda c: c.casefold() if isinstance(c, str) else c)
+        response = replace(response, classes=event_last(levels, left.name))
+    endog, trials = response.code(seen)
+    return {
+        "exog": exog,
+        "endog": endog[rows],
+        "trials": None if trials is None else trials[rows],
+        "classes": response.classes,
+        "response_name": (left if trials is None else response.factors[0].expression).name,
+        "labels": replace(labels, columns=design.names),
+        "encoder": FormulaEncoder(right, design, response, covariates, exog),
+        "terms": design.terms,
+        "covariates": covariates,
+    }
+
+
+def _rows_of(frame: pd.DataFrame, positions: Array | None) -> pd.DataFrame:
+    """Take some rows, or all, with numbers held as numbers and no level that none of them has."""
+    frame = frame if positions is None else frame.take(positions)
+    changed = {
+        name: plain(frame[name]) if dtype == np.object_ else _without_unused_levels(frame[name])
+        for name, dtype in frame.dtypes.items()
+        if dtype in ("category", object)
+    }
+    return frame.assign(**changed) if changed else frame
+
+
+def _without_unused_levels(column: pd.Series) -> pd.Series:
+    # pandas sorts every row to find them, which is slower than to see that there are none.
+    all_used = column.nunique() == len(column.cat.categories)
+    return column if all_used else column.cat.remove_unused_categories()
 
 
 def _read_family(family: Any, exposure: Any) -> Any:
@@ -235,38 +215,32 @@ def _per_row(values: Any, data: Any, labels: Labels, name: str) -> Array:
     return numbers.flatten()
 
 
-def _usable(source: _Source, labels: Labels, extras: dict[str, Array], missing: str) -> Array:
+def _usable(
+    sides: list[Expression],
+    frame: pd.DataFrame,
+    labels: Labels,
+    extras: dict[str, Array],
+    missing: str,
+) -> Array:
     """Mark the rows that have every value, and some weight."""
-    sides = [side for side in (source.left, source.right) if not source.needs_every_row(side)]
-    used = {name for side in sides for name in side.uses}
-    columns = {name: column for name, column in source.frame.items() if name in used}
+    used = [name for side in sides if not sees_every_row(side, len(frame)) for name in side.needs]
     rows = slice(None) if labels.positions is None else labels.positions
-    gaps = {f"column {name!r}": pd.isna(column.array)[rows] for name, column in columns.items()}
-    gaps |= {name: np.isnan(values) for name, values in extras.items()}
-    gaps = {title: gap for title, gap in gaps.items() if gap.any()}
+    columns = {f"column {name!r}": frame[name].array[rows] for name in used}
+    gaps = {title: gap for title, v in (columns | extras).items() if (gap := pd.isna(v)).any()}
     usable = np.ones(len(labels.rows), dtype=bool)
     for title, gap in gaps.items():
         if missing != "drop":
             row = first_label(labels.rows, gap)
             raise ValueError(f'{title} is missing at row {row}; pass missing="drop" or fill it')
         usable &= ~gap
-    if not usable.any():
-        counts = ", ".join(f"{gap.sum()} in {title}" for title, gap in gaps.items())
-        raise ValueError(f"no rows are left: each has a missing value ({counts})")
+    counts = ", ".join(f"{gap.sum()} in {title}" for title, gap in gaps.items())
+    require_rows(narrow(labels, usable), f"each has a missing value ({counts})")
     for name, values in extras.items():
         if name.endswith("weights"):
-            usable[usable] = has_weight(values[usable], name, labels.rows[usable])
-    if not usable.any():
-        raise ValueError(f"no rows are left: {ALL_WEIGHTLESS}")
+            usable &= values != 0
+    require_rows(narrow(labels, usable), "every row has zero weight")
     # Inside a transform such as center(), an infinity would spoil every row and hide its own.
-    for name in source.right.uses if "(" in source.right.code else ():
-        if name in columns and columns[name].dtype.kind == "f":
-            values = np.where(usable, as_floats(columns[name], name)[rows], 0)
-            require_finite(values, column_titles([name]), labels.rows)
+    for title, column in columns.items() if "(" in sides[1].code else ():
+        if column.dtype.kind == "f":
+            require_finite(np.where(usable, as_floats(column, title), 0), [title], labels.rows)
     return usable
-
-
-def _evaluated(read: RegressionData) -> Array:
-    """Mark the rows at which both sides of the formula have a value."""
-    usable = ~np.isnan(read.endog)
-    return usable if is_finite(read.exog) else usable & ~np.isnan(read.exog).any(axis=1)
