@@ -90,7 +90,7 @@ def is_textbook(counts: Array, tails: Tails, eps: float) -> bool:
     needed = np.interp(rows, ROWS, LEAST_EVIDENCE)
     if evidence + MOST_LEAD < needed:
         return False
-    models = fit_candidates(counts, eps * rows)
+    models = fit_candidates(counts, eps * rows, censored=0)
     others = models.penalised()[..., 1:].max(axis=(1, 2)) + SHAPE_PENALTY
     leads = np.minimum(models.evidence[..., 0].max(axis=1) - others, MOST_LEAD)
     return evidence + np.average(leads, weights=lost) > needed

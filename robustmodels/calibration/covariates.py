@@ -8,11 +8,12 @@ if the responses fit better with an ordinary value in its place than under any r
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import expit, logit, softmax
 
 from robustmodels.arrays import Array, PerRow, common_value, pick, weighted_sum
 from robustmodels.calibration.tails import (
     SIZES,
+    SLIP,
     fit_candidates,
     histogram,
     interpolate,
@@ -23,25 +24,24 @@ from robustmodels.calibration.tails import (
 LEAST_DEVIATIONS = 4.0
 # Each group of suspects costs a refit, so only the plainest are followed up.
 MOST_GROUPS = 10
-# Columns are less regular than residuals, so a component pays this much more for each row.
+# Columns are less regular than residuals, so a free component pays this much more for each row.
 ROW_PENALTY = 0.4
 # Labels say little row by row, so under them it must first gain this much by the column alone.
 LEAST_GAIN_FOR_LABELS = 4.0
+# The responses can tell slips one by one, so the column may speak against them by this much.
+SLIP_FAVOUR = 2.0
 # The log-odds that a group which stands apart is wrong, before the response is heard: one of
 # various values, and one that repeats a value or lies this many deviations out, as codes do.
 LOG_ODDS, CODE_LOG_ODDS, GROSS = -1, 3, 100
 # A row whose scaled loss passes this with either value is wrong in some other way.
 UNEXPLAINED = 16.0
-# Slips overlap the honest tail. Inside the values that stand apart, the chance of one falls
-# over this width in logs, and each further row that is doubted pays this penalty.
-OVERLAP_WIDTH, OVERLAP_PENALTY = 0.3, 0.5
 # One row's word on its own value is taken under Student's t, since honest residuals are heavy too.
 STUDENT_DF = 6
 # A group is wrong too if it misses together, by this many of its own deviations, and a refit to it
 # costs this much: each row may be plausible alone, but at their leverage they bend the fit far.
 JOINT_MISS, JOINT_COST = 2.0, 12.0
-# The further a column's errors are traced, the plainer the rest become.
-OVERLAP_ROUNDS = 2
+# The further a column's slips are traced, the plainer the rest become.
+SLIP_ROUNDS = 2
 
 
 class Suspects(NamedTuple):
@@ -57,10 +57,8 @@ class Suspects(NamedTuple):
         Evenly spaced quantiles of the rest.
     log_odds : float
         That they are wrong, by the column alone.
-    is_component : bool
-        Whether they are a mixture component, and not a few lone values or a code.
-    overlap : float
-        The size at which the responses show half of the values to be wrong, if that is nearer.
+    are_slips : bool
+        Whether they lie where slipped decimals would, and so overlap the rest.
     """
 
     column: int
@@ -69,8 +67,7 @@ class Suspects(NamedTuple):
     table: Array
     ordinary: Array
     log_odds: float
-    is_component: bool
-    overlap: float = np.inf
+    are_slips: bool
 
     def sizes(self, covariates: Array) -> Array:
         """Return how many deviations each value lies towards this end."""
@@ -78,7 +75,7 @@ class Suspects(NamedTuple):
 
     def weights(self, covariates: Array) -> Array:
         """Return the probability that each value belongs with the rest."""
-        return interpolate(self.table, self.sizes(covariates))
+        return rounded(interpolate(self.table, self.sizes(covariates)))
 
 
 def find_suspects(covariates: Array, eps: float, least_gain: float = 0.0) -> list[Suspects]:
@@ -109,27 +106,27 @@ def _suspects_in(column: int, values: Array, eps: float, least_gain: float) -> l
         return []
     counts, found = histogram(offsets / unit), []
     sides = np.flatnonzero(counts[:, SIZES > LEAST_DEVIATIONS].sum(axis=1) > 0.5)
-    models = fit_candidates(counts[sides], eps * len(values))
+    slips = histogram((SLIP * values[values != 0] - centre) / unit)
+    models = fit_candidates(counts[sides], eps * len(values), known=slips[sides])
     for side, evidence, weights in zip(sides, models.penalised(), models.weights, strict=True):
-        gain = float(np.diff(np.logaddexp.reduce(evidence, axis=1))[0])
-        is_component, table = gain > least_gain, np.ones_like(counts)
-        table[1] = rounded(softmax(evidence[int(is_component)]) @ weights[int(is_component)])
-        table[1, SIZES < LEAST_DEVIATIONS - 1] = 1
+        gains = np.logaddexp.reduce(evidence, axis=1)
+        gains -= gains[0]
+        best, table = int(np.argmax(gains - [0, least_gain, -SLIP_FAVOUR])), np.ones_like(counts)
+        table[1] = softmax(evidence[best]) @ weights[best]
+        table[1, (LEAST_DEVIATIONS - 1) * (best < 2) > SIZES] = 1
         standardised = (values - centre) / (signed := unit if side else -unit)
         apart = interpolate(table, standardised) < 0.5
         if not 0 < apart.mean() < 0.4:
             continue
-        is_code = np.ptp(values[apart]) == 0 and apart.sum() > 2
-        log_odds = CODE_LOG_ODDS if is_code or standardised[apart].min() > GROSS else LOG_ODDS
-        if is_component:
-            log_odds = min(log_odds, gain - ROW_PENALTY * apart.sum())
         rest = values[~apart]
+        # A heap beside the rest is a ceiling.
+        gap = standardised[apart].min() - standardised[~apart].max()
+        is_code = np.ptp(values[apart]) == 0 and apart.sum() > 2 and gap > 1
+        log_odds = CODE_LOG_ODDS if is_code or standardised[apart].min() > GROSS else LOG_ODDS
+        if best:
+            log_odds = min(log_odds, gains[best] - ROW_PENALTY * apart.sum() * (best == 1))
         ordinary = rest[(np.arange(1, 10, 2) * len(rest)) // 10]
-        found.append(
-            Suspects(
-                column, centre, signed, table, ordinary, log_odds, is_component and not is_code
-            )
-        )
+        found.append(Suspects(column, centre, signed, table, ordinary, log_odds, best == 2))
     return found
 
 
@@ -168,21 +165,6 @@ def _miss_together(group: Any, params: Array, scale: float, cost: float) -> bool
     return is_plain and abs(residuals.mean()) > JOINT_MISS * spread
 
 
-def with_overlap(problem: Any, group: Suspects, params: Array, scale: PerRow) -> Suspects:
-    """Find how far into its column a group of wrong values reaches, by the responses."""
-    sizes = group.sizes(problem.covariates)
-    apart = sizes[group.weights(problem.covariates) < 0.5]
-    if not group.is_component:
-        return group
-    rows = np.flatnonzero(sizes > 1)
-    trials = apart.min() * np.exp(-np.linspace(0, 1.5, 16))
-    log_odds = np.log(sizes[rows] / trials[:, None]) / OVERLAP_WIDTH
-    ratios = _log_ratios(problem, group, rows, params, scale)
-    evidence = np.logaddexp(0, log_odds + ratios) - np.logaddexp(0, log_odds)
-    evidence -= OVERLAP_PENALTY * expit(log_odds)
-    return group._replace(overlap=trials[evidence.sum(axis=1).argmax()])
-
-
 def cell_weights(
     problem: Any, groups: list[Suspects], params: Array | None = None, scale: PerRow = 1.0
 ) -> PerRow:
@@ -190,12 +172,11 @@ def cell_weights(
     product: PerRow = 1.0
     for group in groups:
         weights = group.weights(problem.covariates)
-        if group.overlap < np.inf:
-            sizes = group.sizes(problem.covariates)
-            rows = np.flatnonzero((sizes > 1) & (weights > 0))
-            log_odds = np.log(sizes[rows] / group.overlap) / OVERLAP_WIDTH
-            log_odds += _log_ratios(problem, group, rows, params, scale)
-            weights[rows] = np.minimum(weights[rows], rounded(expit(-log_odds)))
+        if group.are_slips and params is not None:
+            prior = interpolate(group.table, group.sizes(problem.covariates))
+            rows = np.flatnonzero(prior < 1)
+            log_odds = logit(prior[rows]) - _log_ratios(problem, group, rows, params, scale)
+            weights[rows] = rounded(expit(log_odds))
         product = product * weights
     return product
 
@@ -205,17 +186,18 @@ def blamed_columns(suspects: list[Suspects], wrong: list[Suspects], covariates: 
     columns, worst = np.full(len(covariates), -1), np.zeros(len(covariates))
     for group in suspects + wrong:
         sizes = group.sizes(covariates)
-        blamed = (group.weights(covariates) < 0.5) | (sizes > group.overlap / 2)
+        blamed = group.weights(covariates) < (1 if group.are_slips else 0.5)
         blamed &= sizes > worst
         columns[blamed], worst[blamed] = group.column, sizes[blamed]
     return columns
 
 
 def _log_ratios(problem: Any, group: Suspects, rows: Array, params: Any, scale: PerRow) -> Array:
-    """Return the log-likelihood of each row with an ordinary value, less that with its own."""
-    scale = pick(scale, rows)
-    replaced = _replaced_loss(problem, rows, [(group, np.ones(len(rows), bool))], params, scale)
-    own = problem.take(rows).loss(params) / scale
+    """Return the log-likelihood of each row with its decimal put back, less that as it is."""
+    part, scale = problem.take(rows), pick(scale, rows)
+    covariates = part.covariates.copy()
+    covariates[:, group.column] /= SLIP
+    own, replaced = (each.loss(params) / scale for each in (part, part.with_covariates(covariates)))
     ratios = np.log1p(own / STUDENT_DF) - np.log1p(replaced / STUDENT_DF)
     return ((STUDENT_DF + 1) / 2 * ratios).clip(-30, 30)
 

@@ -101,9 +101,8 @@ def calibrate(problem: Estimating, bulk: Bulk, assume: Assumptions, control: Con
     if suspects:
         fit, scale = run.params.fit, _mean_square(run.params.fit)
         wrong = covariates.confirm(problem, suspects, fit.weights, fit.params, scale)
-    for _ in range(covariates.OVERLAP_ROUNDS if wrong else len(suspects[:1])):
+    for _ in range(covariates.SLIP_ROUNDS if wrong else len(suspects[:1])):
         params, scale = run.params.fit.params, run.params.noise.variance * run.params.scales**2
-        wrong = [covariates.with_overlap(problem, group, params, scale) for group in wrong]
         prior = inside * covariates.cell_weights(problem, wrong, params, scale)
         if np.any(prior != rule.prior):
             run = run_under(rule := replace(rule, prior=prior), run)

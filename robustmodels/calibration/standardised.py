@@ -1,7 +1,7 @@
 """The two halves of the calibration by residuals: normal scores out, and weights back."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from robustmodels.arrays import Array, PerRow, blockwise, by_block, counted, pick, quantile
 from robustmodels.calibration.alternation import FREE_PASSES, damped, held
 from robustmodels.calibration.studentise import Noise, left_out
-from robustmodels.calibration.tails import Tails, histogram, learn_tails
+from robustmodels.calibration.tails import SLIP, Tails, histogram, learn_tails
 from robustmodels.calibration.ties import Ties
 from robustmodels.calibration.variance import Columns, VarianceFunction, fit_variance
 from robustmodels.core.equations import Linearisation
@@ -18,17 +18,23 @@ from robustmodels.weighting import Weighting
 
 # A floor or a ceiling is honest if its residuals are within this factor of its neighbours'.
 LIKE_NEIGHBOURS = 1.7
+# So many rows show where slipped decimals would lie.
+SLIP_ROWS = 2000
 HALF_NORMAL = histogram(ndtri(np.linspace(0.5, 1, 502)[1:-1]), 1 / 500)[1]
 
 
 class State(NamedTuple):
-    """A refit, with the scale of each row's noise and its normal score."""
+    """A refit, with the scale of each row's noise and its normal score.
+
+    `slips` is the histogram of the scores that the rows would have with a slipped decimal.
+    """
 
     fit: Linearisation
     variance: VarianceFunction
     noise: Noise
     scales: PerRow
     scores: Array
+    slips: Array
     passes: int
 
 
@@ -58,8 +64,8 @@ class Standardised:
     def counts(self) -> Array | None:
         return self.problem.counts
 
-    def loss(self, state: State) -> Array:
-        return state.scores
+    def loss(self, state: State) -> State:
+        return state
 
     def solve(self, weights: Array, start: State) -> State:
         fit = self.problem.refit(weights, start.fit.params, start.fit)
@@ -88,7 +94,14 @@ class Standardised:
         df = max(every[1] - fit.used, 1e-3)
         noise = Noise(max(spent / df, fit.least), df, fit.least, fit.slack)
         scores = blockwise(noise.normal_scores, fit.residuals, scales, fit.leverage, fit.weights)
-        return State(fit, variance, noise, scales, scores, passes)
+        return State(fit, variance, noise, scales, scores, self._slips(fit, noise, scales), passes)
+
+    def _slips(self, fit: Linearisation, noise: Noise, scales: PerRow) -> Array:
+        rows = np.arange(0, self.problem.nobs, max(self.problem.nobs // SLIP_ROWS, 1))
+        residuals = self.problem.residuals_if(SLIP, fit, rows)
+        scores = noise.normal_scores(residuals, pick(scales, rows), fit.leverage[rows], 0.0)
+        # Rejected rows count too, or a tail once cut off would pass for a copy of the rest.
+        return histogram(scores, counted(1.0 * ~np.isnan(residuals), pick(self.counts, rows)))
 
     def variance_of(self, residuals: Array, predictor: Array) -> VarianceFunction:
         """Fit the variance function to the residuals of the `ordinary` rows."""
@@ -128,9 +141,9 @@ class Posterior:
     prior: PerRow
     far: Array
 
-    def reweight(self, losses: Array, counts: Array | None, last: Weighting | None) -> Weighting:
-        learned = held(last) or self._learn(losses, counts)
-        return damped(self.weights(losses, learned), learned, last)
+    def reweight(self, losses: Any, counts: Array | None, last: Weighting | None) -> Weighting:
+        learned = held(last) or self._learn(losses.scores, losses.slips, counts)
+        return damped(self.weights(losses.scores, learned), learned, last)
 
     def weights(self, scores: Array, learned: Learned) -> Array:
         """Weigh the rows by their normal scores."""
@@ -154,7 +167,7 @@ class Posterior:
         spikes = np.bincount(scores > 0, mass * tied, 2)
         return counts + np.minimum(spikes, counts.sum(axis=1))[:, None] * HALF_NORMAL
 
-    def _learn(self, scores: Array, counts: Array | None) -> Learned:
+    def _learn(self, scores: Array, slips: Array, counts: Array | None) -> Learned:
         def typical(rows: Array) -> float:
             return quantile(np.abs(scores[rows]), 0.5, pick(counts, rows))
 
@@ -165,7 +178,10 @@ class Posterior:
             mass = mass * np.ones(len(scores))
         for rows, _ in heaps:  # Out in a tail, they would pass for a component.
             mass[rows[np.abs(scores[rows]) > 2]] = 0  # type: ignore[index]
-        tails = learn_tails(self.histogram(scores, mass), self.eps, self.normal)
+        # Slips would have broken through a ceiling.
+        has_ceiling = any(self.response[rows[0]] > self.response[near[0]] for rows, near in heaps)
+        known = None if self.normal or has_ceiling else slips
+        tails = learn_tails(self.histogram(scores, mass), self.eps, self.normal, known=known)
         bounds = {
             self.response[rows[0]]: np.average(tails(scores[near]), weights=pick(counts, near))
             for rows, near in heaps

@@ -2,8 +2,9 @@
 
 On each side, an honest size a is such that v(a) is half-normal with scale σ, where v is the
 identity up to a knee k and k + log(1 + τ(a - k))/τ beyond it. That is a normal tail at τ = 0, and
-grows through log-normal ones. Contamination is a mixture component further out, normal in √a.
-Each shape is fitted by EM, with and without the component, and the fits are averaged.
+grows through log-normal ones. Contamination is a mixture component: a free one further out, normal
+in √a, or one of known shape, such as that of slipped decimals. Each honest shape is fitted by EM,
+alone and with each component, and the fits are averaged.
 
 The values enter only as a histogram, so the cost is free of their number.
 """
@@ -11,7 +12,8 @@ The values enter only as a histogram, so the cost is free of their number.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.ndimage import gaussian_filter1d
+from scipy.special import ndtr, softmax
 
 from robustmodels.arrays import Array, PerRow, blockwise, by_block
 
@@ -23,6 +25,8 @@ KNEES = np.repeat([0, 1.5], [13, 5])[:, None]
 TAUS = np.r_[1e-9, np.geomspace(1 / 16, 8, 12), np.geomspace(1 / 4, 4, 5)][:, None]
 # Contamination nearer than this many deviations cannot be told from the tail that it lies in.
 NEAREST = 3.0
+# Sizes up to this are counted but not placed, or a peaked core would dictate the shape of its tail.
+CENSORED = 1.0
 # A component narrower than this share of its centre, in √a, would fit single rows.
 LEAST_SPREAD = 0.09
 # Each side may hold this many outliers with no evidence, which rejects a lone row from about 3.5
@@ -33,8 +37,10 @@ PRIOR_ROWS = 3
 # Fewer rows than this, taken to be normal, say nothing of a scale for each side.
 FEW_ROWS = 35
 # In log-likelihood: the penalty of a tail that is not normal, to which (τσ)² is added, and that
-# of a component. It pays for each row too, or large data would read misfit as contamination.
+# of a component. A free one pays for each row too, or large data would read misfit as errors.
 SHAPE_PENALTY, COMPONENT_PENALTY, ROW_PENALTY = 1.5, 2.5, 0.2
+# A slipped decimal multiplies a value by this.
+SLIP = 10
 EM_STEPS, MOST_LOOKS = 5, 3
 # Values beyond a gap are errors if a Pareto tail of index one makes it this unlikely, in logs.
 GAP_EVIDENCE = 4.0
@@ -49,20 +55,21 @@ def _stretch(sizes: PerRow) -> Array:
 _STRETCHED = _stretch(SIZES)
 _SLOPES = 1 / (1 + TAUS * np.maximum(SIZES - KNEES, 0))
 _ROOTS = np.sqrt(SIZES.clip(1e-3))
+_WIDTHS = np.gradient(SIZES) * np.where(SIZES > 0, 1, 0.5)
 _UNITS = _stretch(1.0)
 # No side is held to less than the common unit, since a short tail accuses rows that do no harm.
 _LEAST_SIGMAS = _stretch(NEAREST) / NEAREST
 
 
 class Candidates(NamedTuple):
-    """Fitted models, by side, by whether they have the component, and by shape.
+    """Fitted models, by side, by component (none, free, and any known one), and by shape.
 
     Attributes
     ----------
     evidence : ndarray
         The log-likelihood, less every penalty but that for each row.
     claimed : ndarray
-        The expected number of rows in the component.
+        The expected number of rows in the free component.
     weights : ndarray
         With a further axis for the nodes: the probability that a value there is honest.
     """
@@ -84,7 +91,7 @@ class Tails(NamedTuple):
     ----------
     weights : ndarray of shape (2, nodes)
         That probability at each node, for negative and for positive values.
-    sigmas, probabilities : ndarrays of shape (2, 2, shapes)
+    sigmas, probabilities : ndarrays of shape (2, components, shapes)
         Each candidate model's scale, and its share of the average.
     """
 
@@ -130,18 +137,29 @@ def interpolate(table: Array, values: Array) -> Array:
     return blockwise(read, values)
 
 
-def learn_tails(counts: Array, eps: float, normal: bool, row_penalty: float = ROW_PENALTY) -> Tails:
-    """Average the candidate models of a histogram; if `normal`, only those of a normal tail."""
+def learn_tails(
+    counts: Array,
+    eps: float,
+    normal: bool,
+    row_penalty: float = ROW_PENALTY,
+    known: Array | None = None,
+) -> Tails:
+    """Average the candidate models of a histogram; if `normal`, only those of a normal tail.
+
+    `known` is the histogram that one kind of error would have, if that can be foreseen.
+    """
     weights = np.array([_inside_gap(side) for side in counts])
+    nshapes, censored = (1, 0) if normal else (len(TAUS), CENSORED)
     # One component cannot hold both gross values and near ones, so it looks again without them.
     for _ in range(MOST_LOOKS):
         seen = counts * (weights > 0)
-        tails = _average(seen, eps, normal, row_penalty)
-        weights = np.minimum(weights, tails.weights)
+        models = fit_candidates(seen, eps * seen.sum(), nshapes, known, censored)
+        odds = softmax(models.evidence if normal else models.penalised(row_penalty), axis=(1, 2))
+        weights = np.minimum(weights, rounded(np.einsum("scm,scmk->sk", odds, models.weights)))
         rest = counts * (weights > 0)
         if (seen - rest).sum() < 0.5 or rest[:, SIZES > NEAREST].sum() < 0.5:
             break
-    return tails._replace(weights=weights)
+    return Tails(weights, models.sigmas, odds)
 
 
 def _inside_gap(counts: Array) -> Array:
@@ -153,31 +171,30 @@ def _inside_gap(counts: Array) -> Array:
     return 1.0 * (np.sqrt(inner * outer)[wide].min(initial=np.inf) > SIZES)
 
 
-def _average(counts: Array, eps: float, normal: bool, row_penalty: float) -> Tails:
-    models = fit_candidates(counts, eps * counts.sum(), 1 if normal else len(TAUS))
-    evidence = models.evidence if normal else models.penalised(row_penalty)
-    odds = np.exp(evidence - evidence.max(axis=(1, 2), keepdims=True))
-    odds /= odds.sum(axis=(1, 2), keepdims=True)
-    return Tails(rounded(np.einsum("scm,scmk->sk", odds, models.weights)), models.sigmas, odds)
-
-
 def rounded(probabilities: Array) -> Array:
     """Round probabilities that are nearly 0 or 1, without a jump."""
     return ((probabilities - ROUNDED) / (1 - 2 * ROUNDED)).clip(0, 1)
 
 
-def fit_candidates(counts: Array, most: float, nshapes: int = len(TAUS)) -> Candidates:
+def fit_candidates(
+    counts: Array,
+    most: float,
+    nshapes: int = len(TAUS),
+    known: Array | None = None,
+    censored: float = CENSORED,
+) -> Candidates:
     """Fit the first `nshapes` shapes to each row of `counts`. A component holds `most` at most."""
-    shapes, nodes = slice(nshapes), np.flatnonzero(counts.any(axis=0) | (SIZES == 0))
-    counts = counts[:, None, None, nodes]
-    rows = counts.sum(axis=-1, keepdims=True) + 1e-9
-    squares, roots = _STRETCHED[shapes, nodes] ** 2, _ROOTS[nodes]
-    powers = roots[:, None] ** np.arange(3)
+    shapes, nodes = slice(nshapes), np.flatnonzero(counts.any(axis=0) | (censored >= SIZES))
+    counts, core = counts[:, None, None, nodes], SIZES[nodes] <= censored
+    rows, in_core = counts.sum(axis=-1, keepdims=True) + 1e-9, counts[..., core].sum(axis=-1)
+    squares, powers = _STRETCHED[shapes, nodes] ** 2, _ROOTS[nodes, None] ** np.arange(3)
+    fixed = None if known is None else _density_of(known)
 
     beyond = _first_cut(counts, rows, most, shapes, nodes)
-    honest = np.concatenate([np.broadcast_to(SIZES[nodes] < 3.5, beyond.shape), ~beyond], axis=1)
-    apart = np.concatenate([0 * beyond, beyond], axis=1)
-    # With no value out there, the component stays empty and one step is nearly enough.
+    out = np.broadcast_to(SIZES[nodes] > NEAREST + 0.5, beyond.shape)
+    apart = np.concatenate([out, beyond] + [out] * (known is not None), axis=1) * 1.0
+    honest, apart[:, 0] = 1 - apart, 0
+    # With no value out there, the components stay empty and one step is nearly enough.
     for _ in range(EM_STEPS if counts[..., SIZES[nodes] > NEAREST - 0.5].any() else 1):
         kept, moments = honest * counts, ((apart * counts) @ powers)[..., None] + 1e-200
         sigma = _sigma(
@@ -185,16 +202,25 @@ def fit_candidates(counts: Array, most: float, nshapes: int = len(TAUS)) -> Cand
         )
         mass, first, second = moments[..., 0, :], moments[..., 1, :], moments[..., 2, :]
         centre, spread, _ = _component(mass, first, second, sigma, shapes)
-        fitted = sigma, np.minimum(np.minimum(mass, most) / rows, 0.9), centre, spread, rows
+        fitted = sigma, np.minimum(np.minimum(mass, most) / rows, 0.9), centre, spread, fixed, rows
         density, honest, apart = _posterior(*fitted, shapes, nodes)
+        inner = density * (_WIDTHS[nodes] * core)
+        counts = np.where(core, inner * (in_core / inner.sum(axis=-1))[..., None], counts)
 
-    evidence = np.vecdot(np.log(density), counts)
+    evidence = np.vecdot(np.log(density), counts * ~core) + in_core * np.log(inner.sum(axis=-1))
     evidence[..., 1:] -= SHAPE_PENALTY + (TAUS[shapes] * sigma)[..., 1:, 0] ** 2
-    evidence[:, 1] -= COMPONENT_PENALTY
+    evidence[:, 1:] -= COMPONENT_PENALTY
+    apart[:, 2:] = 0
     # A wide component has a trace near zero, and a heavy tail outlasts a narrow component.
     weights = np.where(SIZES < NEAREST / 2, 1, _posterior(*fitted, shapes, slice(None))[1])
     weights = np.minimum.accumulate(weights, axis=-1)
     return Candidates(evidence, np.vecdot(apart, counts), sigma[..., 0], weights)
+
+
+def _density_of(counts: Array) -> Array:
+    """Smooth a histogram into a density times √(2π), without the part that a core would hide."""
+    smooth = gaussian_filter1d(counts, 3.0) * (SIZES > NEAREST - 1)
+    return smooth / (smooth.sum(axis=1, keepdims=True) + 1e-9) * (np.sqrt(2 * np.pi) / _WIDTHS)
 
 
 def _first_cut(counts: Array, rows: Array, most: float, shapes: slice, nodes: Array) -> Array:
@@ -237,6 +263,7 @@ def _posterior(
     share: Array,
     centre: Array,
     spread: Array,
+    fixed: Array | None,
     rows: Array,
     shapes: slice,
     nodes: Array | slice,
@@ -249,6 +276,8 @@ def _posterior(
     lone = np.sqrt(2 * np.pi) * NEAREST * LONE_ROWS / np.maximum(rows, PRIOR_ROWS)
     lone = lone * slopes / (beyond * beyond) * _bell(NEAREST * (beyond - deviations))
     apart = share / (2 * spread) / _ROOTS[nodes] * _bell((_ROOTS[nodes] - centre) / spread)
+    if fixed is not None:
+        apart[:, 2] = share[:, 2] * fixed[:, None, nodes]
     density = honest + lone + apart
     return density, honest / density, apart / density
 

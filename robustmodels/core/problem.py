@@ -195,6 +195,13 @@ class Estimating(BaseProblem):
     def equations(self, state: Linearisation) -> Equations:
         """Return the estimating equations at a refit."""
 
+    def residuals_if(self, factor: float, state: Linearisation, rows: Array) -> Array:
+        """Return the residuals of these rows were their responses `factor` times as large.
+
+        A row whose response would not change, or would be impossible, gets NaN.
+        """
+        return np.full(len(rows), np.nan)
+
     def with_covariates(self, covariates: Array) -> Self:
         """Return the problem with other values in its columns."""
         raise NotImplementedError

@@ -232,6 +232,11 @@ class Regression(Estimating):
         eta = self.predictor(params)
         return blockwise(self.family_at(params).residuals, self.endog, eta, self.size), eta
 
+    def residuals_if(self, factor: float, state: Linearisation, rows: Array) -> Array:
+        family, endog = self.family_at(state.params), factor * self.endog[rows]
+        residuals = family.residuals(endog, state.predictor[rows], pick(self.size, rows))
+        return np.where((endog == 0) | family.impossible(endog)[0], np.nan, residuals)
+
     def refit(self, weights: Array, params: Array, last: Linearisation | None) -> Linearisation:
         return scoring.refit(self, weights, params, last)
 

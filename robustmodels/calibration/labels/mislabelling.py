@@ -128,9 +128,8 @@ def _check_covariates(labels: Labelled, eps: float) -> tuple[list[Any], list[Any
     params = problem.solve(weights, None)
     wrong = covariates.confirm(problem, suspects, weights, params, labels.unit)
     prior = covariates.cell_weights(problem, wrong)
-    for _ in range(covariates.OVERLAP_ROUNDS if wrong else 0):
+    for _ in range(covariates.SLIP_ROUNDS if wrong else 0):
         params = problem.solve(prior, params)
-        wrong = [covariates.with_overlap(problem, group, params, labels.unit) for group in wrong]
         prior = covariates.cell_weights(problem, wrong, params, labels.unit)
     return suspects, wrong, prior
 
