@@ -111,9 +111,9 @@ def test_neither_the_reference_class_nor_the_units_matter():
     assert_allclose(first.predict(), np.roll(second.predict(), -1, axis=1), atol=0.01)
 
 
-@pytest.mark.xfail(reason="The default lists only 22 rows.", strict=False)
 def test_mislabelled_rows_are_listed_beside_their_likely_class(frame):
-    results = fit(frame["mode"], sm.add_constant(frame[["a", "b"]]))
+    model = sm.MNLogit(frame["mode"], sm.add_constant(frame[["a", "b"]]))
+    results = RobustModel(model, labels="noisy").fit()
     listed = results.outliers
     assert len(listed) > 25
     assert (listed["observed"] == frame.loc[listed.index, "mode"]).all()

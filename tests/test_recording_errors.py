@@ -186,3 +186,23 @@ def test_the_summary_and_the_paragraph_say_what_is_estimated(tails, said):
     last = results.summary().notes[-1]
     assert "what the ordinary fit would give" in last and said in last
     assert last in results.methods_paragraph()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_slipped_decimals_that_overlap_a_skewed_response_are_found(seed):
+    rng = np.random.default_rng(seed)
+    X = sm.add_constant(rng.normal(size=3000))
+    y = np.exp(0.3 * X[:, 1] + rng.normal(0, 0.6, 3000))
+    clean = sm.GLM(y[120:], X[120:], family=sm.families.Poisson()).fit(cov_type="HC0")
+    y[:120] *= 10
+    results = rm.RobustModel(sm.GLM(y, X, family=sm.families.Poisson())).fit()
+    assert np.abs((results.params - clean.params) / clean.bse).max() < 3
+    assert np.mean(results.weights[:120] < 0.5) > 0.5
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_lone_gross_error_is_not_the_end_of_a_long_tail(seed):
+    rng = np.random.default_rng(seed)
+    X, y = sm.add_constant(rng.normal(size=300)), rng.lognormal(0, 1.3, 300)
+    y[0] = 12 * y.max()
+    assert rm.RobustModel(sm.OLS(y, X)).fit().weights[0] == 0

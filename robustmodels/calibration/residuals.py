@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from robustmodels.arrays import Array, PerRow, blockwise, quantile
+from robustmodels.arrays import Array, PerRow, blockwise, quantile, weighted_sum
 from robustmodels.calibration import covariates
 from robustmodels.calibration.alternation import (
     DOUBTFUL_SIZE,
@@ -166,6 +166,10 @@ def _unit(sizes: Array, retrims: int) -> float:
 def _is_textbook(rule: Posterior, run: Run) -> bool:
     state, tails = run.params, run.weighting.state.learned.tails
     if len(state.variance.terms) or not np.isnan(rule.ties.common) or len(rule.ties.bounds) == 2:
+        return False
+    # A curve can fit its flat parts exactly, by giving up the rows that alone show its shape.
+    lost = (1 - run.weighting.weights) * ~rule.far
+    if weighted_sum(lost, state.fit.leverage) > lost.sum():
         return False
     return is_textbook(rule.histogram(state.scores, rule.prior), tails, rule.eps)
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
-from scipy.special import ndtr, softmax
+from scipy.special import ndtr, rel_entr, softmax
 
 from robustmodels.arrays import Array, PerRow, blockwise, by_block
 
@@ -37,13 +37,15 @@ PRIOR_ROWS = 3
 # Fewer rows than this, taken to be normal, say nothing of a scale for each side.
 FEW_ROWS = 35
 # In log-likelihood: the penalty of a tail that is not normal, to which (τσ)² is added, and that
-# of a component. A free one pays for each row too, or large data would read misfit as errors.
+# of a component. It pays for each row too, or large data would read misfit as errors.
 SHAPE_PENALTY, COMPONENT_PENALTY, ROW_PENALTY = 1.5, 2.5, 0.2
+# A component of known shape is far less apt to fit by accident, and pays this share of that.
+KNOWN_SHARE = 0.15
 # A slipped decimal multiplies a value by this.
 SLIP = 10
 EM_STEPS, MOST_LOOKS = 5, 3
-# Values beyond a gap are errors if a Pareto tail of index one makes it this unlikely, in logs.
-GAP_EVIDENCE = 4.0
+# A size this many times the one before it ends the honest tail, which would stretch over the gap.
+WIDE_GAP = 3.0
 # Probabilities this near 0 or 1 are rounded: even a trace of a gross row would drag the fit.
 ROUNDED = 0.08
 
@@ -69,7 +71,7 @@ class Candidates(NamedTuple):
     evidence : ndarray
         The log-likelihood, less every penalty but that for each row.
     claimed : ndarray
-        The expected number of rows in the free component.
+        The expected number of rows in the component, discounted if its shape is known.
     weights : ndarray
         With a further axis for the nodes: the probability that a value there is honest.
     """
@@ -163,12 +165,10 @@ def learn_tails(
 
 
 def _inside_gap(counts: Array) -> Array:
-    """Mark the nodes inside the first gap too wide for any tail, which one would stretch over."""
-    held = np.flatnonzero(counts > 1e-9)
-    inner, outer = SIZES[held[:-1]].clip(NEAREST), SIZES[held[1:]]
-    beyond, ratios = counts.sum() - counts[held[:-1]].cumsum(), outer / inner
-    wide = np.flatnonzero((ratios > NEAREST) & (beyond * np.log(ratios.clip(1)) > GAP_EVIDENCE))
-    return 1.0 * (np.sqrt(inner * outer)[wide].min(initial=np.inf) > SIZES)
+    """Mark the nodes inside the first wide gap."""
+    held = SIZES[counts > 1e-9]
+    inner, outer = held[:-1].clip(NEAREST), held[1:]
+    return 1.0 * (np.sqrt(inner * outer)[outer > WIDE_GAP * inner].min(initial=np.inf) > SIZES)
 
 
 def rounded(probabilities: Array) -> Array:
@@ -210,11 +210,22 @@ def fit_candidates(
     evidence = np.vecdot(np.log(density), counts * ~core) + in_core * np.log(inner.sum(axis=-1))
     evidence[..., 1:] -= SHAPE_PENALTY + (TAUS[shapes] * sigma)[..., 1:, 0] ** 2
     evidence[:, 1:] -= COMPONENT_PENALTY
-    apart[:, 2:] = 0
+    claimed = np.vecdot(apart, counts)
+    if known is not None:
+        evidence[:, 2] -= _imbalance(claimed[:, 2], evidence[:, 2], known)
+        claimed[:, 2] *= KNOWN_SHARE
     # A wide component has a trace near zero, and a heavy tail outlasts a narrow component.
     weights = np.where(SIZES < NEAREST / 2, 1, _posterior(*fitted, shapes, slice(None))[1])
     weights = np.minimum.accumulate(weights, axis=-1)
-    return Candidates(evidence, np.vecdot(apart, counts), sigma[..., 0], weights)
+    return Candidates(evidence, claimed, sigma[..., 0], weights)
+
+
+def _imbalance(claimed: Array, evidence: Array, known: Array) -> Array:
+    """Return the log-likelihood lost by a side that claims more than its part of the errors."""
+    found = np.vecdot(softmax(evidence, axis=1), claimed)[:, None]
+    parts = known[:, SIZES > NEAREST - 1].sum(axis=1, keepdims=True) + 1e-9
+    expected = (claimed + found.sum() - found) * parts / parts.sum()
+    return rel_entr(claimed, expected + 1e-9).clip(0)
 
 
 def _density_of(counts: Array) -> Array:

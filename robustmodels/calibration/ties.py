@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from robustmodels.arrays import Array, common_value
-from robustmodels.calibration.tails import GAP_EVIDENCE
 
 # A rating scale has at most this many values, evenly spaced, with this many rows for each.
 MOST_LEVELS, ROWS_PER_LEVEL = 14, 5
@@ -15,6 +14,8 @@ LEAST_HEAP = 3
 NEIGHBOURS = 8
 # A gap lengthens the range by this factor at least.
 LEAST_GAP = 1.8
+# Values beyond it are errors if a Pareto tail of index one makes it this unlikely, in logs.
+GAP_EVIDENCE = 4.0
 
 
 class Ties(NamedTuple):

@@ -25,7 +25,7 @@ FEW_LABELS, FEW_SHARE, LONE_PENALTY = 2.5, 1e-4, 3.0
 MOST_TERMS, ROWS_PER_TERM = 100, 10
 RIVAL_STEPS = 4
 # A few gross labels lend any bent model more than chance does, so it pays this much besides.
-RIVAL_PENALTY = 3.0
+RIVAL_PENALTY = 1.5
 
 
 def is_lone(model: FlipModel, point: Point) -> bool:
