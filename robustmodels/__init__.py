@@ -7,6 +7,7 @@ from robustmodels.core.problem import Problem
 from robustmodels.model import RobustModel
 from robustmodels.models.constrained import Constrained
 from robustmodels.models.convex import Convex
+from robustmodels.models.likelihood import Likelihood
 from robustmodels.models.multivariate.covariance import Covariance
 from robustmodels.models.multivariate.location import Location
 from robustmodels.models.multivariate.pca import PCA
@@ -26,6 +27,7 @@ __all__ = [
     "Covariance",
     "Entropy",
     "EstimabilityWarning",
+    "Likelihood",
     "Location",
     "Nonlinear",
     "Penalized",

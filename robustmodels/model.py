@@ -23,7 +23,7 @@ class RobustModel:
     model : statsmodels model or problem
         An unfitted ``OLS``, ``WLS``, ``GLM``, ``Logit``, ``Probit``, ``Poisson``,
         ``NegativeBinomial`` or ``MNLogit``; one of this package's problems, such as `Covariance`;
-        or your own `Problem`. It is never changed.
+        or your own `Likelihood` or `Problem`. It is never changed.
     eps : float
         The most contamination that the fit is built to withstand, from 0 to 0.5. It is not a
         share that is thrown away: clean data keeps all its rows. ``eps=0`` is the classical fit.
@@ -156,9 +156,7 @@ class RobustModel:
         BudgetWarning, EstimabilityWarning, ConvergenceWarning
         """
         covariance = read_request(cov_type, cov_kwds, self.problem.labels, self._table)
-        results_type = results_class(self.problem)
-        if covariance.kind is not None:
-            results_type._check_cov_type(self.problem, covariance.kind)
+        results_type = results_class(self.problem, covariance.kind)
         settings = Settings(
             self.rule,
             self.assume,
@@ -174,9 +172,9 @@ class RobustModel:
         )
         fit = settings.estimate(self.problem)
         results = results_type(self.problem, fit, settings)
-        for complaint in fit.complaints:
-            # The results keep the complaint, so the one that may be raised is a copy.
-            warnings.warn(copy(complaint), stacklevel=2)
+        for warning in fit.complaints:
+            # The results keep the warning, so the one that may be raised is a copy.
+            warnings.warn(copy(warning), stacklevel=2)
         return results
 
 

@@ -12,7 +12,7 @@ from scipy.stats import fisher_exact
 import robustmodels as rm
 from robustmodels.calibration import residuals
 from robustmodels.results.checks.bunching import _likeliest
-from robustmodels.results.checks.disagreement import classical_params
+from robustmodels.results.checks.notes import classical_params
 
 FAMILIES = {"y": None, "count": sm.families.Poisson(), "label": sm.families.Binomial()}
 
@@ -152,11 +152,13 @@ def test_clean_data_gets_no_note(response):
 
 
 @pytest.mark.parametrize("model", [sm.OLS, sm.Poisson, sm.NegativeBinomial])
-def test_short_cut_to_the_classical_fit_is_close(model):
+def test_the_note_compares_with_the_classical_fit(model):
     data = frame(12_000)
     model = model.from_formula("count ~ x + z", data)
     results = rm.RobustModel(model, 0.3).fit()
-    gaps = (classical_params(results) - results.classical.params) / results.bse
+    gaps = (
+        classical_params(results.problem, results.fit_) - results.classical.params
+    ) / results.bse
     assert gaps[["Intercept", "x", "z"]].abs().max() < 0.25
 
 

@@ -5,45 +5,46 @@ from collections.abc import Callable, Iterable
 import numpy as np
 from scipy.special import ndtri
 
-from robustmodels.arrays import Array, counted, total
+from robustmodels.arrays import Array, counted
+from robustmodels.core.fit import Fit
 from robustmodels.core.problem import BaseProblem
-from robustmodels.core.search import P
 
 # A resample can draw more outliers than any fit withstands, and one such refit would set the
 # variance. So draws are clipped, at a distance that normal ones hardly ever reach.
-CENTRAL_SHARE, CLIP_DEVIATIONS = 0.8, 4.0
+CLIP_DEVIATIONS = 4.0
 
 
 def bootstrap(
     problem: BaseProblem,
-    refit: Callable[[Array], Array],
-    clusters: Array | None,
+    estimate: Callable[[BaseProblem], Fit],
+    size: int,
+    groups: tuple[Array, ...],
     rounds: Iterable[int],
     seed: int,
 ) -> Array:
-    """Return one row of parameters per round. `refit` is given how often each row was drawn."""
+    """Return the covariance of `size` parameters, resampling `groups` if there are any."""
     rng = np.random.default_rng([seed, 1])  # A stream apart from the search's.
     copies = counted(np.ones(problem.nobs), problem.counts)
+    clusters = groups[0].max() + 1 if groups else 0
 
-    def draw() -> Array:
-        if clusters is None:
-            return rng.multinomial(
-                round(total(problem.nobs, problem.counts)), copies / copies.sum()
-            )
-        size = clusters.max() + 1
-        times = np.bincount(rng.integers(size, size=size), minlength=size)[clusters]
-        return counted(times, problem.counts)
+    def refit() -> Array:
+        if groups:
+            drawn = np.bincount(rng.integers(clusters, size=clusters), minlength=clusters)
+            times = counted(drawn[groups[0]], problem.counts)
+        else:
+            times = rng.multinomial(round(copies.sum()), copies / copies.sum())
+        try:
+            fit = estimate(_resample(problem, times))
+        except ValueError:  # A resample of small clusters can have too few rows.
+            return np.full(size, np.nan)
+        params = np.array(fit.params, dtype=float).ravel()
+        params[np.flatnonzero(fit.inestimable)] = np.nan
+        return params
 
-    return np.array([refit(draw()) for _ in rounds])
-
-
-def resample(problem: P, times: Array) -> P:
-    """Return the problem in which each row occurs this many times."""
-    if problem.counts is None:
-        return problem.take(np.repeat(np.arange(problem.nobs), times))
-    part = problem.take(np.flatnonzero(times))
-    part.counts = times[times > 0].astype(float)
-    return part
+    # Resampling G clusters gives (G - 1) / G of the variance.
+    return spread(np.array([refit() for _ in rounds])) * (
+        clusters / (clusters - 1) if groups else 1
+    )
 
 
 def spread(draws: Array) -> Array:
@@ -53,10 +54,18 @@ def spread(draws: Array) -> Array:
     draws, seen = draws[:, usable], seen[:, usable]
     covariance = np.full((len(usable), len(usable)), np.nan)
     if usable.any():
-        tail = (1 - CENTRAL_SHARE) / 2
-        low, centre, high = np.nanquantile(draws, [tail, 0.5, 1 - tail], axis=0)
-        reach = CLIP_DEVIATIONS * (high - low) / (2 * ndtri(1 - tail))
+        low, centre, high = np.nanquantile(draws, [0.1, 0.5, 0.9], axis=0)
+        reach = CLIP_DEVIATIONS * (high - low) / (2 * ndtri(0.9))
         draws = draws.clip(centre - reach, centre + reach)
         gaps = np.where(seen, draws - np.nanmean(draws, axis=0), 0) / np.sqrt(seen.sum(axis=0) - 1)
         covariance[np.ix_(usable, usable)] = gaps.T @ gaps
     return covariance
+
+
+def _resample(problem: BaseProblem, times: Array) -> BaseProblem:
+    """Return the problem in which each row occurs this many times."""
+    if problem.counts is None:
+        return problem.take(np.repeat(np.arange(problem.nobs), times))
+    part = problem.take(np.flatnonzero(times))
+    part.counts = times[times > 0].astype(float)
+    return part

@@ -61,6 +61,15 @@ class CovarianceRequest:
         weights = self.kernel(self.maxlags)
         return np.concatenate([weights[:0:-1], weights])
 
+    def df(self, df_resid: float, nobs: float, is_classical: bool) -> float:
+        """Count the independent pieces of information in the standard errors."""
+        df = min(self.nclusters) - 1 if self.groups else df_resid
+        if self.kind == "bootstrap":  # A finite number of resamples adds its own noise.
+            return 1 / (1 / df + 1 / (self.reps - 1))
+        if self.kind == "HAC" and not is_classical:  # The ordinary fit follows statsmodels.
+            return float(np.clip(nobs / self.window.sum(), 1, df))
+        return df
+
     def describe(self) -> str:
         """Say what the standard errors allow for."""
         clusters = " and ".join(map(str, self.nclusters))

@@ -29,7 +29,7 @@ class Estimates:
         NaN in the row and column of an estimate that has no valid standard error.
     df : float
         The degrees of freedom; infinite for the normal distribution.
-    known, blind : ndarray, optional
+    known, inestimable : ndarray, optional
         Estimates with no standard error may combine into one that has. These are the covariance
         without its NaNs, and the directions, one per column, in which it says nothing.
     root : ndarray, optional
@@ -41,7 +41,7 @@ class Estimates:
     covariance: Array
     df: float
     known: Array | None = None
-    blind: Array | None = None
+    inestimable: Array | None = None
     root: Array | None = None
 
     @property
@@ -81,11 +81,10 @@ class Estimates:
 
     def undetermined(self, combinations: Array) -> Array:
         """Mark the linear combinations, one per row, that have no standard error."""
-        blind = (
-            np.eye(len(self.values))[:, np.isnan(self.bse)] if self.blind is None else self.blind
-        )
-        blind = blind[: combinations.shape[1]]
-        seen = np.abs(combinations @ blind) > CANCELLED * (np.abs(combinations) @ np.abs(blind))
+        lost = self.inestimable
+        lost = np.eye(len(self.values))[:, np.isnan(self.bse)] if lost is None else lost
+        lost = lost[: combinations.shape[1]]
+        seen = np.abs(combinations @ lost) > CANCELLED * (np.abs(combinations) @ np.abs(lost))
         return np.asarray(seen.any(axis=1))
 
     def t_test(self, hypotheses: Any) -> ContrastResults:

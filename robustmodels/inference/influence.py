@@ -1,13 +1,16 @@
 """Clustered, autocorrelated and White's covariances, from each row's influence on the fit."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
 from robustmodels.arrays import Array, counted, total
-from robustmodels.core.equations import SOLE_SUPPORT
+from robustmodels.core.equations import SOLE_SUPPORT, Equations
+from robustmodels.core.fit import InferredFit
+from robustmodels.core.problem import BaseProblem, Estimating
 from robustmodels.inference.cov_type import CovarianceRequest
 
 # The power of 1 - leverage that each of White's estimators divides a squared score by.
@@ -16,24 +19,52 @@ LEVERAGE_POWER = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2, "sandwich": 2}
 # Terms of the series for leaving a cluster out. Stopping here bounds one of leverage near one.
 JACKKNIFE_TERMS = 3
 
-# Given one move of the parameters per row, returns how far each row would pull the fit along.
-Feedback = Callable[[Array], Array]
 
+class RowInfluence(NamedTuple):
+    """What one copy of each row does to the fit, to first order.
 
-def from_influence(
-    request: CovarianceRequest,
-    influence: Array,
-    counts: Array | None,
-    leverage: Array,
-    df: float,
-    feedback: Feedback | None,
-) -> Array:
-    """Add up the rows' influences, of shape (n, parameters), as `request` asks.
-
-    `leverage` is each row's share in its own fit, and `df` the rows' count less the coefficients'.
-    With `feedback`, clusters get the jackknife's correction in place of the usual factor.
+    Attributes
+    ----------
+    moves : ndarray of shape (n, p)
+        How far it moves each parameter.
+    leverage : ndarray
+        Its share in its own fitted value.
+    hat : tuple of two ndarrays of shape (n, p), optional
+        Row i's share of the Jacobian is the outer product of their i-th rows. With it, clusters
+        get the jackknife's correction in place of the usual factor.
     """
-    nobs = total(len(influence), counts)
+
+    moves: Array
+    leverage: Array
+    hat: tuple[Array, Array] | None = None
+
+
+def equations_at(problem: Estimating, fit: InferredFit) -> Equations:
+    """Return the estimating equations of a finished fit, which does not keep them."""
+    with np.errstate(all="ignore"):
+        return problem.equations(problem.refit(fit.weights, fit.params, None))
+
+
+def row_influence(problem: Estimating, fit: InferredFit, jackknife: bool) -> RowInfluence:
+    """Find the rows' influence in any model with scores."""
+    equations = equations_at(problem, fit)
+    exog, root, curvature = equations.design.exog, equations.root, equations.factored
+    influence = RowInfluence(fit.influence.rows(exog), fit.weights * fit.leverage)
+    if not jackknife:
+        return influence
+    if not np.any(curvature):
+        # A row's own Jacobian is not known, but on average it is the outer product of its score.
+        curvature = counted(fit.weights, problem.counts)
+        root = equations.design.root(curvature)
+    per_copy = curvature / counted(np.ones(problem.nobs), problem.counts)
+    return influence._replace(hat=((exog @ root * per_copy[:, None]) @ root.T, exog))
+
+
+def from_influence(request: CovarianceRequest, rows: RowInfluence, problem: BaseProblem) -> Array:
+    """Add up the rows' influences as `request` asks."""
+    (influence, leverage, hat), counts = rows, problem.counts
+    nobs = total(problem.nobs, counts)
+    df = nobs - problem.dimension
     if request.kind == "cluster":
 
         def one_way(codes: Array) -> Array:
@@ -42,11 +73,11 @@ def from_influence(
             sums = members @ influence
             if not request.use_correction:
                 return sums.T @ sums
-            if feedback is None:
+            if hat is None:
                 return sums.T @ sums * (len(sums) / (len(sums) - 1) * (nobs - 1) / df)
             moves = sums
             for _ in range(JACKKNIFE_TERMS):
-                moves = sums + members @ feedback(moves[codes])
+                moves = sums + members @ (hat[0] * np.vecdot(hat[1], moves[codes])[:, None])
             return moves.T @ moves * ((len(sums) - 1) / len(sums))
 
         return _clustered(one_way, request.groups)

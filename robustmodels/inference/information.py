@@ -9,7 +9,6 @@ from robustmodels.backends.design import Design, involved
 from robustmodels.backends.newton import NewtonStep
 from robustmodels.core.fit import Fit, InferredFit
 from robustmodels.families import Family
-from robustmodels.inference.influence import Feedback
 from robustmodels.models.estimability import SATURATED_DEVIANCE
 
 # A column that earlier ones match to this share of its length costs the covariance ten digits.
@@ -34,24 +33,19 @@ def leverage(fit: Fit, problem: Any, family: Family) -> Array:
         return curvature * design.squared_norms(root)
 
 
-def feedback(fit: InferredFit, problem: Any) -> Feedback:
-    """Return the map from moves of the parameters to one copy of each row's share of them."""
-    model = weighted_model(fit, problem)
-    exog, copies = model.design.exog, counted(np.ones(problem.nobs), problem.counts)
-    pulls = (exog @ model.root * (model.curvature / copies)[:, None]) @ model.root.T
-    pulls = np.pad(pulls, [(0, 0), (0, len(fit.params) - exog.shape[1])])
-    return lambda moves: pulls * np.vecdot(exog, moves[:, : exog.shape[1]])[:, None]
-
-
-def blind_directions(fit: InferredFit, problem: Any) -> Array:
-    """Find the changes of coefficients that the kept rows do not resist, one per column.
+def inestimable_directions(fit: InferredFit, problem: Any) -> Array:
+    """Find the changes of coefficients that the kept rows do not determine, one per column.
 
     A reference level with no events loses every level's coefficient, but not their differences.
     """
     family = problem.family_at(fit.params)
     losses = family.loss(problem.endog, fit.eta, problem.size)
     saturated = family.at_boundary(problem.endog) & (losses < SATURATED_DEVIANCE)
-    return problem.design_at(fit.params).null_space(fit.kept & ~saturated)
+    joint = problem.design_at(fit.params).null_space(fit.kept & ~saturated)
+    # Keep the joint directions to the marked coefficients, and add any that they miss.
+    single = np.eye(len(fit.params))[:, np.flatnonzero(fit.inestimable)]
+    joint = np.pad(joint, [(0, len(single) - len(joint)), (0, 0)]) * single.sum(axis=1)[:, None]
+    return np.hstack([joint, single[:, ~(joint.T @ single).any(axis=0)]])
 
 
 def distinct_basis(design: Design, mass: Array) -> Array | None:

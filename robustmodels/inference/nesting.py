@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import null_space
 
 from robustmodels.arrays import Array, blocks, counted, weighted_sum
-from robustmodels.backends.design import GLANCE_ROWS, Design
+from robustmodels.backends.design import Design
 from robustmodels.families import Family
 from robustmodels.models.regression import Regression
 
@@ -53,15 +53,9 @@ def restrictions(larger: Regression, smaller: Regression) -> Array:
 
 def spans_constant(exog: Array) -> bool:
     """Tell whether the columns hold an intercept, if only as the sum of a factor's dummies."""
-    glance = exog[:: max(len(exog) // max(GLANCE_ROWS, 4 * exog.shape[1]), 1)]
-    level = np.flatnonzero((glance == glance[0]).all(axis=0) & (glance[0] != 0))
-    if any((exog[:, j] == exog[0, j]).all() for j in level):
+    if any(column[0] != 0 and (column == column[0]).all() for column in exog.T):
         return True
-    # A glance can only rule it out, since the rows of a panel may repeat with its stride.
-    return all(
-        _coordinates(Design(rows), np.ones((len(rows), 1))) is not None
-        for rows in ([exog] if len(glance) == len(exog) else [glance, exog])
-    )
+    return _coordinates(Design(exog), np.ones((len(exog), 1))) is not None
 
 
 def _null_mean(regression: Any, family: Family, weights: Array) -> Array:

@@ -13,6 +13,7 @@ class Custom(BaseProblem):
 
     def __init__(self, problem: Problem) -> None:
         self.problem: Any = problem
+        self.name = type(problem).__name__
         self.nobs = int(problem.nobs)
         self.divisible = hasattr(problem, "take")
         # Without a hint, random starts fit ten rows or so: few, yet enough for most small models.
@@ -20,14 +21,13 @@ class Custom(BaseProblem):
 
     def loss(self, params: Any) -> Array:
         losses = np.asarray(self.problem.loss(params), dtype=float)
-        name = type(self.problem).__name__
         if losses.shape != (self.nobs,):
             raise ValueError(
-                f"{name}.loss must return one loss per row, of shape ({self.nobs},); "
+                f"{self.name}.loss must return one loss per row, of shape ({self.nobs},); "
                 f"got shape {losses.shape}"
             )
         if np.isnan(losses).any():
-            raise ValueError(f"{name}.loss returned NaN for row {np.isnan(losses).argmax()}")
+            raise ValueError(f"{self.name}.loss returned NaN for row {np.isnan(losses).argmax()}")
         return losses
 
     def solve(self, weights: Array, start: Any = None) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 from robustmodels.core.problem import BaseProblem, Problem
 from robustmodels.data import read_model
 from robustmodels.models.custom import Custom
+from robustmodels.models.likelihood import Likelihood, LikelihoodProblem
 from robustmodels.models.multinomial import Multinomial
 from robustmodels.models.negative_binomial import NegativeBinomialRegression
 from robustmodels.models.refitted import RefittedRegression
@@ -17,9 +18,11 @@ def problem_for(model: Any, backend: str = "auto") -> BaseProblem:
     """Read a statsmodels model or a user's problem; this package's own problems pass through."""
     if backend not in BACKENDS:
         raise ValueError(f"backend must be one of {list(BACKENDS)}; got {backend!r}")
-    if isinstance(model, Problem):
+    if isinstance(model, Likelihood | Problem):
         if backend != "auto":
             raise ValueError(f"backend={backend!r} needs a statsmodels model, not a problem")
+        if isinstance(model, Likelihood):
+            return LikelihoodProblem(model)
         return model if isinstance(model, BaseProblem) else Custom(model)
 
     data = read_model(model)

@@ -60,6 +60,9 @@ class NegativeBinomialRegression(BaseProblem):
     def starts(self, rng: np.random.Generator) -> Iterator[Array]:
         return (np.append(slopes, 1.0) for slopes in self.regression.rough().starts(rng))
 
+    def take(self, rows: Array) -> "NegativeBinomialRegression":
+        return NegativeBinomialRegression(self.regression.take(rows))
+
     def calibratable(self) -> "WithAlpha":
         form = WithAlpha.__new__(WithAlpha)
         vars(form).update(vars(self.regression))

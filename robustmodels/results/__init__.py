@@ -1,22 +1,14 @@
 """What `RobustModel.fit` returns: a class for each kind of problem, in a file of the same name.
 
-Each class adds to the one that it stands under::
-
-    RobustResults                 weights, outliers, convergence, summary
-        StandardErrorResults      the covariance that cov_type asks for
-            CoefficientResults    intervals and tests
-                Multinomial
-                PredictingResults     new rows
-                    RegressionResults     residuals, effects, nested models
-                        NegativeBinomial, Nonlinear, Penalized, Constrained
-        MultivariateResults       distances
-            Covariance, PCA, Location (which is a CoefficientResults too)
-
-The packages `text`, `plots` and `checks` do the longer jobs that these classes offer.
+Every class has the weights, outliers and summary of `RobustResults`. Those with standard errors
+are `CoefficientResults`, and those of a data matrix `MultivariateResults`. The packages `text`,
+`plots` and `checks` do the longer jobs that these classes offer.
 """
 
 from robustmodels.core.problem import BaseProblem
 from robustmodels.models.constrained import Constrained
+from robustmodels.models.custom import Custom
+from robustmodels.models.likelihood import LikelihoodProblem
 from robustmodels.models.multinomial import Multinomial
 from robustmodels.models.multivariate.covariance import Covariance
 from robustmodels.models.multivariate.location import Location
@@ -26,20 +18,22 @@ from robustmodels.models.nonlinear import Nonlinear
 from robustmodels.models.penalized import Penalized
 from robustmodels.models.regression import Regression
 from robustmodels.results.base import RobustResults
+from robustmodels.results.coefficients import CoefficientResults
 from robustmodels.results.constrained import ConstrainedResults
 from robustmodels.results.covariance import CovarianceResults
+from robustmodels.results.likelihood import LikelihoodResults
 from robustmodels.results.location import LocationResults
 from robustmodels.results.multinomial import MultinomialResults
-from robustmodels.results.negative_binomial import NegativeBinomialResults
 from robustmodels.results.nonlinear import NonlinearResults
 from robustmodels.results.pca import PCAResults
-from robustmodels.results.penalized import PenalizedResults
+from robustmodels.results.penalized import NO_ERRORS, PenalizedResults
 from robustmodels.results.regression import RegressionResults
 
 RESULTS: dict[type, type[RobustResults]] = {
     BaseProblem: RobustResults,
+    LikelihoodProblem: LikelihoodResults,
     Regression: RegressionResults,
-    NegativeBinomialRegression: NegativeBinomialResults,
+    NegativeBinomialRegression: RegressionResults,
     Nonlinear: NonlinearResults,
     Penalized: PenalizedResults,
     Constrained: ConstrainedResults,
@@ -50,6 +44,14 @@ RESULTS: dict[type, type[RobustResults]] = {
 }
 
 
-def results_class(problem: BaseProblem) -> type[RobustResults]:
-    """Return the results of the problem's own class, or else of its nearest base class."""
-    return next(RESULTS[kind] for kind in type(problem).__mro__ if kind in RESULTS)
+def results_class(problem: BaseProblem, cov_type: str | None) -> type[RobustResults]:
+    """Return the class that reports on a problem; refuse a `cov_type` that it cannot serve."""
+    results = next(RESULTS[kind] for kind in type(problem).__mro__ if kind in RESULTS)
+    if cov_type and not issubclass(results, CoefficientResults):
+        name = problem.name if isinstance(problem, Custom) else type(problem).__name__
+        raise ValueError(f"{name} has no standard errors, so cov_type does not apply")
+    if cov_type and results is PenalizedResults:
+        raise ValueError(f"cov_type does not apply: {NO_ERRORS}")
+    if cov_type == "nonrobust" and results is LocationResults:
+        raise ValueError('Location has no cov_type="nonrobust"; its default is the sandwich')
+    return results

@@ -54,7 +54,6 @@ class RobustResults:
 
     def __init__(self, problem: Any, fit: Any, settings: Settings) -> None:
         self.problem, self.fit_, self.settings = _snapshot(problem), fit, settings
-        self._prepare()
 
     @cached_property
     def params(self) -> Any:
@@ -63,7 +62,7 @@ class RobustResults:
 
     @cached_property
     def weights(self) -> Any:
-        """Each row's weight, from 0 to 1: if calibrated, the chance that the row is clean."""
+        """Each row's weight, from 0 to 1: if calibrated, the probability that the row is clean."""
         return self._by_row(np.minimum(self.fit_.weights, 1), "weight")
 
     @cached_property
@@ -169,7 +168,7 @@ class RobustResults:
 
     def methods_paragraph(self) -> str:
         """Describe the fit, its settings and its findings for a paper, with the work to cite."""
-        return write_paragraph(self)
+        return write_paragraph(self, self._errors_sentence())
 
     def plot_diagnostics(self, **options: Any) -> Any:
         """Draw all the panels, and return the figure. `options` go to ``pyplot.figure``."""
@@ -195,15 +194,6 @@ class RobustResults:
 
     def __setstate__(self, state: bytes) -> None:
         vars(self).update(cloudpickle.loads(state))
-
-    def _prepare(self) -> None:
-        """Take what is needed from the data now, since the user may overwrite it."""
-
-    @classmethod
-    def _check_cov_type(cls, problem: BaseProblem, kind: str) -> None:
-        """Refuse, before any fit is made, a ``cov_type`` that these results cannot serve."""
-        name = type(getattr(problem, "problem", problem)).__name__  # A user's problem is wrapped.
-        raise ValueError(f"{name} has no standard errors, so cov_type does not apply")
 
     def _facts(self) -> dict[str, str]:
         """Return the summary's header. A subclass puts its own facts first."""
@@ -255,6 +245,10 @@ class RobustResults:
             )
         return notes
 
+    def _errors_sentence(self) -> str:
+        """Say, for the methods paragraph, where the standard errors come from."""
+        return ""
+
     def _describe(self, rows: Array) -> dict[str, Any]:
         """Return the columns of `outliers` for these positions; ``weight`` is added if absent."""
         return {"loss": self._severity(rows)}
@@ -295,8 +289,9 @@ class RobustResults:
             raise ValueError(f"max_outliers must be a whole number from 0; got {most!r}")
         if not self.settings.is_classical:
             tables = [*tables, self._outlier_table(most)]
-        warnings = [str(complaint) for complaint in self.fit_.complaints]
-        notes = self._notes() + ([estimand(self)] if self.fit_.calibration else [])
+        warnings = [str(warning) for warning in self.fit_.complaints]
+        with np.errstate(all="ignore"):
+            notes = self._notes() + ([estimand(self)] if self.fit_.calibration else [])
         return Summary(title or self._title, self._facts(), tables, notes, warnings)
 
     def _outlier_table(self, most: int) -> Table:

@@ -11,17 +11,34 @@ from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 
 from robustmodels.arrays import Array
 from robustmodels.calibration.covariates import blamed_columns
-from robustmodels.inference.estimates import Estimates
-from robustmodels.results.base import LISTED_OUTLIERS
-from robustmodels.results.standard_errors import StandardErrorResults
-from robustmodels.results.text.summary import Summary, Table
+from robustmodels.core.fit import Fit, InferredFit
+from robustmodels.fitting.settings import CONSTRAINED_WEIGHTS, Settings
+from robustmodels.inference.bootstrap import bootstrap
+from robustmodels.inference.estimates import Estimates, blanked
+from robustmodels.inference.influence import RowInfluence, from_influence, row_influence
+from robustmodels.results.base import LISTED_OUTLIERS, RobustResults
+from robustmodels.results.text.summary import Summary, Table, estimates_table
+
+# What the methods paragraph says of each covariance that a fit has by default.
+ERRORS = {
+    "sandwich": "Standard errors come from a sandwich estimator that allows for the weighting.",
+    "nonrobust": "Standard errors are the usual model-based ones.",
+    "model-averaged": "Standard errors come from each pattern's information matrix, and include "
+    "the spread between the patterns.",
+    "none": "",
+}
 
 
-class CoefficientResults(StandardErrorResults):
+class CoefficientResults(RobustResults):
     """Adds statsmodels' standard errors, intervals and tests to `RobustResults`.
 
     A parameter with no valid standard error has NaN for it, and the summary says why.
     """
+
+    def __init__(self, problem: Any, fit: Any, settings: Settings) -> None:
+        super().__init__(problem, fit, settings)
+        # Found now, since the user may overwrite the data.
+        self._estimates = self._make_estimates()
 
     @cached_property
     def params(self) -> Any:
@@ -42,6 +59,22 @@ class CoefficientResults(StandardErrorResults):
     def pvalues(self) -> Any:
         """The two-sided p-value of each coefficient's being zero."""
         return self._by_param(self._estimates.pvalues)
+
+    @property
+    def df_resid(self) -> float:
+        """The sum of the weights (for two classes, the rows), less the number of coefficients."""
+        fit = self.fit_
+        return fit.df_resid if isinstance(fit, InferredFit) else self.nobs - self.problem.dimension
+
+    @property
+    def use_t(self) -> bool:
+        """Whether tests and intervals use Student's t, and not the normal distribution."""
+        return self._prefers_t if self.settings.use_t is None else bool(self.settings.use_t)
+
+    @property
+    def cov_type(self) -> str:
+        """The kind of covariance behind the standard errors."""
+        return self.settings.covariance.kind or self._own_cov_type or "none"
 
     @property
     def model(self) -> Any:
@@ -197,15 +230,21 @@ class CoefficientResults(StandardErrorResults):
     def _response_name(self) -> str:
         return "y"
 
-    def _blame(self, covariates: Array) -> None:
-        """Note the column in which each down-weighted row stands apart, if it does in any."""
-        found, rows = self.fit_.calibration, np.flatnonzero(~self.fit_.kept)
-        self._apart_in = pd.Series(-1, rows)
-        if found and found.suspects:
-            self._apart_in[:] = blamed_columns(found.suspects, found.wrong, covariates[rows])
+    @property
+    def _names(self) -> list[str]:
+        """The name of each parameter."""
+        return list(self.problem.labels.columns)
 
-    def _blamed(self, rows: Array) -> Array:
-        return np.array([*self.problem.labels.columns, ""], dtype=object)[self._apart_in[rows]]
+    @property
+    def _prefers_t(self) -> bool:
+        """Whether tests use Student's t. As in statsmodels, ordinary likelihood fits do not."""
+        return self.cov_type != "nonrobust"
+
+    @property
+    def _own_cov_type(self) -> str | None:
+        """The kind of covariance that the fit has, if it has one short of a bootstrap."""
+        fit = self.fit_
+        return fit.cov_type if isinstance(fit, InferredFit) and fit.covariance.size else None
 
     def _terms(self) -> dict[str, list[int]]:
         """Return the positions of the parameters of each term."""
@@ -223,16 +262,98 @@ class CoefficientResults(StandardErrorResults):
         """Return the tables that follow the coefficients'."""
         return []
 
+    def _marks(self) -> dict[int, str]:
+        """Say, in a word or two, why the parameters at these positions have no standard error."""
+        return dict.fromkeys(np.flatnonzero(self.fit_.inestimable).tolist(), "not estimable")
 
-def estimates_table(
-    estimates: Estimates, alpha: float, heading: str, marks: dict[int, str] | None = None
-) -> Table:
-    """Lay estimates out as statsmodels does, without the columns that would be empty."""
-    letter = "t" if np.isfinite(estimates.df) else "z"
-    tests = [letter, f"P>|{letter}|"]
-    frame = estimates.tidy(alpha)
-    frame.columns = [heading, "std err", *tests, f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
-    frame = frame.loc[:, frame.notna().any() | (frame.columns == heading)]
-    marks = marks or {}
-    names = [f"{n} ({marks[j]})" if j in marks else n for j, n in enumerate(estimates.names)]
-    return Table(frame.set_axis(names), formats=dict.fromkeys(tests, ".3f"))
+    def _inestimable(self) -> Array:
+        """Return the directions, one per column, in which the covariance is not valid."""
+        # A fixed coefficient is known exactly, so it does not spoil a prediction's interval.
+        unknown = [j for j, mark in self._marks().items() if mark != "fixed"]
+        return np.eye(len(self._names))[:, unknown]
+
+    def _influence(self, jackknife: bool) -> RowInfluence:
+        return row_influence(self.problem.calibratable(), self.fit_, jackknife)
+
+    def _make_estimates(self) -> Estimates:
+        fit, names, values = self.fit_, self._names, np.ravel(self.fit_.params)
+        if self.cov_type == "none":  # A view, since there may be tens of thousands of columns.
+            return Estimates(names, values, np.broadcast_to(np.nan, (len(names),) * 2), self._df())
+        known = self._covariance()
+        if isinstance(fit, InferredFit) and fit.is_exact:
+            known = np.where(np.isnan(known), np.nan, 0)
+        lost = np.isnan(known.diagonal())
+        inestimable = np.hstack([self._inestimable(), np.eye(len(known))[:, lost]])
+        lost[list(self._marks())] = True
+        return Estimates(names, values, blanked(known, lost), self._df(), known, inestimable)
+
+    def _covariance(self) -> Array:
+        """Work out the covariance that ``cov_type`` asks for."""
+        fit, request = self.fit_, self.settings.covariance
+        if request.kind == "bootstrap":
+            refit, size = replace(self.settings, progress=False).estimate, len(self._names)
+            with self.settings.bar(range(request.reps), desc="Bootstrap") as reps:
+                return bootstrap(
+                    self.problem, refit, size, request.groups, reps, self.settings.seed
+                )
+        if self._own_cov_type is None:
+            raise ValueError(
+                f'cov_type={request.kind!r} is not valid for this fit; use cov_type="bootstrap"'
+            )
+        if self.cov_type == self._own_cov_type:
+            return fit.covariance
+        # The ordinary fit's clustered errors are those of statsmodels.
+        rows = self._influence(jackknife=bool(request.groups) and not self.settings.is_classical)
+        between = fit.between_models if isinstance(fit, InferredFit) else 0.0
+        return from_influence(request, rows, self.problem) + between
+
+    def _df(self, use_t: bool | None = None) -> float:
+        """Return the degrees of freedom of tests, which are infinite for the normal."""
+        if not (self.use_t if use_t is None else use_t):
+            return np.inf
+        return self.settings.covariance.df(self.df_resid, self.nobs, self.settings.is_classical)
+
+    def _for_tests(self, use_t: bool | None) -> Estimates:
+        if self.cov_type == "none":
+            raise ValueError(f"this fit has no standard errors: {self._why_no_errors()}")
+        return replace(self._estimates, df=self._df(use_t))
+
+    def _why_no_errors(self) -> str:
+        if self.settings.rule.constraints is not None:
+            return CONSTRAINED_WEIGHTS
+        return (
+            "those of the last weighted fit are far too small. For valid ones, fit with "
+            'cov_type="bootstrap"'
+        )
+
+    def _errors_sentence(self) -> str:
+        return ERRORS.get(self.cov_type, self.settings.covariance.describe())
+
+    def _path_table(self, alpha: float) -> pd.DataFrame:
+        return self._estimates.tidy(alpha)
+
+    def _facts(self) -> dict[str, str]:
+        facts = {"Covariance Type": self.cov_type}
+        if self.fit_.calibrated:
+            facts["Df Residuals"] = f"{self.df_resid:.1f}".removesuffix(".0")
+        return facts | super()._facts()
+
+    def _notes(self) -> list[str]:
+        notes, (bse, df) = super()._notes(), (self._estimates.bse, self._estimates.df)
+        if self.cov_type == "none":
+            notes.append(f"No standard errors are shown: {self._why_no_errors()}.")
+        if self.cov_type not in ERRORS:
+            tests = f" Tests and intervals use {df:.0f} degrees of freedom."
+            notes.append(self._errors_sentence() + tests * (df not in (self.df_resid, np.inf)))
+        if self.cov_type == "bootstrap" and np.isnan(bse).sum() > len(self._marks()):
+            notes.append("A coefficient that most resamples cannot determine has no error.")
+        return notes
+
+
+def suspect_columns(problem: Any, fit: Fit) -> pd.Series:
+    """Name, by each down-weighted row's position, the column in which it stands apart, or ""."""
+    found, rows = fit.calibration, np.flatnonzero(~fit.kept)
+    columns = np.full(len(rows), -1)
+    if found and found.suspects:
+        columns = blamed_columns(found.suspects, found.wrong, problem.covariates[rows])
+    return pd.Series(np.array([*problem.labels.columns, ""], dtype=object)[columns], rows, object)

@@ -1,13 +1,11 @@
 """The results of `Constrained`."""
 
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 from scipy.linalg import null_space
 
 from robustmodels.arrays import Array
-from robustmodels.inference.estimates import Estimates, blanked
 from robustmodels.results.base import MOST_PRINTED
 from robustmodels.results.regression import RegressionResults
 
@@ -53,15 +51,6 @@ class ConstrainedResults(RegressionResults):
         active = {int(j): "active" for _, held in self._active for j in np.flatnonzero(held)}
         fixed = dict.fromkeys(np.flatnonzero(~self._unpinned.any(axis=1)).tolist(), "fixed")
         return active | fixed | super()._marks()
-
-    def _blind(self) -> Array:
-        # A fixed coefficient is known exactly, so it does not spoil a prediction's interval.
-        unknown = [j for j, mark in self._marks().items() if mark != "fixed"]
-        return np.eye(len(self._names))[:, unknown]
-
-    def _make_estimates(self) -> Estimates:
-        estimates, fixed = super()._make_estimates(), ~self._unpinned.any(axis=1)
-        return replace(estimates, covariance=blanked(estimates.covariance, np.asarray(fixed)))
 
     @property
     def _subject(self) -> str:  # type: ignore[override]

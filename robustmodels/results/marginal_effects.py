@@ -11,8 +11,7 @@ from robustmodels.data.columns import abridged
 from robustmodels.families import Family
 from robustmodels.inference.estimates import Estimates
 from robustmodels.inference.margins import METHODS, Margins, whole_steps
-from robustmodels.results.coefficients import estimates_table
-from robustmodels.results.text.summary import Summary
+from robustmodels.results.text.summary import Summary, estimates_table
 
 PLACES = ("overall", "mean", "median", "zero", "all")
 HEADINGS = dict(zip(METHODS, ["dy/dx", "d(lny)/d(lnx)", "dy/d(lnx)", "d(lny)/dx"], strict=True))

@@ -8,8 +8,10 @@ import pandas as pd
 from scipy.special import softmax
 
 from robustmodels.arrays import Array, counted
+from robustmodels.fitting.settings import Settings
+from robustmodels.inference.influence import RowInfluence
 from robustmodels.inference.nesting import spans_constant
-from robustmodels.results.coefficients import CoefficientResults
+from robustmodels.results.coefficients import CoefficientResults, suspect_columns
 
 
 class MultinomialResults(CoefficientResults):
@@ -22,6 +24,11 @@ class MultinomialResults(CoefficientResults):
     _title = "Robust MNLogit Results"
     _subject = "a multinomial logistic regression"
 
+    def __init__(self, problem: Any, fit: Any, settings: Settings) -> None:
+        super().__init__(problem, fit, settings)
+        self._suspects = suspect_columns(problem, fit)
+        self._probabilities = np.exp(problem.log_probabilities(fit.params)).T
+
     @property
     def classes(self) -> list[Any]:
         """The classes, in the order of the columns of `predict`. The first is the reference."""
@@ -29,7 +36,7 @@ class MultinomialResults(CoefficientResults):
 
     @cached_property
     def fittedvalues(self) -> Any:
-        """Each row's chance of each true class."""
+        """Each row's probability of each true class."""
         return self.predict()
 
     @property
@@ -62,7 +69,7 @@ class MultinomialResults(CoefficientResults):
         return pd.DataFrame(covariance, pairs, pairs) if self.problem.labels.pandas else covariance
 
     def predict(self, exog: Any = None) -> Any:
-        """Return the chance of each true class, in shape (rows, K).
+        """Return the probability of each true class, in shape (rows, K).
 
         Parameters
         ----------
@@ -72,12 +79,15 @@ class MultinomialResults(CoefficientResults):
         """
         labels = self.problem.labels
         if exog is None:
-            chances, index = self._probabilities.copy(), labels.rows if labels.pandas else None
+            probabilities, index = (
+                self._probabilities.copy(),
+                labels.rows if labels.pandas else None,
+            )
         else:
             matrix, index = self.problem.data.encoder.exog(exog)
             odds = matrix @ self.problem.coefficients(self.fit_.params)
-            chances = softmax(np.pad(odds, [(0, 0), (1, 0)]), axis=1)
-        return chances if index is None else pd.DataFrame(chances, index)
+            probabilities = softmax(np.pad(odds, [(0, 0), (1, 0)]), axis=1)
+        return probabilities if index is None else pd.DataFrame(probabilities, index)
 
     def pred_table(self) -> Array:
         """Count the rows by their label (row) and their most probable class (column)."""
@@ -100,11 +110,6 @@ class MultinomialResults(CoefficientResults):
         levels = [list(map(str, self.classes[1:])), self.problem.labels.columns]
         return pd.MultiIndex.from_product(levels, names=[self._response_name, None])
 
-    def _prepare(self) -> None:
-        self._blame(self.problem.covariates)
-        self._probabilities = np.exp(self.problem.log_probabilities(self.fit_.params)).T
-        super()._prepare()
-
     def _by_param(self, values: Array) -> Any:
         table, labels = self.problem.coefficients(values), self.problem.labels
         return pd.DataFrame(table, labels.columns) if labels.pandas else table
@@ -115,21 +120,21 @@ class MultinomialResults(CoefficientResults):
             name: positions[at].ravel().tolist() for name, at in self.problem.data.terms.items()
         }
 
-    def _influence(self) -> tuple[Array, Array]:
+    def _influence(self, jackknife: bool) -> RowInfluence:
         influence, ones = self.fit_.influence, np.ones(self.problem.nobs)
         terms = self.problem.row_gradients(influence.scores)
-        return influence._replace(scores=ones).rows(terms), 0 * ones
+        return RowInfluence(influence._replace(scores=ones).rows(terms), 0 * ones)
 
     def _describe(self, rows: Array) -> dict[str, Any]:
-        observed, chances = self.problem.classes[rows], self._probabilities[rows]
+        observed, probabilities = self.problem.classes[rows], self._probabilities[rows]
         own = observed[:, None] == np.arange(self.problem.nclasses)
-        likely, names = np.where(own, -1, chances).argmax(axis=1), pd.Index(self.classes)
+        likely, names = np.where(own, -1, probabilities).argmax(axis=1), pd.Index(self.classes)
         return {
             "observed": names[observed],
             "likely class": names[likely],
-            "P(observed)": chances[own],
-            "P(likely)": chances[np.arange(len(rows)), likely],
-            "column": self._blamed(rows),
+            "P(observed)": probabilities[own],
+            "P(likely)": probabilities[np.arange(len(rows)), likely],
+            "column": self._suspects[rows].to_numpy(),
         }
 
     def _severity(self, rows: Array) -> Array:

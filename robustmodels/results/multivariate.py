@@ -11,6 +11,7 @@ from robustmodels.arrays import Array
 from robustmodels.backends.cloud import Cloud
 from robustmodels.core.remoteness import FAR_TAIL
 from robustmodels.data import MatrixEncoder
+from robustmodels.fitting.settings import Settings
 from robustmodels.results.base import RobustResults
 from robustmodels.results.plots.distances import against_classical
 from robustmodels.results.plots.drawing import draw
@@ -26,6 +27,11 @@ class MultivariateResults(RobustResults):
     """A fit to rows with no response, which measures and weighs them and new ones."""
 
     _panels = ("plot_distances",)
+
+    def __init__(self, problem: Any, fit: Any, settings: Settings) -> None:
+        super().__init__(problem, fit, settings)
+        # Taken now, since the user may overwrite the data.
+        self._measured, self._rejected = self._measure_data(), self.problem.data[~self.fit_.kept]
 
     @cached_property
     def location(self) -> Any:
@@ -63,7 +69,7 @@ class MultivariateResults(RobustResults):
         return self._for_new_rows(data, lambda cloud: measure(cloud)[0], "distance")
 
     def weights_of(self, data: Any) -> Any:
-        """Return the chance that each new row is clean; under one half marks an outlier.
+        """Return the probability that each new row is clean; under one half marks an outlier.
 
         A new row is judged as a fitted one is, by the fit to the other rows. `data` and the
         result are as for `distances_of`.
@@ -73,10 +79,6 @@ class MultivariateResults(RobustResults):
                 "only a calibrated fit, with eps above 0, can weigh new rows; use distances_of"
             )
         return self._for_new_rows(data, self.fit_.calibration.weigh, "weight")
-
-    def _prepare(self) -> None:
-        self._measured, self._rejected = self._measure_data(), self.problem.data[~self.fit_.kept]
-        super()._prepare()
 
     def _measure_data(self) -> Array:
         with np.errstate(all="ignore"):

@@ -2,9 +2,6 @@
 
 from typing import Any
 
-import pandas as pd
-
-from robustmodels.models.nonlinear import row_labels
 from robustmodels.results.regression import RegressionResults
 
 
@@ -19,11 +16,6 @@ class NonlinearResults(RegressionResults):
         """The number of parameters less one, as if one of them were a constant."""
         return self.problem.dimension - 1
 
-    @property
-    def _prefers_t(self) -> bool:
-        """Tests use Student's t, since the scale is estimated."""
-        return True
-
     def compare_f_test(self, restricted: RegressionResults) -> tuple[float, float, int]:
         """Refuse, since nothing shows that one curve is nested in another."""
         raise ValueError("curves cannot be checked for nesting; state the restriction to f_test")
@@ -31,6 +23,3 @@ class NonlinearResults(RegressionResults):
     def get_margeff(self, *args: Any, **options: Any) -> Any:
         """Refuse, since a curve has no columns."""
         raise ValueError("a curve has no marginal effects; compare predict() at two values of x")
-
-    def _new_rows(self, exog: Any) -> tuple[Any, pd.Index | None]:
-        return self.problem.at(exog), row_labels(exog)

@@ -5,8 +5,6 @@ from functools import cached_property
 import numpy as np
 
 from robustmodels.arrays import Array, counted
-from robustmodels.core.problem import BaseProblem
-from robustmodels.inference.estimates import Estimates
 from robustmodels.results.base import MOST_PRINTED
 from robustmodels.results.regression import RegressionResults
 from robustmodels.results.text.summary import Table
@@ -38,28 +36,13 @@ class PenalizedResults(RegressionResults):
         return np.nan if self.problem.is_wide else super().rsquared
 
     @property
-    def cov_type(self) -> str:
-        """There is no covariance."""
-        return "none"
-
-    @property
     def _mass(self) -> Array:
         return counted(self.fit_.weights, self.problem.counts)
-
-    @classmethod
-    def _check_cov_type(cls, problem: BaseProblem, kind: str) -> None:
-        raise ValueError(f"cov_type does not apply: {NO_ERRORS}")
 
     @property
     def _subject(self) -> str:  # type: ignore[override]
         penalty = f"alpha = {self.problem.alpha:g}, l1_ratio = {self.problem.l1_ratio:g}"
         return f"{super()._subject}, under an elastic-net penalty ({penalty}),"
-
-    def _make_estimates(self) -> Estimates:
-        params = self.fit_.params
-        # A view, since there may be tens of thousands of columns.
-        unknown = np.broadcast_to(np.nan, (len(params), len(params)))
-        return Estimates(self._names, params, unknown, np.inf)
 
     def _why_no_errors(self) -> str:
         return NO_ERRORS

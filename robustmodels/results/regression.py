@@ -1,37 +1,54 @@
 """The results of a regression."""
 
+from dataclasses import replace
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
 
-from robustmodels.arrays import Array, pick
-from robustmodels.calibration.residuals import ResidualModel
-from robustmodels.inference.influence import Feedback
-from robustmodels.inference.information import blind_directions, feedback, leverage
+from robustmodels.arrays import Array, counted, pick
+from robustmodels.backends.design import inverse_root
+from robustmodels.families import Family
+from robustmodels.fitting.settings import Settings
+from robustmodels.inference.estimates import Estimates, covariance_root
+from robustmodels.inference.information import distinct_basis, inestimable_directions, leverage
 from robustmodels.inference.nesting import deviance_explained, restrictions, spans_constant
-from robustmodels.results.checks.bunching import bunching_notes
-from robustmodels.results.checks.calibration_notes import influence_notes, noise_notes, side_notes
-from robustmodels.results.checks.disagreement import disagreement_notes
+from robustmodels.inference.new_rows import dispersions, label_weights, residual_weights
+from robustmodels.inference.prediction import Prediction, linear_errors
+from robustmodels.models.declare import problem_for
+from robustmodels.results.checks import notes
+from robustmodels.results.checks.bunching import regression_bunches
+from robustmodels.results.coefficients import CoefficientResults, suspect_columns
 from robustmodels.results.marginal_effects import MarginalEffects, RowEffects, marginal_effects
 from robustmodels.results.plots import diagnostics
 from robustmodels.results.plots.drawing import draw
-from robustmodels.results.predicting import PredictingResults
+from robustmodels.results.predicting import per_row, read_rows
 from robustmodels.results.text.paragraph import regression_subject
 from robustmodels.results.text.summary import number
 
 # The customary line for high leverage, in multiples of the average.
 HIGH_LEVERAGE = 3
+# Summing in another order moves a predictor by less than this share of its terms.
+SAME_PREDICTOR = 1e-9
+# Overdispersion under this, or within two standard errors of none, is not worth a note.
+NOTABLE_DISPERSION = 1.05
 
 
-class RegressionResults(PredictingResults):
+class RegressionResults(CoefficientResults):
     """A robust regression, with statsmodels' names for what statsmodels has too."""
 
     _title = "Robust Regression Results"
     _panels = ("plot_fit", "plot_residuals", "plot_qq", "plot_leverage")
     _unprinted = ("leverage",)
+
+    def __init__(self, problem: Any, fit: Any, settings: Settings) -> None:
+        super().__init__(problem, fit, settings)
+        # The design is too large to copy, and these are all that most results need of it.
+        self._eta = fit.eta if fit.calibrated else self._regression.predictor(fit.params)
+        self._suspects = suspect_columns(self._regression, fit)
 
     @cached_property
     def fittedvalues(self) -> Any:
@@ -53,7 +70,7 @@ class RegressionResults(PredictingResults):
         """`resid` over the root of the variance function; for OLS and WLS, of `scale` too."""
         problem = self._regression
         variance = self._family.variance(self._mean, problem.size)
-        if problem.data.model_name in ("OLS", "WLS", "Nonlinear"):
+        if self._is_least_squares:
             variance = variance * self.scale
         with np.errstate(all="ignore"):
             return self._by_row((problem.endog - self._mean) / np.sqrt(variance))
@@ -109,6 +126,130 @@ class RegressionResults(PredictingResults):
     def rsquared_adj(self) -> float:
         """`rsquared`, less what as many useless columns would explain."""
         return 1 - (1 - self.rsquared) * (self.df_resid + self.df_model) / self.df_resid
+
+    def predict(
+        self,
+        exog: Any = None,
+        transform: bool = True,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+        which: str = "mean",
+    ) -> Any:
+        """Predict the mean response.
+
+        Parameters
+        ----------
+        exog : DataFrame, dict or array_like, optional
+            New rows: the formula's variables, or the model's columns. The default is the fitted
+            rows. A row with a missing value gets NaN.
+        transform : bool
+            False says that `exog` already holds the columns that the formula would make.
+        offset, exposure : float, array_like or str, optional
+            One value, one per row, or the name of a column of `exog`. New rows need whichever the
+            model has, unless they hold the column that `from_formula` was told to use.
+        which : {"mean", "linear"}
+            Whether to return the mean, or the linear predictor.
+
+        Returns
+        -------
+        Series or ndarray
+        """
+        if which not in ("mean", "linear"):
+            raise ValueError(f'which must be "mean" or "linear"; got {which!r}')
+        _, eta, index = self._locate(exog, offset, exposure, transform)
+        values = self._family.mean(eta) if which == "mean" else eta
+        return values.copy() if index is None else pd.Series(values, index, copy=True)
+
+    def get_prediction(
+        self,
+        exog: Any = None,
+        transform: bool = True,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+        weights: Any = None,
+    ) -> Prediction:
+        """Predict, with intervals for the mean and for a clean new row.
+
+        Parameters
+        ----------
+        exog, transform, offset, exposure
+            As for `predict`.
+        weights : float, array_like or str, optional
+            The variance weight or number of trials of each row, which sets the width of its
+            prediction interval. The default is 1 for new rows.
+
+        Returns
+        -------
+        Prediction
+            Call its ``summary_frame``.
+        """
+        estimates = self._without_aliases(self._for_tests(None))
+        rows, eta, index = self._locate(exog, offset, exposure, transform)
+        if exog is None:
+            self._require_unchanged()
+        if not self.fit_.calibrated:  # The search says nothing valid about the noise.
+            size = np.full(rows.nobs, np.nan)
+        elif weights is None:
+            size = np.ones(rows.nobs) * (rows.size if exog is None else 1)
+        else:
+            size = per_row(weights, "weights", exog, index, rows.nobs)
+        matrix = rows.design_at(self.fit_.params).exog
+        errors = linear_errors(estimates, matrix)
+        noise = dispersions(self.fit_, self._regression, rows, eta, size)
+        return Prediction(self._family, eta.copy(), errors, size, noise, estimates.df, index)
+
+    def weights_for(
+        self,
+        exog: Any,
+        endog: Any = None,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+        weights: Any = None,
+    ) -> Any:
+        """Return the probability that each new row is clean, under the fitted model.
+
+        Parameters
+        ----------
+        exog : DataFrame, dict or array_like
+            As for `predict`. For a formula it holds the response too.
+        endog : array_like, optional
+            The response, for a model without a formula.
+        offset, exposure, weights
+            As for `get_prediction`. Trials are read from a response of two columns.
+
+        Returns
+        -------
+        Series or ndarray
+            From 0 to 1, as `weights` is; NaN for a row with a missing value.
+        """
+        fit, fitted = self.fit_, self._regression
+        if not fit.calibrated or self.settings.is_classical:
+            raise ValueError("only a calibrated fit with eps above 0 can weigh new rows")
+        if (endog is None) != (fitted.data.formula is not None):
+            raise ValueError("pass the response in exog for a formula, and as endog otherwise")
+        self._require_unchanged()
+        rows, eta, index = self._locate(exog, offset, exposure)
+        rows.endog, trials = fitted.data.encoder.endog(exog if endog is None else endog)
+        if len(rows.endog) != rows.nobs:
+            raise ValueError(f"endog has {len(rows.endog)} rows, but exog has {rows.nobs}")
+        impossible, possible = self._family.impossible(rows.endog)
+        if impossible.any():
+            raise ValueError(f"the response must be {possible}; got {rows.endog[impossible][0]:g}")
+        size = per_row(1 if weights is None else weights, "weights", exog, index, rows.nobs)
+        size *= 1 if trials is None else trials
+        rows.size, rows.counts = np.where(size > 0, size, 1), None
+
+        with np.errstate(all="ignore"):
+            far = fit.bulk.remoteness(rows) > 1
+            if self._family.is_binary:
+                clean = label_weights(fit, fitted, rows)
+            else:
+                clean = residual_weights(fit, fitted, rows, far)
+        clean[~(size > 0) | np.isnan(eta + rows.endog)] = np.nan
+        return clean if index is None else pd.Series(clean, index, name="weight")
 
     def compare_f_test(self, restricted: "RegressionResults") -> tuple[float, float, int]:
         """Test this model against a smaller one that is nested in it.
@@ -172,7 +313,7 @@ class RegressionResults(PredictingResults):
             With ``margeff``, ``margeff_se``, ``conf_int()``, ``summary_frame()`` and ``summary()``.
         """
         self._require_unchanged()
-        estimates, sound = self._without_aliases(), self.fit_.kept | ~self._far
+        estimates, sound = self._without_aliases(self._estimates), self.fit_.kept | ~self._far
         return marginal_effects(
             self._regression, self._family, estimates, sound, at, method, atexog, dummy, count
         )
@@ -187,16 +328,34 @@ class RegressionResults(PredictingResults):
 
     def plot_qq(self, ax: Any = None) -> Any:
         """Plot the residuals against the learned tails, on `ax` if given; return the figure."""
-        return draw(diagnostics.quantiles, self, ax)
+        return draw(diagnostics.regression_quantiles, self, ax)
 
     def plot_leverage(self, ax: Any = None) -> Any:
         """Plot the residuals against robust distance, on `ax` if given; return the figure."""
         return draw(diagnostics.leverage, self, ax)
 
+    @cached_property
+    def _regression(self) -> Any:
+        """The problem that holds the design and the response."""
+        return self.problem.calibratable()
+
+    @property
+    def _family(self) -> Family:
+        """The family, with any parameter of its own as estimated."""
+        return self._regression.family_at(self.fit_.params)
+
+    @property
+    def _names(self) -> list[str]:
+        return super()._names + ["alpha"] * self._regression.data.estimates_alpha
+
+    @property
+    def _is_least_squares(self) -> bool:
+        """Whether statsmodels would scale the Pearson residuals, and test by Student's t."""
+        return self._regression.data.model_name in ("OLS", "WLS", "Nonlinear")
+
     @property
     def _prefers_t(self) -> bool:
-        """Whether tests use Student's t. Only an ordinary GLM does not, as in statsmodels."""
-        return self.cov_type != "nonrobust" or self._regression.data.model_name in ("OLS", "WLS")
+        return super()._prefers_t or self._is_least_squares
 
     @property
     def _subject(self) -> str:  # type: ignore[override]
@@ -229,41 +388,73 @@ class RegressionResults(PredictingResults):
             return self.fit_.far
         return self._leverage > HIGH_LEVERAGE * self._regression.dimension / self.nobs
 
-    def _prepare(self) -> None:
-        super()._prepare()
-        self._blame(self._regression.covariates)
+    def _require_unchanged(self) -> None:
+        eta = self._regression.predictor(self.fit_.params)
+        slack = SAME_PREDICTOR * np.median(np.abs(self._eta[:1000]))
+        if not np.allclose(eta, self._eta, rtol=SAME_PREDICTOR, atol=slack, equal_nan=True):
+            raise ValueError(
+                "the covariates have been overwritten since the fit, which keeps no copy of "
+                "them. Fit again, or give the model a copy."
+            )
+
+    def _locate(
+        self, exog: Any, offset: Any, exposure: Any, transform: bool = True
+    ) -> tuple[Any, Array, pd.Index | None]:
+        """Return the regression on the rows to predict, their predictors and their labels."""
+        fitted = self._regression
+        if exog is not None:
+            rows, index = read_rows(
+                fitted, exog, offset, exposure, transform, self.settings.columns
+            )
+            return rows, rows.predictor(self.fit_.params), index
+        if offset is not None or exposure is not None:
+            raise ValueError("offset and exposure describe new rows; pass exog with them")
+        return fitted, self._eta, fitted.labels.rows if fitted.labels.pandas else None
+
+    def _without_aliases(self, estimates: Estimates) -> Estimates:
+        """Return the estimates with the aliased coefficients as the known zeros that they are."""
+        lost = estimates.inestimable
+        if self._regression.is_free and lost is not None and lost.size:
+            lost = lost.copy()
+            lost[np.flatnonzero(self._regression.design.aliased)] = 0
+        return replace(estimates, inestimable=lost, root=self._root)
+
+    def _for_tests(self, use_t: bool | None) -> Estimates:
+        return replace(super()._for_tests(use_t), root=self._root)
 
     @cached_property
-    def _scales(self) -> Any:
-        """Each row's scale of noise, relative to the median."""
-        found = self.fit_.calibration
-        return (
-            found.scales(self._regression, self._eta) if isinstance(found, ResidualModel) else 1.0
-        )
+    def _root(self) -> Array | None:
+        """A root of the covariance, if columns such as x + 1e9 have left the matrix few digits.
 
-    def _design_of_scores(self) -> Array:
-        """Return the matrix whose rows, times the influence's scores, are the rows' equations."""
-        return self._regression.design_at(self.fit_.params).exog
+        It comes from the same fit in columns that do not nearly repeat one another.
+        """
+        regression, known = self._regression, self._estimates.bse > 0
+        if not regression.is_free or not known.any():
+            return None
+        # The covariance alone shows most fits to be well conditioned, with no pass over the data.
+        if inverse_root(self._estimates.covariance[np.ix_(known, known)]) is not None:
+            return None
+        self._require_unchanged()
+        basis = distinct_basis(regression.design, counted(self.fit_.weights, regression.counts))
+        if basis is None:
+            return None
+        exog = regression.design.exog @ basis
+        problem = problem_for(replace(regression.data, exog=exog, endog=regression.endog))
+        basis = block_diag(basis, np.eye(len(self._names) - len(basis)))
+        settings = self.settings
+        if not isinstance(settings.start, str):
+            settings = replace(settings, start=np.linalg.solve(basis, self.fit_.params))
+        twin = type(self)(problem, settings.estimate(problem), settings)
+        return basis @ covariance_root(twin._estimates.finite_covariance)
 
     def _terms(self) -> dict[str, list[int]]:
         return self._regression.data.terms or super()._terms()
 
-    def _influence(self) -> tuple[Array, Array]:
-        fit = self.fit_
-        return fit.influence.rows(self._design_of_scores()), fit.weights * fit.leverage
-
-    def _feedback(self) -> Feedback | None:
-        return None if self.settings.is_classical else feedback(self.fit_, self._regression)
-
-    def _blind(self) -> Array:
-        single = super()._blind()
-        if not (single.size and self.fit_.calibrated and self._regression.is_free):
-            return single
+    def _inestimable(self) -> Array:
+        if not (self._marks() and self.fit_.calibrated and self._regression.is_free):
+            return super()._inestimable()
         with np.errstate(all="ignore"):
-            joint = blind_directions(self.fit_, self._regression)
-        # Keep the joint directions to the marked coefficients, and add any that they miss.
-        joint = np.pad(joint, [(0, len(single) - len(joint)), (0, 0)]) * single.sum(axis=1)[:, None]
-        return np.hstack([joint, single[:, ~(joint.T @ single).any(axis=0)]])
+            return inestimable_directions(self.fit_, self._regression)
 
     def _describe(self, rows: Array) -> dict[str, Any]:
         observed, fitted = self._regression.endog[rows], self._mean[rows]
@@ -277,7 +468,7 @@ class RegressionResults(PredictingResults):
             "weight": self.fit_.weights[rows],
             "leverage": self._leverage[rows],
             "kind": np.array(kinds, dtype=object)[self._far[rows].astype(int)],
-            "column": self._blamed(rows),
+            "column": self._suspects[rows].to_numpy(),
         }
 
     def _severity(self, rows: Array) -> Array:
@@ -312,14 +503,26 @@ class RegressionResults(PredictingResults):
             self._require_unchanged()
         except ValueError:
             return ["The covariates have changed since the fit, so it was not checked further."]
-        fit, notes = self.fit_, []
-        with np.errstate(all="ignore"):
-            if fit.weights.min() < 1 and self._regression.has_covariance:
-                notes += disagreement_notes(self)
-                # An uncalibrated fit spends its budget wherever the loss is largest, even if clean.
-                notes += bunching_notes(self) if fit.calibrated else []
-            notes += noise_notes(self) if fit.calibrated else []
-            return notes + side_notes(self) + influence_notes(self) if fit.calibration else notes
+        problem, fit = self._regression, self.fit_
+        found = notes.disagreement(self.problem, fit, self._estimates, self._terms())
+        if not fit.calibrated:  # It spends its budget wherever the loss is largest, even if clean.
+            return found
+        if problem.has_covariance:
+            found += regression_bunches(problem, fit.kept, ~self._far, self._mean)
+        if fit.is_exact:
+            found.append(
+                "Exact fit: the kept rows have no residual, so the scale is 0 and no test applies."
+            )
+        elif self.dispersion > max(NOTABLE_DISPERSION, 1 + 2 * np.sqrt(2 / fit.df_resid)):
+            found.append(
+                f"The response is overdispersed: its variance is about {self.dispersion:.3g} times "
+                f"what the {self._family.name} family implies. The weights and the intervals allow "
+                "for this."
+            )
+        found += notes.variance(problem, fit, problem.labels.columns if problem.has_cells else [])
+        if not self._family.is_binary:
+            found += notes.rejected_mass(problem, fit, problem.endog - self._mean)
+        return found + (notes.influential(problem, fit, self._estimates) if fit.calibration else [])
 
     def _ratios(self, name: str, link: str, alpha: float) -> pd.DataFrame:
         if self._family.link.name != link:

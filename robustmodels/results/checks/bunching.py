@@ -4,7 +4,6 @@ If rows are rejected at random, the number that fall in any fixed set is hyperge
 covariate offers its likeliest set, and Bonferroni's bound pays for all that were tried.
 """
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from scipy.stats import hypergeom
 from robustmodels.arrays import Array
 from robustmodels.results.checks.sampling import sample_of
 
-# The chance of a false alarm, over all the covariates together.
+# The probability of a false alarm, over all the covariates together.
 LEVEL = 0.01
 # Outliers are somewhat easier to see in some places, which large data would prove. So a bunch must
 # also have this many times the rate of the other rows.
@@ -36,41 +35,46 @@ class Bunch(NamedTuple):
     high: Any
 
 
-def bunching_notes(results: Any) -> list[str]:
-    """Describe the most significant bunch of rejected rows, if there is one."""
-    kept, is_binary = results.fit_.kept, results._family.is_binary
-    # A row of bad leverage is extreme in its covariates by definition.
-    pool = ~results._far
-    if np.count_nonzero(pool & ~kept) < LEAST_ROWS:
+def regression_bunches(problem: Any, kept: Array, near: Array, mean: Array) -> list[str]:
+    """Test a regression's `near` rows, by its formula's variables or else by its columns."""
+    data, is_binary = problem.data, problem.family.is_binary
+    if np.count_nonzero(near & ~kept) < LEAST_ROWS:
         return []
     if is_binary:
         # A wrong label is seen only where the model is sure, which is one range of each number.
-        certainty = np.abs(results._mean - 0.5)
-        pool &= certainty >= certainty[pool & ~kept].min()
+        certainty = np.abs(mean - 0.5)
+        near = near & (certainty >= certainty[near & ~kept].min())
+    if data.covariates is None:
+        columns = dict(zip(data.labels.columns, data.exog.T, strict=True))
+    else:
+        columns = {name: column.array for name, column in data.covariates.items()}
+    return bunching_notes(columns, kept, near, ranges=not is_binary)
+
+
+def bunching_notes(
+    columns: dict[Any, Any], kept: Array, pool: Array, ranges: bool = True
+) -> list[str]:
+    """Describe the most significant bunch among the rejected rows of `pool`, if there is one.
+
+    A row of bad leverage is extreme in its covariates by definition, so `pool` leaves it out.
+    """
+    if np.count_nonzero(pool & ~kept) < LEAST_ROWS:
+        return []
     rng = np.random.default_rng(0)
     rejected = sample_of(pool & ~kept, MOST_REJECTED, rng)
     others = sample_of(pool & kept, MOST_KEPT, rng)
     stands_for = np.bincount(kept[pool], minlength=2) / [len(rejected), max(len(others), 1)]
 
-    columns = dict(_covariates(results._regression.data))
     rows = np.append(rejected, others)
     found = [
         bunch
         for name, column in columns.items()
-        if (bunch := _likeliest(name, column[rows], len(rejected), stands_for, not is_binary))
+        if (bunch := _likeliest(name, column[rows], len(rejected), stands_for, ranges))
     ]
     best = min(found, key=lambda bunch: bunch.p_value, default=None)
     if best is None or best.p_value * len(columns) > LEVEL:
         return []
     return [_describe(best, columns[best.name], ~kept)]
-
-
-def _covariates(data: Any) -> Iterator[tuple[Any, Any]]:
-    if data.covariates is None:
-        yield from zip(data.labels.columns, data.exog.T, strict=True)
-        return
-    for name, column in data.covariates.items():
-        yield name, column.to_numpy() if column.dtype in (float, int) else column.array
 
 
 def _likeliest(

@@ -1,12 +1,15 @@
 """The diagnostic panels. Each draws one view of a fit on the axes that it is given."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
 
-from robustmodels.arrays import Array, counted, pick
+from robustmodels.arrays import Array, PerRow, counted, pick
 from robustmodels.calibration.residuals import ResidualModel
+from robustmodels.core.problem import Estimating
 from robustmodels.core.remoteness import MAD_OF_NORMAL
 from robustmodels.core.search import search_size, subsample
 from robustmodels.results.checks.sampling import sample_of
@@ -90,8 +93,9 @@ def binned_means(results: Any, ax: Any) -> None:
 
     weights = mass * results.fit_.weights
     fitted, observed = average(mean, weights), average(problem.endog, weights)
-    errors = np.sqrt(average(weights * (problem.endog - observed[bins]) ** 2, weights))
-    errors /= np.sqrt(np.bincount(bins, weights, count).clip(1e-300))
+    copies = counted(np.ones(problem.nobs), problem.counts)
+    squares = average(weights / copies * (problem.endog - mean) ** 2, weights)
+    errors = np.sqrt(squares / np.bincount(bins, weights, count))
     ends = [np.nanmin(fitted), np.nanmax(fitted)]
     ax.plot(ends, ends, "--", color=drawing.GUIDE, linewidth=0.8)
     style = {"markersize": 4, "linewidth": 0.8}
@@ -118,11 +122,14 @@ def residuals(results: Any, ax: Any) -> None:
     _scatter(results, ax, mean, values)
 
 
-def quantiles(results: Any, ax: Any) -> None:
-    """Draw the residuals against the honest quantiles, with the rejected rows at the two ends."""
-    values = _standardised(results)
-    order = np.argsort(values)
-    fit = results.fit_
+def quantiles(
+    results: Any, ax: Any, values: Array, model: Callable[[Array], Array] = ndtri
+) -> None:
+    """Draw residuals against the learned tails' quantiles, or else against the `model`'s.
+
+    Rows count by their weight, so the rejected ones stack at the two ends.
+    """
+    fit, order = results.fit_, np.argsort(values)
     mass = fit.weights if fit.calibrated else np.ones(len(values))
     mass = counted(mass, results.problem.counts)[order]
     shares, edge = np.empty(len(values)), 0.25 / mass.sum()
@@ -131,13 +138,19 @@ def quantiles(results: Any, ax: Any) -> None:
         negative = np.average(values[order] < 0, weights=mass)
         expected = fit.calibration.learned.tails.quantiles(shares, negative)
     else:
-        expected = _model_quantiles(results, shares)
+        expected = model(shares)
     source = "learned tails" if isinstance(fit.calibration, ResidualModel) else "model"
     drawing.describe(ax, "Q-Q plot", f"quantile under the {source}", RESIDUAL)
     _stretch(ax, "y", values)
     line = np.linspace(expected.min(), expected.max())
     ax.plot(line, line, "--", color=drawing.GUIDE, linewidth=0.8)
     _scatter(results, ax, expected, values)
+
+
+def regression_quantiles(results: Any, ax: Any) -> None:
+    """Draw a regression's `quantiles`. Those of counts and labels are not normal."""
+    model = ndtri if results._family.has_scale else partial(_discrete_quantiles, results)
+    quantiles(results, ax, _standardised(results), model)
 
 
 def leverage(results: Any, ax: Any) -> None:
@@ -155,13 +168,20 @@ def leverage(results: Any, ax: Any) -> None:
     _scatter(results, ax, distances, values)
 
 
+def learned_scales(problem: Estimating, fit: Any) -> PerRow:
+    """Return the standard deviation of each row's residual, were it clean; 1 if none is learned."""
+    if not isinstance(found := fit.calibration, ResidualModel):
+        return 1.0
+    return found.scales(problem, fit.eta) * np.sqrt(found.noise.variance)
+
+
 def _standardised(results: Any) -> Array:
     """Return the deviance residuals, in units of the clean rows' spread."""
     fit, problem = results.fit_, results._regression
     values = results._family.residuals(problem.endog, results._eta, problem.size)
     if isinstance(fit.calibration, ResidualModel):
         results._require_unchanged()
-        return values / (results._scales * np.sqrt(fit.calibration.noise.variance))
+        return values / learned_scales(problem, fit)
     if not results._family.has_scale:
         return values
     if fit.calibrated:
@@ -180,11 +200,9 @@ def _robust_distances(results: Any) -> Array:
     return np.sqrt(subsample(problem, search_size(problem), rng).remoteness(rng)(problem))
 
 
-def _model_quantiles(results: Any, shares: Array) -> Array:
-    """Return normal quantiles; for counts and labels, whose residuals are not normal, their own."""
+def _discrete_quantiles(results: Any, shares: Array) -> Array:
+    """Return quantiles of the residuals of all the outcomes that the fit gives some kept rows."""
     problem, family = results._regression, results._family
-    if family.has_scale:
-        return ndtri(shares)
     rows = sample_of(results.fit_.kept, REFERENCE_ROWS, np.random.default_rng(0))
     mean = results._mean[rows, None]
     size = np.broadcast_to(pick(problem.size, rows), len(rows))[:, None]

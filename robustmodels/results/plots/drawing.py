@@ -39,12 +39,12 @@ def panels(count: int, **options: Any) -> tuple[Any, list[Any]]:
     return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
 
 
-def draw(panel: Callable[[Any, Any], None], results: Any, ax: Any) -> Any:
+def draw(panel: Callable[..., None], results: Any, ax: Any, *more: Any) -> Any:
     """Draw one panel of a fit, on the user's axes or else a new figure; return the figure."""
     if ax is None:
         _, (ax,) = panels(1, figsize=None)
     with np.errstate(all="ignore"):
-        panel(results, ax)
+        panel(results, ax, *more)
     return ax.figure
 
 

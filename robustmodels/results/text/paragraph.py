@@ -25,23 +25,16 @@ SEARCHES: dict[Any, tuple[str, str]] = {
     ),
     Trimmed: ("weights that trim the observations of largest loss", ""),
 }
-OTHER_SEARCH = ("weights on the observations given by a custom rule", "")
 LABELS = {
     "auto": "without recording errors. Labels count as wrong only where a missing term cannot "
     "explain them as well.",
     "noisy": "on the true labels, of which some were declared to be recorded wrongly.",
     "trusted": "on the labels as they are, without errors in the covariates.",
 }
-ERRORS = {
-    "sandwich": "Standard errors come from a sandwich estimator that allows for the weighting.",
-    "nonrobust": "Standard errors are the usual model-based ones.",
-    "model-averaged": "Standard errors come from each pattern's information matrix, and include "
-    "the spread between the patterns.",
-}
 
 
-def write_paragraph(results: Any) -> str:
-    """Write the paragraph, and under it the references."""
+def write_paragraph(results: Any, errors: str) -> str:
+    """Write the paragraph, with a sentence on the standard `errors`, and then the reference."""
     package = f"the Python package robustmodels (version {version('robustmodels')})"
     labels = results.problem.labels
     dropped = labels.supplied - len(labels.rows)
@@ -52,10 +45,11 @@ def write_paragraph(results: Any) -> str:
         opening = f"We estimated {results._subject} from {rows} by the classical method"
         sentences, reference = [f"{opening}, with no down-weighting, using {package}."], ""
     else:
-        search, reference = SEARCHES.get(type(results.settings.rule), OTHER_SEARCH)
+        custom = "weights on the observations given by a custom rule", ""
+        search, reference = SEARCHES.get(type(results.settings.rule), custom)
         sentences = [f"We robustly estimated {results._subject} from {rows}, using {package}."]
         sentences += _search(results, search) + _findings(results)
-    sentences += _errors(results)
+    sentences += [errors] if errors else []
     if results.fit_.exceeds(results.eps):
         sentences.append("The rows that were rejected are more than eps allows.")
     if not results.converged:
@@ -108,7 +102,7 @@ def _search(results: Any, weights: str) -> list[str]:
     else:
         start = f"the best of {results.n_starts} starts (random seed {settings.seed})"
     budget = f"for a contaminated share of at most eps = {results.eps:g}"
-    if (beta := getattr(rule, "beta", None)) is not None:
+    if isinstance(rule, Quadratic) and (beta := rule.beta) is not None:
         budget = f"with beta = {beta:g}" if beta != "mean" else "with beta set to the mean loss"
     if rule.constraints is not None:
         budget += " and under further constraints on the weights"
@@ -133,9 +127,9 @@ def _findings(results: Any) -> list[str]:
     )
     if isinstance(fit.calibration, LabelModel):
         method = (
-            "The estimate was then calibrated by modelling the chance that a label was recorded "
-            "wrongly, averaging over several patterns of such errors; an observation's weight is "
-            "the probability that its label and covariates are right."
+            "The estimate was then calibrated by modelling the probability that a label was "
+            "recorded wrongly, averaging over several patterns of such errors; an observation's "
+            "weight is the probability that its label and covariates are right."
         )
         if results.settings.assume.labels == "trusted":
             method = "The labels were trusted, and only errors in the covariates were looked for."
@@ -145,14 +139,6 @@ def _findings(results: Any) -> list[str]:
         f"The estimated contamination was {fit.contamination:.1%}, and {_rows(count)} had a "
         "weight below one half.",
     ]
-
-
-def _errors(results: Any) -> list[str]:
-    request = results.settings.covariance
-    if request.kind not in (None, *ERRORS):
-        return [request.describe()]
-    sentence = ERRORS.get(getattr(results, "cov_type", "none"))
-    return [sentence] if sentence else []
 
 
 def _rows(count: int) -> str:

@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from robustmodels.inference.estimates import Estimates
+
 # As wide as statsmodels' own tables.
 WIDTH = 78
 GAP = 2
@@ -137,6 +139,20 @@ class Summary:
         for heading, remarks in [("Notes", self.notes), ("Warnings", self.warnings)]:
             if remarks:
                 yield heading, [f"[{n}] {remark}" for n, remark in enumerate(remarks, 1)]
+
+
+def estimates_table(
+    estimates: Estimates, alpha: float, heading: str, marks: dict[int, str] | None = None
+) -> Table:
+    """Lay estimates out as statsmodels does, without the columns that would be empty."""
+    letter = "t" if np.isfinite(estimates.df) else "z"
+    tests = [letter, f"P>|{letter}|"]
+    frame = estimates.tidy(alpha)
+    frame.columns = [heading, "std err", *tests, f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
+    frame = frame.loc[:, frame.notna().any() | (frame.columns == heading)]
+    marks = marks or {}
+    names = [f"{n} ({marks[j]})" if j in marks else n for j, n in enumerate(estimates.names)]
+    return Table(frame.set_axis(names), formats=dict.fromkeys(tests, ".3f"))
 
 
 def number(value: float, style: str | None = None) -> str:

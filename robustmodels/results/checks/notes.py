@@ -1,0 +1,98 @@
+"""The summary's notes on what the rejected rows change, and on what the kept ones decide."""
+
+import numpy as np
+
+from robustmodels.arrays import Array, blocks, counted, pick
+from robustmodels.calibration.residuals import ResidualModel
+from robustmodels.core.equations import SOLE_SUPPORT
+from robustmodels.core.fit import Fit, InferredFit
+from robustmodels.core.problem import BaseProblem, Estimating
+from robustmodels.data.columns import abridged
+from robustmodels.inference.estimates import Estimates
+from robustmodels.inference.influence import equations_at
+
+# Noise whose scale varies by less than this factor is not worth a note.
+NOTABLE_SPREAD = 2.0
+# The rejected rows lie on one side if this share of them does.
+ONE_SIDED = 0.9
+
+
+def disagreement(
+    problem: BaseProblem, fit: Fit, estimates: Estimates, terms: dict[str, list[int]]
+) -> list[str]:
+    """Name the terms that the classical fit moves by over a standard error, as DFBETAS would."""
+    if fit.weights.min() >= 1 or np.isnan(estimates.bse).all():
+        return []
+    moved = np.abs(classical_params(problem, fit) - estimates.values) > estimates.bse
+    names = dict(enumerate(estimates.names)) | {j: term for term, at in terms.items() for j in at}
+    if not moved.any():
+        return []
+    return [
+        "The classical fit disagrees by more than a standard error on "
+        f"{abridged(dict.fromkeys(names[int(j)] for j in np.flatnonzero(moved)))}. "
+        "Compare `classical`."
+    ]
+
+
+def classical_params(problem: BaseProblem, fit: Fit) -> Array:
+    """Solve the unweighted problem, starting from the robust fit."""
+    return problem.solve(np.ones(problem.nobs), fit.params)
+
+
+def variance(problem: Estimating, fit: InferredFit, columns: list[str]) -> list[str]:
+    """Describe the variance function, given the covariates' names if they have any."""
+    found = fit.calibration
+    if fit.is_exact or not isinstance(found, ResidualModel):
+        return []
+    scales = found.scales(problem, fit.eta)
+    if not (ratio := np.max(scales) / np.min(scales)) > NOTABLE_SPREAD:
+        return []
+    causes = found.variance.causes(problem.covariates.shape[1], columns)
+    return [
+        f"The noise fans out: its standard deviation varies about {ratio:.0f}-fold with "
+        f"{', '.join(causes)}. Noisy rows are judged by their own spread, and the intervals allow "
+        "for this."
+    ]
+
+
+def rejected_mass(problem: Estimating, fit: Fit, residuals: Array) -> list[str]:
+    """Say whether the rejected rows lie on one side, and how much of the response they hold."""
+    rows, facts, caveat = np.flatnonzero(~fit.kept), [], ""
+    if not len(rows):
+        return []
+    s = "s" * (len(rows) == 1)
+    above = np.average(residuals[rows] > 0, weights=pick(problem.counts, rows))
+    if max(above, 1 - above) >= ONE_SIDED:
+        side, bias = ("above", "understates") if above > 0.5 else ("below", "overstates")
+        facts.append(f"lie{s} {'mostly ' * (0 < float(above) < 1)}on one side, {side} the fit")
+        caveat = f" If such values are real, the fit {bias} the mean."
+    if problem.endog is not None and problem.endog.min() >= 0 and problem.endog.any():
+        amounts = counted(problem.endog * problem.size, problem.counts)
+        facts.append(f"hold{s} {amounts[rows].sum() / amounts.sum():.1%} of the response's total")
+    subject = "The down-weighted row" if len(rows) == 1 else "The down-weighted rows"
+    return [f"{subject} {', and '.join(facts)}.{caveat}"] if facts else []
+
+
+def influential(problem: Estimating, fit: InferredFit, estimates: Estimates) -> list[str]:
+    """Name the kept rows that alone move a coefficient by a standard error of the other rows."""
+    if fit.is_exact or not fit.covariance.size:
+        return []
+    design = equations_at(problem, fit).design.exog
+    # A sandwich holds each row's own move, so a row that matches all the rest makes half of it.
+    limits = fit.covariance.diagonal() / (2 if fit.cov_type == "sandwich" else 1)
+    inverse = fit.influence.inverse[: design.shape[1]]
+    inverse = inverse / np.where(estimates.bse > 0, np.sqrt(limits), np.inf)
+    pulls = fit.influence.scores / np.maximum(1 - fit.weights * fit.leverage, SOLE_SUPPORT)
+    sizes = np.concatenate([np.abs(design[at] @ inverse).max(1) for at in blocks(*design.shape)])
+    sizes *= np.abs(pulls) * fit.kept
+    rows = np.flatnonzero(sizes > 1)
+    if not len(rows):
+        return []
+    rows = rows[np.argsort(-sizes[rows])]
+    terms = dict.fromkeys(estimates.names[j] for j in np.abs(design[rows] @ inverse).argmax(1))
+    labels, many = abridged(problem.labels.rows[rows].tolist()), len(rows) > 1
+    subject = f"Rows {labels} are kept, and each" if many else f"Row {labels} is kept, and"
+    return [
+        f"{subject} alone moves a coefficient by over a standard error ({abridged(terms)}). "
+        f"Check {'them' if many else 'it'}."
+    ]
