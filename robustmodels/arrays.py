@@ -16,6 +16,8 @@ BLOCK_NUMBERS = 2**17
 MIN_BLOCK_ROWS = 1024
 # Elementwise work keeps a dozen or so vectors alive at once.
 VECTOR_BLOCK = 12_000
+# The relative step at which a central difference loses as much to rounding as to curvature.
+DIFFERENCE = 1e-5
 
 
 def blocks(nrows: int, ncols: int = 1) -> Iterator[slice]:

@@ -59,14 +59,13 @@ def test_each_row_of_the_path_is_a_separate_fit(response, n):
         assert len(path.outliers[eps].symmetric_difference(apart.outliers.index)) <= n / 500
 
 
-@pytest.mark.xfail(reason="These data give the same conclusion at every eps.", strict=False)
-def test_path_shows_a_conclusion_that_depends_on_eps():
-    data = frame(400, 0)
-    # Remote in neither column alone, so that only the search can set these rows aside.
-    data["z"] = data.x + np.random.default_rng(2).normal(0, 0.5, 400)
-    data.iloc[:88, :2] = np.random.default_rng(1).normal([-1.5, 1.5], 0.1, (88, 2))
-    data.loc[data.index[:88], "y"] = 12 + data.y[:88] / 10
-    path = fit(data, eps=0.35, terms="x + z").eps_path()
+@pytest.mark.parametrize("seed", range(4))
+def test_path_shows_a_conclusion_that_depends_on_eps(seed):
+    data = frame(400, 0, seed)
+    # Nearly a third of the rows follow a steep slope in z, and only a wide budget sets them aside.
+    second = np.arange(400) < 120
+    data["y"] += np.where(second, 4 + 20 * data.z, -data.z)
+    path = fit(data, eps=0.4, terms="x + z").eps_path()
     assert path.table.loc[(0.05, "z"), "conf_low"] > 0 > path.table.loc[(0.35, "z"), "conf_low"]
     assert "z" in path.sensitive
     assert "depends on eps" in str(path)
@@ -192,6 +191,58 @@ def test_bunch_has_fishers_p_value_times_the_sets_tried():
     bunch = _likeliest("g", values, 10, np.ones(2), True)
     assert bunch.low == "a"
     assert bunch.p_value == pytest.approx(3 * fisher_exact([[8, 2], [10, 80]], "greater").pvalue)
+
+
+@pytest.mark.parametrize(
+    ("sign", "side", "bias"), [(1, "above", "understates"), (-1, "below", "overstates")]
+)
+def test_rejected_rows_on_one_side_are_described(sign, side, bias):
+    data = frame()
+    data["y"] = 100 + data.x + np.random.default_rng(1).uniform(-1, 1, 300) + sign * 50 * data.bad
+    share = data.y[data.bad].sum() / data.y.sum()
+    assert note(fit(data), "one side") == (
+        f"The down-weighted rows lie on one side, {side} the fit, and hold {share:.1%} of the "
+        f"response's total. If such values are real, the fit {bias} the mean."
+    )
+
+
+def test_share_of_the_total_is_given_for_both_sides_and_never_for_a_signed_response():
+    data = frame()
+    data["y"] += 100 + data.bad * np.where(data.z < 0.5, -90, 5000)
+    share = data.y[data.bad].sum() / data.y.sum()
+    assert note(fit(data), "total") == (
+        f"The down-weighted rows hold {share:.1%} of the response's total."
+    )
+    assert not note(fit(data.assign(y=data.y - 100)), "total")
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_named_rows_are_those_whose_deletion_moves_a_coefficient(seed):
+    data = frame(40, 0, seed)
+    data.loc["row 0", "x"] = 4.0
+    data.loc["row 0", "y"] = 5 + seed / 2
+    results = fit(data, terms="x")
+    kept = data.drop(results.outliers.index)
+    dfbetas = sm.OLS.from_formula("y ~ x", kept).fit().get_influence().dfbetas
+    for label, move in zip(kept.index, np.abs(dfbetas).max(axis=1), strict=True):
+        # The note's errors are a sandwich's, so a row near the line may fall on either side.
+        if not 0.7 < move < 1.4:
+            assert (repr(label) in note(results, "alone moves")) == (move > 1)
+
+
+@pytest.mark.parametrize(
+    ("declare", "said"),
+    [
+        (lambda d: sm.OLS.from_formula("y ~ x", d), "on the rows free of errors"),
+        (lambda d: sm.Logit.from_formula("label ~ x", d), "without recording errors"),
+        (lambda d: sm.MNLogit(d.label + (d.z > 0.5), sm.add_constant(d.x)), "recording errors"),
+        (lambda d: rm.Location(d[["x", "y"]]), "on the rows free of errors"),
+        (lambda d: rm.PCA(d[["x", "y", "z"]], 1), "on the rows free of errors"),
+    ],
+)
+def test_summary_and_paragraph_say_what_each_model_estimates(declare, said):
+    results = rm.RobustModel(declare(frame())).fit()
+    assert said in results.summary().notes[-1] and said in results.methods_paragraph()
 
 
 def test_paragraph_reports_the_settings_and_the_findings():

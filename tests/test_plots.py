@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from scipy.stats import norm
 from test_checking import FAMILIES, fit, frame
 
 import robustmodels as rm
@@ -15,7 +16,9 @@ from robustmodels.results.plots import drawing
 
 plt = pytest.importorskip("matplotlib.pyplot")
 plt.switch_backend("Agg")
-PANELS = ["plot_residuals", "plot_qq", "plot_leverage", "plot_weights", "plot_convergence"]
+PANELS = [
+    f"plot_{name}" for name in ["fit", "residuals", "qq", "leverage", "weights", "convergence"]
+]
 
 
 @pytest.fixture(autouse=True)
@@ -57,6 +60,47 @@ def test_classical_residuals_are_those_of_statsmodels():
 def test_clean_rows_lie_on_the_qq_line_despite_the_outliers(response):
     expected, seen = points(fit(frame(2500), response).plot_qq())
     assert np.mean(np.abs(seen - expected)) < 0.08
+
+
+def test_a_long_honest_tail_lies_nearer_the_learned_quantiles_than_the_normal_ones():
+    data = frame(4000, 0.02)
+    data["y"] = data.x + np.random.default_rng(1).standard_t(4, 4000) + 300 * data.bad
+    figure = fit(data).plot_qq()
+    expected, seen = np.sort(points(figure))
+    normal = norm.ppf((np.arange(len(seen)) + 0.5) / len(seen))
+    assert "learned tails" in figure.axes[0].get_xlabel()
+    assert np.abs(seen - expected)[-40:].mean() < np.abs(seen - normal)[-40:].mean() / 2
+
+
+def bins(figure):
+    """Return each bin's fitted and observed means, and the half-length of its bar."""
+    line, _, (bars,) = figure.axes[0].containers[0]
+    return *line.get_xydata().T, np.ptp(np.array(bars.get_segments())[:, :, 1], axis=1) / 2
+
+
+def test_binned_means_show_a_missing_bend_and_not_the_outliers():
+    data = frame(2000)
+    figure = fit(data).plot_fit()
+    fitted, observed, reach = bins(figure)
+    assert (np.abs(observed - fitted) < 2 * reach).all()
+    np.testing.assert_allclose(reach, 2 / np.sqrt((~data.bad).sum() / len(reach)), rtol=0.25)
+    assert np.mean(figure.axes[0].lines[-1].get_ydata() - observed) > 0.4
+    fitted, observed, reach = bins(fit(data.assign(y=data.y + data.x**2 / 3)).plot_fit())
+    assert (observed - fitted > reach)[[0, -1]].all()
+
+
+def test_binned_means_of_all_the_rows_stay_in_view():
+    data = frame(400)
+    (ax,) = fit(data.assign(y=data.y + 1e6 * data.bad)).plot_fit().axes
+    assert ax.lines[-1].get_ydata().max() == ax.get_ylim()[1]
+    assert "off the scale" in ax.lines[-1].get_label()
+
+
+def test_binned_means_count_frequency_weights_as_copies():
+    data = frame(400, 0).assign(copies=4)
+    counted = rm.RobustModel.from_formula("y ~ x", data, 0, freq_weights="copies").fit()
+    reach = bins(fit(data, eps=0, terms="x").plot_fit())[2]
+    np.testing.assert_allclose(bins(counted.plot_fit())[2], reach / 2)
 
 
 def test_distance_separates_bad_leverage_and_falls_back_to_leverage():

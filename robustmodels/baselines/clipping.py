@@ -11,11 +11,8 @@ from robustmodels.baselines.results import BaselineResults, NotDefinedError, rep
 from robustmodels.models.declare import problem_for
 from robustmodels.weighting.rule import DEFAULT_EPS, check_eps
 
-# At this threshold a linear fit to normal data is 95% efficient.
-HUBER_THRESHOLD = 1.345
 
-
-def huber(model: Any, threshold: float = HUBER_THRESHOLD) -> BaselineResults:
+def huber(model: Any, threshold: float = 1.345) -> BaselineResults:
     """Fit Huber's M-estimator, with its scale estimated jointly (his Proposal 2).
 
     A generalised linear model clips its Pearson residuals and subtracts their expectation, as in
@@ -26,10 +23,11 @@ def huber(model: Any, threshold: float = HUBER_THRESHOLD) -> BaselineResults:
     ----------
     model : statsmodels model or problem
         As for `RobustModel`, if it has residuals: not ``MNLogit``, ``NegativeBinomial``, `Convex`
-        or a `Problem` of your own.
+        or a `Likelihood` or `Problem` of your own.
     threshold : float
         Where a residual is clipped, in standard deviations. A vector is clipped at the length
-        that the same share of normal rows exceeds.
+        that the same share of normal rows exceeds. At the default, a linear fit to normal data
+        is 95% efficient.
 
     Returns
     -------
@@ -67,14 +65,10 @@ def outlier_correction(
     if lam is not None:
         _require_positive("lam", lam)
 
-    cutoff = 0.0
-
-    def scale(squares: Array, counts: Array | None, limit: float, expected: float) -> float:
-        nonlocal cutoff
-        wanted = quantile(squares, 1 - eps, counts) if lam is None else (lam / 2) ** 2
+    def scale(squares: Array, counts: Array | None, limit: float, _: float, last: float) -> float:
+        wanted = (quantile(squares, 1 - eps, counts) if lam is None else (lam / 2) ** 2) / limit
         # Going only half way keeps the cut-off and the fit from chasing each other in a cycle.
-        cutoff = np.sqrt(wanted) * np.sqrt(cutoff or wanted)
-        return cutoff / limit
+        return np.sqrt(wanted) * np.sqrt(last or wanted)
 
     problem = problem_for(model)
     # The scale carries the price, so any threshold would do.
@@ -87,7 +81,9 @@ def outlier_correction(
     return report("outlier_correction", problem, residuals.fit())
 
 
-def _joint_scale(squares: Array, counts: Array | None, limit: float, expected: float) -> float:
+def _joint_scale(
+    squares: Array, counts: Array | None, limit: float, expected: float, _: float
+) -> float:
     """Solve Σ min(squares / scale, limit) = expected.
 
     Times the scale, the equation is concave and piecewise linear, so Newton's method from above

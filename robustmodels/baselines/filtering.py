@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from robustmodels.arrays import Array, counted, total
-from robustmodels.baselines.gradients import classes, gradient_factors
+from robustmodels.baselines.gradients import gradient_factors
 from robustmodels.baselines.results import BaselineResults, report
 from robustmodels.core.driver import Status
 from robustmodels.core.fit import Fit
@@ -50,8 +50,8 @@ def sever(
             f"too few rows: {rounds} rounds at eps = {eps:g} would leave no more than "
             f"p = {problem.dimension}. Lower eps or rounds."
         )
-    labels = classes(problem) if by_class else None
-    groups = np.zeros(problem.nobs) if labels is None else labels
+    classifier = problem.classifier() if by_class else None
+    groups = classifier.classes if classifier else np.zeros(problem.nobs)
 
     with np.errstate(all="ignore"):
         kept = np.ones(problem.nobs)

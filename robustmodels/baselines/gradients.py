@@ -4,11 +4,11 @@ Row i's gradient is the outer product of ``left[i]`` and ``right[i]``, up to a f
 that all rows share. Kept as factors, the gradients of a covariance take n·p numbers and not n·p².
 """
 
-from functools import singledispatch
+from typing import Any
 
 import numpy as np
 
-from robustmodels.arrays import Array
+from robustmodels.arrays import DIFFERENCE, Array
 from robustmodels.baselines.results import NotDefinedError
 from robustmodels.core.problem import BaseProblem
 from robustmodels.models.multinomial import Multinomial
@@ -18,15 +18,39 @@ from robustmodels.models.multivariate.pca import PCA
 from robustmodels.models.negative_binomial import NegativeBinomialRegression
 from robustmodels.models.regression import Regression
 
-# The relative step at which a central difference loses as much to rounding as to curvature.
-DIFFERENCE = 1e-5
 # Stands in for an infinite slope, and can still be squared.
 STEEPEST = 1e150
 
 
-@singledispatch
 def gradient_factors(problem: BaseProblem, params: Array) -> tuple[Array, Array]:
-    """Return the factors, of shapes (n, a) and (n, b). By default the loss is differenced."""
+    """Return the factors, of shapes (n, a) and (n, b)."""
+    ones = np.ones((problem.nobs, 1))
+    match problem:
+        case Regression():
+            eta = problem.predictor(params)
+            scores = problem.family.score_and_curvature(problem.endog, eta, problem.size)[0]
+            return scores[:, None], problem.design_at(params).exog
+        case Multinomial():
+            # With a column for every class, it does not matter which class comes first.
+            seen = np.eye(problem.nclasses)[problem.classes]
+            return seen - np.exp(problem.log_probabilities(params)).T, problem.design.exog
+        case Location():
+            return ones, problem.data - params
+        case Covariance():
+            # In the normal's natural parameters about the fitted mean, where the loss is convex. In
+            # the covariance itself, an outlier that has inflated the fit shrinks its own gradient.
+            offsets = problem.data - params[0]
+            return np.c_[-2 * ones, offsets], offsets
+        case PCA():
+            offsets, components = problem.data - params[0], params[1:]
+            scores = offsets @ components.T
+            return np.c_[problem.center * ones, scores], offsets - scores @ components
+        case NegativeBinomialRegression():
+            return ones, problem.calibratable().scores(params)
+    return ones, _differenced(problem, params)
+
+
+def _differenced(problem: BaseProblem, params: Any) -> Array:
     if not isinstance(params, np.ndarray | float):
         raise NotDefinedError(
             "sever differentiates the loss, so it needs parameters that are one array; "
@@ -38,60 +62,4 @@ def gradient_factors(problem: BaseProblem, params: Array) -> tuple[Array, Array]
     moves = np.diag(steps).reshape(-1, *np.shape(params))
     rises = np.array([problem.loss(params + move) - problem.loss(params - move) for move in moves])
     # A row whose loss is infinite at the fit has no gradient, and is the first to be dropped.
-    slopes = np.nan_to_num(rises.T / steps, nan=STEEPEST).clip(-STEEPEST, STEEPEST)
-    return np.ones((problem.nobs, 1)), slopes
-
-
-@gradient_factors.register
-def _regression(problem: Regression, params: Array) -> tuple[Array, Array]:
-    eta = problem.predictor(params)
-    scores = problem.family.score_and_curvature(problem.endog, eta, problem.size)[0]
-    return scores[:, None], problem.design_at(params).exog
-
-
-@gradient_factors.register
-def _negative_binomial(problem: NegativeBinomialRegression, params: Array) -> tuple[Array, Array]:
-    return np.ones((problem.nobs, 1)), problem.calibratable().scores(params)
-
-
-@gradient_factors.register
-def _multinomial(problem: Multinomial, params: Array) -> tuple[Array, Array]:
-    # With a column for every class, it does not matter which class comes first.
-    seen = np.eye(problem.nclasses)[problem.classes]
-    return seen - np.exp(problem.log_probabilities(params)).T, problem.design.exog
-
-
-@gradient_factors.register
-def _location(problem: Location, params: Array) -> tuple[Array, Array]:
-    return np.ones((problem.nobs, 1)), problem.data - params
-
-
-@gradient_factors.register
-def _covariance(problem: Covariance, params: Array) -> tuple[Array, Array]:
-    # In the normal's natural parameters about the fitted mean, where the loss is convex. In the
-    # covariance itself, an outlier that has inflated the fit would shrink its own gradient.
-    offsets = problem.data - params[0]
-    return np.c_[np.full(problem.nobs, -2), offsets], offsets
-
-
-@gradient_factors.register
-def _pca(problem: PCA, params: Array) -> tuple[Array, Array]:
-    offsets, components = problem.data - params[0], params[1:]
-    scores = offsets @ components.T
-    return np.c_[np.full(problem.nobs, problem.center), scores], offsets - scores @ components
-
-
-@singledispatch
-def classes(problem: BaseProblem) -> Array | None:
-    """Return each row's class, or None if the problem is not a classification."""
-    return None
-
-
-@classes.register
-def _binary(problem: Regression) -> Array | None:
-    return problem.endog if problem.family.is_binary else None
-
-
-@classes.register
-def _several(problem: Multinomial) -> Array:
-    return problem.classes
+    return np.nan_to_num(rises.T / steps, nan=STEEPEST).clip(-STEEPEST, STEEPEST)

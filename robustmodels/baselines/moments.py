@@ -6,12 +6,11 @@ import numpy as np
 
 from robustmodels.arrays import Array, PerRow, blocks
 from robustmodels.families import Family
+from robustmodels.inference.prediction import OUTCOMES_PER_ROW
 
 # The moments are interpolated between fixed means this far apart, on a log or logit scale. That
 # bounds the work, and smooths the small jumps of a summing grid, which would stop convergence.
 SPACING = 1e-3
-# About the most outcomes that a family tabulates for one mean.
-OUTCOMES = 128
 
 
 class Moments(NamedTuple):
@@ -36,21 +35,22 @@ def clipped_moments(
     pairs, rows = np.unique(np.array([node, node + 1]) + 1j * size, return_inverse=True)
     means, sizes = family.grid_mean(SPACING * pairs.real)[:, None], pairs.imag[:, None]
     parts = (
-        _tabulate(family, means[at], sizes[at], scale, limit) for at in blocks(len(pairs), OUTCOMES)
+        _tabulate(family, means[at], sizes[at], scale, limit)
+        for at in blocks(len(pairs), OUTCOMES_PER_ROW)
     )
     table, (below, above) = np.hstack(list(parts)), rows.reshape(2, -1)
     return Moments(*((1 - past) * table[:, below] + past * table[:, above]))
 
 
 def _tabulate(family: Family, mean: Array, size: Array, scale: float, limit: float) -> Array:
-    values, chances = family.outcomes(mean, size, scale)
-    chances = chances / chances.sum(axis=1, keepdims=True)
+    values, probabilities = family.outcomes(mean, size, scale)
+    probabilities = probabilities / probabilities.sum(axis=1, keepdims=True)
     residuals = (values - mean) / np.sqrt(scale * family.variance(mean, size))
     weights = huber_weights(residuals**2, limit)
     psi = weights * residuals
     # The residual's own mean would be zero but for the grid's error, which this cancels.
     terms = np.array([psi - residuals, psi**2, psi * residuals, weights])
-    shift, square, slope, weight = np.vecdot(terms, chances)
+    shift, square, slope, weight = np.vecdot(terms, probabilities)
     table = np.array([shift, square, slope / weight])
     # A mean too absurd to tabulate is given the moments of a residual that is not clipped.
     return np.where(np.isfinite(table), table, [[0.0], [1.0], [1.0]])

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from functools import singledispatch
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,9 +25,9 @@ from robustmodels.models.negative_binomial import NegativeBinomialRegression
 from robustmodels.models.regression import Regression
 from robustmodels.weighting import Weighting
 
-# Maps the squared residuals, their counts, the limit and the expected sum of the clipped,
-# standardised squares to the scale.
-ScaleRule = Callable[[Array, Array | None, float, float], float]
+# Maps the squared residuals, their counts, the limit, the expected sum of the clipped and
+# standardised squares, and the last scale (at first, zero) to the next scale.
+ScaleRule = Callable[[Array, Array | None, float, float, float], float]
 # Past this relative size, a move is more than the rounding of the arithmetic that made it.
 SETTLED = 1e-12
 # A zero count or a label that is fitted this closely is left as it is. Its true pull is under
@@ -41,11 +40,15 @@ CONTROL = Control(maxiter=1000, tol=1e-7)
 
 
 class State(NamedTuple):
-    """The parameters, their squared residuals, and the scale that standardises those."""
+    """The parameters, their squared residuals, and the scale that standardises those.
+
+    `df` is the number of rows, less the degrees of freedom that the classical fit uses.
+    """
 
     params: Array
     squares: Array
     scale: float
+    df: float
 
 
 class Clipped(ABC):
@@ -114,8 +117,7 @@ class ClippedPearson(Clipped):
         curvature = self._score_and_curvature(params)[1]
         model = problem.newton(self.mass * curvature, params, self.mass.sum())
         used = problem.used_df(model, model.design.squared_norms(model.root))
-        self.spare_share = max(1 - used / self.mass.sum(), 1 / self.mass.sum())
-        return self._state(params, self.clipped_square)
+        return self._state(params, self.clipped_square, 0.0, max(self.mass.sum() - used, 1))
 
     def solve(self, weights: Array, start: State) -> State:
         problem, params, rows = self.problem, start.params, self.mass.sum()
@@ -132,9 +134,11 @@ class ClippedPearson(Clipped):
 
         allowance = 1 if self.is_least_squares else MOST_RISE
         better = backtrack(attempt, allowance * self._merit(weights, params))
-        state = self._state(params if better is None else better, moments.square)
+        moved = params if better is None else better
+        state = self._state(moved, moments.square, start.scale, start.df)
         old, new = (np.sqrt(np.append(each.squares, each.scale)) for each in (start, state))
-        settled = np.allclose(new, old, SETTLED, np.sqrt(problem.rounding_scale(params)))
+        # That scale bounds the rounding generously, and slow steps under it would still add up.
+        settled = np.allclose(new, old, SETTLED, np.sqrt(problem.rounding_scale(params)) / 10)
         return start if settled else state
 
     def _score_and_curvature(self, params: Array) -> tuple[Array, PerRow]:
@@ -147,14 +151,14 @@ class ClippedPearson(Clipped):
         losses = self.family.loss(problem.endog, problem.predictor(params), problem.size)
         return weighted_sum(self.mass * weights, losses) + rows * problem.penalty(params)
 
-    def _state(self, params: Array, clipped_square: PerRow) -> State:
+    def _state(self, params: Array, clipped_square: PerRow, last: float, df: float) -> State:
         problem, mean = self.problem, self.family.mean(self.problem.predictor(params))
         squares = (problem.endog - mean) ** 2 / self.family.variance(mean, problem.size)
         if not self.family.has_scale:
-            return State(params, squares, 1.0)
-        expected = self.spare_share * np.sum(self.mass * clipped_square)
-        scale = self.scale_rule(squares, self.counts, self.limit, expected)
-        return State(params, squares, max(scale, problem.rounding_scale(params)))
+            return State(params, squares, 1.0, df)
+        expected = df * np.sum(self.mass * clipped_square) / self.mass.sum()
+        scale = self.scale_rule(squares, self.counts, self.limit, expected, last)
+        return State(params, squares, max(scale, problem.rounding_scale(params)), df)
 
     def _moments(self, state: State) -> Moments:
         if self.is_least_squares:
@@ -167,17 +171,21 @@ class ClippedOffsets(Clipped):
     """The residual is a row's offset from a point or a subspace, so its square is the loss."""
 
     def start(self) -> State:
-        return self._state(self.problem.solve(np.ones(self.problem.nobs), None))
+        return self._state(self.problem.solve(np.ones(self.problem.nobs), None), 0.0)
 
     def solve(self, weights: Array, start: State) -> State:
-        params = self.problem.solve(weights, start.params)
-        return start if self.problem.change(start.params, params) < SETTLED else self._state(params)
+        params = self._refit(weights, start.params)
+        settled = self.problem.change(start.params, params) < SETTLED
+        return start if settled else self._state(params, start.scale)
 
-    def _state(self, params: Array) -> State:
+    def _refit(self, weights: Array, start: Array) -> Array:
+        return self.problem.solve(weights, start)
+
+    def _state(self, params: Array, last: float) -> State:
         squares, grain = self.problem.loss(params), self.problem.columns.grain
-        expected = (self.mass.sum() - self.problem.dimension) * self.clipped_square
-        scale = self.scale_rule(squares, self.counts, self.limit, expected)
-        return State(params, squares, max(scale, grain @ grain))
+        df = self.mass.sum() - self.problem.dimension
+        scale = self.scale_rule(squares, self.counts, self.limit, df * self.clipped_square, last)
+        return State(params, squares, max(scale, grain @ grain), df)
 
 
 class ClippedDistances(ClippedOffsets):
@@ -185,55 +193,42 @@ class ClippedDistances(ClippedOffsets):
 
     is_least_squares = False
 
-    def solve(self, weights: Array, start: State) -> State:
+    def _refit(self, weights: Array, start: Array) -> Array:
         location = self.problem.solve(weights, None)[0]
         moments = self.problem.solve(weights**2, None)
         gap = moments[0] - location
         expected = (self.mass.sum() - 1) * self.clipped_square / len(location)
         covariance = (moments[1:] + np.outer(gap, gap)) * (self.mass @ weights**2) / expected
-        params = np.vstack([location, covariance])
-        return start if self.problem.change(start.params, params) < SETTLED else self._state(params)
+        return np.vstack([location, covariance])
 
     def _review(self, fit: Fit) -> Fit:
         # The problem would put the plain weighted covariance in place of this one.
         return replace(self.problem.review(fit), params=fit.params)
 
-    def _state(self, params: Array) -> State:
+    def _state(self, params: Array, last: float) -> State:
         root = whiten(params[1:], self.problem.columns.grain)[0]
-        return State(params, self.problem.cloud.squared_distances(params[0], root), 1.0)
+        squares = self.problem.cloud.squared_distances(params[0], root)
+        return State(params, squares, 1.0, self.mass.sum() - 1)
 
 
-@singledispatch
 def clipped(problem: BaseProblem, threshold: float, rule: ScaleRule) -> Clipped:
     """Prepare to clip a problem's residuals at `threshold` standard deviations."""
+    match problem:
+        case Regression():
+            return ClippedPearson(problem, threshold, rule)
+        case Location():
+            return ClippedOffsets(problem, threshold, rule, problem.data.shape[1])
+        case Covariance():
+            return ClippedDistances(problem, threshold, rule, problem.data.shape[1])
+        case PCA():
+            outside = max(problem.data.shape[1] - problem.n_components, 1)
+            return ClippedOffsets(problem, threshold, rule, outside)
+        case NegativeBinomialRegression():
+            raise NotDefinedError(
+                "huber and outlier_correction cannot estimate alpha. For huber, fix it: "
+                "GLM(y, X, family=families.NegativeBinomial(alpha=...))."
+            )
     raise NotDefinedError(
         "huber and outlier_correction clip residuals, and this model has only a loss. "
         "Use sever or RobustModel."
     )
-
-
-clipped.register(Regression, ClippedPearson)
-
-
-@clipped.register
-def _negative_binomial(problem: NegativeBinomialRegression, *_: Any) -> Clipped:
-    raise NotDefinedError(
-        "huber and outlier_correction cannot estimate alpha. For huber, fix it: "
-        "GLM(y, X, family=families.NegativeBinomial(alpha=...))."
-    )
-
-
-@clipped.register
-def _location(problem: Location, threshold: float, rule: ScaleRule) -> Clipped:
-    return ClippedOffsets(problem, threshold, rule, problem.data.shape[1])
-
-
-@clipped.register
-def _pca(problem: PCA, threshold: float, rule: ScaleRule) -> Clipped:
-    outside = max(problem.data.shape[1] - problem.n_components, 1)
-    return ClippedOffsets(problem, threshold, rule, outside)
-
-
-@clipped.register
-def _covariance(problem: Covariance, threshold: float, rule: ScaleRule) -> Clipped:
-    return ClippedDistances(problem, threshold, rule, problem.data.shape[1])

@@ -53,8 +53,9 @@ def row_influence(problem: Estimating, fit: InferredFit, jackknife: bool) -> Row
     if not jackknife:
         return influence
     if not np.any(curvature):
-        # A row's own Jacobian is not known, but on average it is the outer product of its score.
-        curvature = counted(fit.weights, problem.counts)
+        # As in a GLM, a row's Jacobian is taken to lie along its score, and to have its leverage.
+        norms = equations.design.squared_norms(root)
+        curvature = counted(influence.leverage, problem.counts) / np.where(norms > 0, norms, np.inf)
         root = equations.design.root(curvature)
     per_copy = curvature / counted(np.ones(problem.nobs), problem.counts)
     return influence._replace(hat=((exog @ root * per_copy[:, None]) @ root.T, exog))

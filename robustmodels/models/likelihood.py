@@ -9,12 +9,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from robustmodels.arrays import Array, weighted_sum
+from robustmodels.arrays import DIFFERENCE, Array, common_value, weighted_sum
 from robustmodels.backends.design import Design
 from robustmodels.backends.newton import backtrack
 from robustmodels.core.driver import Status
 from robustmodels.core.equations import Equations, Linearisation
 from robustmodels.core.fit import Fit, Remoteness
+from robustmodels.core.labelled import LABEL_NOISE
 from robustmodels.core.problem import Estimating
 from robustmodels.core.remoteness import covariate_remoteness
 from robustmodels.data import Labels, align, as_floats, read_matrix
@@ -38,7 +39,7 @@ class Likelihood(ABC):
     Parameters
     ----------
     endog : array_like of shape (n,) or (n, m)
-        The response. Further columns can hold what else a row needs, such as its exposure.
+        The response. Columns after the first can hold what else a row needs, such as its exposure.
     exog : array_like or DataFrame of shape (n, k)
         The covariates. Rows with a missing value here or in `endog` are dropped.
     start : array_like, dict or Series of p numbers
@@ -114,8 +115,8 @@ class LikelihoodProblem(Estimating):
         return self._labels
 
     @property
-    def endog(self) -> Array | None:  # type: ignore[override]
-        return self.response if self.response.ndim == 1 else None
+    def endog(self) -> Array:  # type: ignore[override]
+        return self.response if self.response.ndim == 1 else self.response[:, 0]
 
     @property
     def covariates(self) -> Array:
@@ -160,6 +161,10 @@ class LikelihoodProblem(Estimating):
         rough = copy(self)
         rough.max_steps = 1
         return rough
+
+    def noise_floor(self) -> float:
+        # A colder search would collapse onto a common response, such as the zeros of a count.
+        return 0.0 if np.isnan(common_value(np.sort(self.endog))) else LABEL_NOISE
 
     def remoteness(self, rng: np.random.Generator) -> Remoteness:
         return covariate_remoteness(self.covariates, rng)
@@ -248,15 +253,16 @@ class LikelihoodProblem(Estimating):
     def _check_model(self) -> None:
         """Try the user's methods at the start, so that a mistake in one is named."""
         model, start, data = self.model, self.start, (self.response, self.covariates)
-        for method in (model.loglike, model.scores, model.residuals):
-            values, name = method(start, *data), f"{self.name}.{method.__name__}"
-            shape = (self.nobs, self.dimension)[: 2 if method == model.scores else 1]
+        methods = {"loglike": model.loglike, "scores": model.scores, "residuals": model.residuals}
+        for role, method in methods.items():
+            values, name = method(start, *data), f"{self.name}.{role}"
+            shape = (self.nobs, self.dimension) if role == "scores" else (self.nobs,)
             if not isinstance(values, np.ndarray) or values.shape != shape:
                 raise ValueError(
                     f"{name} must return an array of shape {shape}; got a "
                     f"{type(values).__name__} of shape {np.shape(values)}"
                 )
-            faulty = np.isnan(values) if method == model.residuals else ~np.isfinite(values)
+            faulty = np.isnan(values) if role == "residuals" else ~np.isfinite(values)
             if faulty.any():
                 row = first_label(self.labels.rows, faulty.reshape(self.nobs, -1).sum(axis=1) > 0)
                 raise ValueError(
@@ -276,9 +282,10 @@ class LikelihoodProblem(Estimating):
 
 
 def _steps(params: Array, scores: Array, weights: Array) -> Array:
-    """Choose a difference for each parameter that moves a row's log-likelihood by about 1e-5."""
-    slopes, sizes = np.sqrt(np.average(scores**2, 0, weights)), np.abs(params)
-    return np.maximum(1e-5 / np.fmax(slopes, 1 / np.maximum(sizes, 1)), 1e-9 * sizes)
+    """Choose a step for each parameter that moves a row's log-likelihood by about `DIFFERENCE`."""
+    slopes, sizes = np.sqrt(np.average(scores**2, 0, weights)) + 1e-300, np.abs(params)
+    # Far from the fit the slopes are vast, and would ask for a step that rounding loses.
+    return np.clip(DIFFERENCE / slopes, 1e-12 + 1e-9 * sizes, DIFFERENCE * np.maximum(sizes, 1))
 
 
 def _read_rows(endog: Any, exog: Any) -> tuple[Array, Array, Labels]:

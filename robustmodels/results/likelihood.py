@@ -43,8 +43,7 @@ class LikelihoodResults(CoefficientResults):
             return self.problem.residuals(self.fit_.params)[0]
 
     def _describe(self, rows: Array) -> dict[str, Any]:
-        observed = {} if self.problem.endog is None else {"observed": self.problem.endog[rows]}
-        return observed | {"residual": self._residuals[rows]}
+        return {"observed": self.problem.endog[rows], "residual": self._residuals[rows]}
 
     def _facts(self) -> dict[str, str]:
         return {"Dep. Variable": self._response_name, "Model": self.problem.name} | super()._facts()

@@ -10,11 +10,10 @@ from robustmodels.arrays import Array, counted, pick, quantile, total
 from robustmodels.data.columns import abridged
 from robustmodels.families import Family
 from robustmodels.inference.estimates import Estimates
-from robustmodels.inference.margins import METHODS, Margins, whole_steps
+from robustmodels.inference.margins import column_steps, row_effects
 from robustmodels.results.text.summary import Summary, estimates_table
 
-PLACES = ("overall", "mean", "median", "zero", "all")
-HEADINGS = dict(zip(METHODS, ["dy/dx", "d(lny)/d(lnx)", "dy/d(lnx)", "d(lny)/dx"], strict=True))
+HEADINGS = {"dydx": "dy/dx", "eyex": "d(lny)/d(lnx)", "dyex": "dy/d(lnx)", "eydx": "d(lny)/dx"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -91,23 +90,25 @@ def marginal_effects(
     count: bool,
 ) -> MarginalEffects | RowEffects:
     """Take the effects over the `sound` rows. See `RegressionResults.get_margeff`."""
-    for name, value, allowed in [("at", at, PLACES), ("method", method, METHODS)]:
+    places = ["overall", "mean", "median", "zero", "all"]
+    for name, value, allowed in [("at", at, places), ("method", method, list(HEADINGS))]:
         if value not in allowed:
-            raise ValueError(f"{name} must be one of {list(allowed)}; got {value!r}")
+            raise ValueError(f"{name} must be one of {allowed}; got {value!r}")
     if (dummy or count) and method.endswith("ex"):
         raise ValueError(f"dummy and count take whole steps, which method={method!r} does not")
     names, rows = regression.labels.columns, slice(None) if at == "all" or sound.all() else sound
     exog, offset = regression.design.exog[rows], pick(regression.offset, rows)
     counts = pick(regression.counts, rows)
     shares = counted(np.ones(len(exog)), counts) / total(len(exog), counts)
-    varies = np.ptp(exog, axis=0) > 0
-    steps = whole_steps(exog, varies, regression.data.terms, dummy, count)
+    if not (steps := column_steps(exog, regression.data.terms, dummy, count)):
+        raise ValueError("no column varies, so the model has no marginal effects")
 
     if at not in ("overall", "all"):
         if at == "median":
             point = np.array([_median(column, counts) for column in exog.T])
         else:
-            point = shares @ exog * (~varies if at == "zero" else 1)
+            point = shares @ exog
+            point[list(steps)] *= at != "zero"
         exog, offset, shares = point[None], float(np.sum(shares * offset)), np.ones(1)
     exog = exog.copy() if atexog else exog
     for key, level in (atexog or {}).items():
@@ -115,16 +116,15 @@ def marginal_effects(
             raise ValueError(f"atexog names {key!r}, but the columns are {abridged(names)}")
         exog[:, names.index(key) if key in names else key] = level
 
-    margins = Margins(family, coefficients.values[: len(names)], exog, offset, shares, method)
-    columns = np.flatnonzero(varies).tolist()
-    if not columns:
-        raise ValueError("no column varies, so the model has no marginal effects")
+    each = row_effects(
+        family, coefficients.values[: len(names)], exog, offset, shares, method, steps
+    )
     with np.errstate(all="ignore"):
         if at == "all":
-            return RowEffects(margins.by_row(columns, steps))
-        effects, jacobian = margins.effects(columns, steps)
-    jacobian = np.pad(jacobian, [(0, 0), (0, len(coefficients.values) - len(names))])
-    estimates = coefficients.transformed([names[j] for j in columns], effects, jacobian)
+            return RowEffects(np.column_stack([effects for effects, _ in each]))
+        averages, gradients = zip(*((shares @ effects, g) for effects, g in each), strict=True)
+    jacobian = np.pad(gradients, [(0, 0), (0, len(coefficients.values) - len(names))])
+    estimates = coefficients.transformed([names[j] for j in steps], np.array(averages), jacobian)
     return MarginalEffects(estimates, regression.data.response_name, method, at)
 
 

@@ -15,7 +15,6 @@ from robustmodels.results.plots import drawing
 from robustmodels.results.text.summary import Summary, Table
 from robustmodels.weighting.rule import check_eps
 
-DEFAULT_BUDGETS = np.arange(10) / 20
 COLUMNS = ["estimate", "std_error", "p_value", "conf_low", "conf_high"]
 # With the panel of down-weighted rows, these fill a page.
 MOST_TERMS = 11
@@ -131,7 +130,9 @@ class EpsPath:
                 f"{abridged(self.sensitive)}."
             )
         elif (self.bse[self.bse.index > 0].count() > 1).any():
-            notes.append(f"Beyond eps = 0, no {level} interval changes its verdict on zero.")
+            notes.append(
+                f"Beyond eps = 0, no {level} interval changes in whether it excludes zero."
+            )
         for marked, remark in [
             (self.fits["over_budget"], "More rows are rejected than the budget allows"),
             (~self.fits["converged"], "The fit did not converge"),
@@ -168,7 +169,7 @@ def trace_path(results: Any, eps: Any, alpha: float) -> EpsPath:
 
 def _read_budgets(eps: Any, problem: Any) -> list[float]:
     if eps is None:
-        return [budget for budget in DEFAULT_BUDGETS.tolist() if _affords(problem, budget)]
+        return [step / 20 for step in range(10) if _affords(problem, step / 20)]
     budgets = np.unique(as_floats(eps, "eps")).tolist()
     if not budgets:
         raise ValueError("eps must hold at least one budget")

@@ -66,7 +66,7 @@ def rejected_mass(problem: Estimating, fit: Fit, residuals: Array) -> list[str]:
         side, bias = ("above", "understates") if above > 0.5 else ("below", "overstates")
         facts.append(f"lie{s} {'mostly ' * (0 < float(above) < 1)}on one side, {side} the fit")
         caveat = f" If such values are real, the fit {bias} the mean."
-    if problem.endog is not None and problem.endog.min() >= 0 and problem.endog.any():
+    if problem.endog.min() >= 0 and problem.endog.any():
         amounts = counted(problem.endog * problem.size, problem.counts)
         facts.append(f"hold{s} {amounts[rows].sum() / amounts.sum():.1%} of the response's total")
     subject = "The down-weighted row" if len(rows) == 1 else "The down-weighted rows"

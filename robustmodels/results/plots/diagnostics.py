@@ -15,9 +15,8 @@ from robustmodels.core.search import search_size, subsample
 from robustmodels.results.checks.sampling import sample_of
 from robustmodels.results.plots import drawing
 
-# Beyond this many standard deviations an axis turns logarithmic, or the bulk would be a line.
-LINEAR_REACH, CROWDED_REACH = 4, 12
-RESIDUAL_GUIDE = 3
+# Beyond this many standard deviations an axis may turn logarithmic, or the bulk would be a line.
+LINEAR_REACH = 4
 MOST_BINS = 20
 # Under a log link, means that span more than this ratio crowd near zero.
 LOG_RANGE = 100
@@ -103,10 +102,12 @@ def binned_means(results: Any, ax: Any) -> None:
         fitted, observed, 2 * errors, fmt="o", color=drawing.KEPT, label="weighted", **style
     )
     if not kept.all():
-        # Gross rows may lie off the scale, which is the kept rows' own.
-        ax.set_ylim(ax.get_ylim())
+        # The scale is the kept rows' own, so a mean that gross rows throw off it goes on its edge.
+        low, high = ax.set_ylim(ax.get_ylim())
         every = average(problem.endog, mass)
-        ax.plot(fitted, every, "x", color=drawing.REJECTED, label="all rows", **style)
+        shown = every.clip(low, high)
+        label = "all rows" + " (edge: off the scale)" * bool(np.any(np.abs(every - shown) > 0))
+        ax.plot(fitted, shown, "x", color=drawing.REJECTED, label=label, clip_on=False, **style)
         ax.legend(fontsize=8)
 
 
@@ -141,7 +142,7 @@ def quantiles(
         expected = model(shares)
     source = "learned tails" if isinstance(fit.calibration, ResidualModel) else "model"
     drawing.describe(ax, "Q-Q plot", f"quantile under the {source}", RESIDUAL)
-    _stretch(ax, "y", values)
+    drawing.stretch(ax, "y", values, LINEAR_REACH)
     line = np.linspace(expected.min(), expected.max())
     ax.plot(line, line, "--", color=drawing.GUIDE, linewidth=0.8)
     _scatter(results, ax, expected, values)
@@ -163,7 +164,7 @@ def leverage(results: Any, ax: Any) -> None:
         distances = results._leverage
         drawing.describe(ax, "Residuals against leverage", "leverage", RESIDUAL)
         drawing.guides(ax, x=[0])
-    _stretch(ax, "x", distances)
+    drawing.stretch(ax, "x", distances, LINEAR_REACH)
     _residual_axis(results, ax, values)
     _scatter(results, ax, distances, values)
 
@@ -218,22 +219,8 @@ def _discrete_quantiles(results: Any, shares: Array) -> Array:
 
 
 def _residual_axis(results: Any, ax: Any, values: Array) -> None:
-    _stretch(ax, "y", values)
-    drawing.guides(ax, y=[0] if results._family.is_binary else [-RESIDUAL_GUIDE, 0, RESIDUAL_GUIDE])
-
-
-def _stretch(ax: Any, axis: str, values: Array) -> None:
-    """Make an axis logarithmic beyond the bulk, if gross values would otherwise squeeze it."""
-    from matplotlib.ticker import FixedLocator
-
-    top = np.abs(values).max(initial=0, where=np.isfinite(values))
-    if top > CROWDED_REACH:
-        decades = np.log10(top / LINEAR_REACH)
-        getattr(ax, f"set_{axis}scale")("symlog", linthresh=LINEAR_REACH, linscale=decades)
-        far = 10.0 ** np.arange(1, np.log10(top) + 1, np.ceil(decades / 3))
-        ticks = np.concatenate([-far, [-RESIDUAL_GUIDE, 0, RESIDUAL_GUIDE], far])
-        getattr(ax, f"{axis}axis").set_major_locator(FixedLocator(ticks.tolist()))
-        getattr(ax, f"{axis}axis").set_major_formatter("{x:g}")
+    drawing.stretch(ax, "y", values, LINEAR_REACH)
+    drawing.guides(ax, y=[0] if results._family.is_binary else [-3, 0, 3])
 
 
 def _scatter(results: Any, ax: Any, x: Array, y: Array) -> None:

@@ -7,10 +7,6 @@ import numpy as np
 from robustmodels.arrays import Array
 from robustmodels.results.plots import drawing
 
-# A row this many cut-offs out would squeeze the others into a corner of a linear axis.
-LINEAR_REACH = 10
-TICKS = 6
-
 
 def against_classical(results: Any, ax: Any) -> None:
     """Draw robust against classical distances; rows at the top left were masked."""
@@ -30,11 +26,8 @@ def against_scores(results: Any, ax: Any) -> None:
 
 
 def _map(results: Any, ax: Any, distances: Array, across: float, up: float) -> None:
-    for name, values, cutoff in zip("xy", distances, (across, up), strict=True):
-        if values.max() > LINEAR_REACH * cutoff:
-            decades = np.log10(values.max() / cutoff)
-            getattr(ax, f"set_{name}scale")("symlog", linthresh=cutoff, linscale=decades / 2)
-            ax.locator_params(axis=name, numticks=TICKS)
+    drawing.stretch(ax, "x", distances[0], across)
+    drawing.stretch(ax, "y", distances[1], up)
     drawing.guides(ax, [across], [up])
     ax.update_datalim([(0, 0), (across, up)])
     severity = np.maximum(distances[0] / across, distances[1] / up)

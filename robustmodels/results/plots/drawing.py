@@ -12,17 +12,13 @@ from robustmodels.results.text.summary import as_line, clipped
 
 # Blue and vermilion stay apart for colour-blind readers; the markers differ too, for print.
 KEPT, REJECTED, GUIDE = "#0072B2", "#D55E00", "0.45"
-PANEL_INCHES = (4.2, 3.4)
 # More points than this only overprint one another.
 MOST_POINTS = 3000
 # Thinning keeps a point in every occupied cell of this grid, so that no stray point is lost.
 GRID = 100
-# From this many points on, they are drawn ever smaller and fainter.
-CROWD = 100
+# An axis stays linear until a value lies this many cut-offs out.
+CROWDED_REACH = 3
 LABELLED = 6
-LABEL_POINTS = 8
-# Where a label may stand, as seen from its point, in order of preference.
-PLACES = [(1, 1), (-1, 1), (1, -1), (-1, -1)]
 
 
 def panels(count: int, **options: Any) -> tuple[Any, list[Any]]:
@@ -33,8 +29,7 @@ def panels(count: int, **options: Any) -> tuple[Any, list[Any]]:
 
     columns = 2 if count == 4 else min(count, 3)
     rows = -(-count // columns)
-    size = (PANEL_INCHES[0] * columns, PANEL_INCHES[1] * rows)
-    options = {"figsize": size, "layout": "constrained"} | options
+    options = {"figsize": (4.2 * columns, 3.4 * rows), "layout": "constrained"} | options
     figure = plt.figure(**options)
     return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
 
@@ -65,6 +60,22 @@ def guides(ax: Any, x: Any = (), y: Any = ()) -> None:
             line(value, color=GUIDE, linestyle="--", linewidth=0.8, zorder=1)
 
 
+def stretch(ax: Any, axis: str, values: Array, cutoff: float) -> None:
+    """Make an axis logarithmic beyond `cutoff`, if gross values would squeeze the bulk."""
+    top = np.abs(values).max(initial=0, where=np.isfinite(values))
+    if top > CROWDED_REACH * cutoff:
+        from matplotlib.ticker import FixedLocator
+
+        decades = np.log10(top / cutoff)
+        getattr(ax, f"set_{axis}scale")("symlog", linthresh=cutoff, linscale=decades)
+        far = 10 ** np.arange(
+            np.ceil(np.log10(2 * cutoff)), np.log10(top) + 1, np.ceil(decades / 3)
+        )
+        ticks = np.concatenate([-far, [-cutoff, 0, cutoff], far])
+        getattr(ax, f"{axis}axis").set_major_locator(FixedLocator(ticks.tolist()))
+        getattr(ax, f"{axis}axis").set_major_formatter("{x:.3g}")
+
+
 def scatter_rows(
     ax: Any, x: Array, y: Array, kept: Array, labels: pd.Index, severity: Array
 ) -> None:
@@ -83,7 +94,8 @@ def scatter_rows(
         (shown[kept[shown]], KEPT, "o", "kept"),
         (shown[~kept[shown]], REJECTED, "^", "down-weighted"),
     ]:
-        ink = np.clip(np.sqrt(CROWD / max(len(rows), 1)), 0.2, 1)
+        # Beyond a hundred, points are drawn ever smaller and fainter.
+        ink = np.clip(np.sqrt(100 / max(len(rows), 1)), 0.2, 1)
         size, alpha = 20 * ink, 0.3 + ink / 2
         if len(rows):
             ax.scatter(x[rows], y[rows], size, colour, marker=marker, alpha=alpha, lw=0, label=name)
@@ -108,7 +120,7 @@ def label_points(ax: Any, x: Array, y: Array, labels: Any) -> None:
     taken: list[Any] = []
     for *point, label in zip(x, y, labels, strict=True):
         text = plain(clipped(as_line(label)))
-        for across, up in PLACES:
+        for across, up in [(1, 1), (-1, 1), (1, -1), (-1, -1)]:
             note = ax.annotate(
                 text,
                 point,
@@ -116,7 +128,7 @@ def label_points(ax: Any, x: Array, y: Array, labels: Any) -> None:
                 textcoords="offset points",
                 ha="left" if across > 0 else "right",
                 va="bottom" if up > 0 else "top",
-                fontsize=LABEL_POINTS,
+                fontsize="small",
                 in_layout=False,
             )
             box = note.get_window_extent()
