@@ -132,13 +132,13 @@ class ClippedPearson(Clipped):
             trial = params + length * step
             return self._merit(weights, trial), trial
 
-        allowance = 1 if self.is_least_squares else MOST_RISE
+        # A linear step is exact, and rounding in the deviance must not cut it short.
+        allowance = 1 if self.is_least_squares and not problem.is_linear else MOST_RISE
         better = backtrack(attempt, allowance * self._merit(weights, params))
         moved = params if better is None else better
         state = self._state(moved, moments.square, start.scale, start.df)
         old, new = (np.sqrt(np.append(each.squares, each.scale)) for each in (start, state))
-        # That scale bounds the rounding generously, and slow steps under it would still add up.
-        settled = np.allclose(new, old, SETTLED, np.sqrt(problem.rounding_scale(params)) / 10)
+        settled = np.allclose(new, old, SETTLED, np.sqrt(problem.rounding_scale(params)))
         return start if settled else state
 
     def _score_and_curvature(self, params: Array) -> tuple[Array, PerRow]:
