@@ -155,7 +155,7 @@ class RobustModel:
         -----
         BudgetWarning, EstimabilityWarning, ConvergenceWarning
         """
-        covariance = read_request(cov_type, cov_kwds, self.problem.labels, self._table)
+        covariance = read_request(cov_type, cov_kwds, self.problem, self._table)
         results_type = results_class(self.problem, covariance.kind)
         settings = Settings(
             self.rule,

@@ -81,23 +81,26 @@ class Equations(NamedTuple):
 
 
 class Influence(NamedTuple):
-    """To first order, a row moves the parameters by [x·scores, nuisance] @ inverse.
+    """To first order, a row moves the parameters by [x·scores, nuisance] @ inverse @ basis.T.
 
     Attributes
     ----------
     scores : ndarray of shape (n,)
         Each row's term of the estimating equations, per unit of x and per copy of the row.
-    inverse : ndarray of shape (p + m, number of parameters)
+    inverse : ndarray of shape (p + m, r)
+    basis : ndarray of shape (number of parameters, r)
+        Directions of about equal information, in which sums of squares lose no digits.
     nuisance : ndarray of shape (n, m)
         Its terms in the equations of any further parameters, such as rates of mislabelling.
     """
 
     scores: Array
     inverse: Array
+    basis: Array
     nuisance: Array = np.empty((0, 0))
 
     def rows(self, exog: Array) -> Array:
-        """Return the influence of one copy of each row on each parameter."""
+        """Return the influence of one copy of each row, in the basis."""
         ncols = exog.shape[1]
         direct = exog @ self.inverse[:ncols]
         direct *= self.scores[:, None]

@@ -105,10 +105,10 @@ class InferredFit(Fit):
     ----------
     eta : ndarray
         Each row's linear predictor.
-    covariance : ndarray
-        The default covariance of `params`, of the kind named by `cov_type`.
-    between_models : ndarray or float
-        The part of it that averaging over models adds, which `influence` leaves out.
+    root : ndarray
+        F, where FFᵀ is the default covariance of `params`, of the kind named by `cov_type`.
+    between_models : ndarray
+        A root of the part of it that averaging over models adds, which `influence` leaves out.
     df_resid : float
         The weights' sum less the number of coefficients.
     leverage : ndarray
@@ -120,12 +120,12 @@ class InferredFit(Fit):
     """
 
     eta: Array
-    covariance: Array
+    root: Array
+    between_models: Array
     cov_type: str
     influence: Influence
     df_resid: float
     leverage: Array
-    between_models: Array | float = 0.0
     dispersion: float = 1.0
     is_exact: bool = False
 

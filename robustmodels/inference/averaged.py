@@ -6,11 +6,12 @@ import numpy as np
 
 from robustmodels.arrays import Array, total
 from robustmodels.calibration.labels.averaging import Average, Candidate
-from robustmodels.calibration.labels.scoring import FlipModel
+from robustmodels.calibration.labels.scoring import FlipModel, Information
 from robustmodels.core.driver import Run, Status
 from robustmodels.core.equations import Influence
 from robustmodels.core.fit import Fit, InferredFit
 from robustmodels.core.labelled import Labelled
+from robustmodels.inference.estimates import added, covariance_root
 from robustmodels.models.binary import BinaryLabels
 from robustmodels.weighting import Weighting
 
@@ -20,13 +21,15 @@ def infer(labels: Labelled, fit: Fit) -> InferredFit:
     problem, average = labels.problem, fit.state or _plain(labels, fit.params)
     model, point = average.candidates[0].model, average.candidates[0].point
     slopes = point.derivatives or model.at(point.params, point.rates).derivatives
-    inverses = [np.empty((0, 0))] * len(average.candidates)
+    root = between = inverse = basis = np.empty((0, 0))
     if problem.has_covariance:
-        inverses = [each.point.information.inverse() for each in average.candidates]
-    reported = inverses[0].shape[1]
-    gaps = np.array([each.point.params - fit.params for each in average.candidates])[:, :reported]
-    between = (gaps.T * average.probabilities) @ gaps if fit.state else 0.0
-    within = np.tensordot(average.probabilities, [inverse[:reported] for inverse in inverses], 1)
+        shares, points = np.sqrt(average.probabilities), [c.point for c in average.candidates]
+        between = np.array([each.params - fit.params for each in points]).T * shares
+        within = (s * _root(each.information) for s, each in zip(shares, points, strict=True))
+        root = added(np.hstack(list(within)) / np.sqrt(labels.unit), between)
+        basis, shared = point.information.root, point.information.cross @ point.information.root
+        rates = point.information.solve_rates(shared)
+        inverse = np.vstack([basis + basis @ shared.T @ rates, -rates])
 
     def per_copy(values: Array) -> Array:
         return values if problem.counts is None else values / problem.counts
@@ -38,13 +41,19 @@ def infer(labels: Labelled, fit: Fit) -> InferredFit:
     return InferredFit(
         **vars(replace(fit, state=None).as_calibrated()),
         eta=problem.predictor(fit.params),
-        covariance=within / labels.unit + between,
+        root=root,
         between_models=between,
         cov_type="model-averaged" if fit.state else "nonrobust",
-        influence=Influence(scores, inverses[0], per_copy(slopes.rate_scores).T),
+        influence=Influence(scores, inverse, basis, per_copy(slopes.rate_scores).T),
         df_resid=total(problem.nobs, problem.counts) - problem.dimension,
         leverage=leverage,
     )
+
+
+def _root(information: Information) -> Array:
+    """Return a root of the coefficients' inverse information, with the rates estimated too."""
+    root, rates = information.root, information.solve_rates(np.eye(len(information.free)))
+    return np.hstack([root, root @ (information.cross @ root).T @ covariance_root(rates)])
 
 
 def _plain(labels: Labelled, params: Array) -> Average:

@@ -22,7 +22,7 @@ def bootstrap(
     rounds: Iterable[int],
     seed: int,
 ) -> Array:
-    """Return the covariance of `size` parameters, resampling `groups` if there are any."""
+    """Return a root of `size` parameters' covariance, resampling `groups` if there are any."""
     rng = np.random.default_rng([seed, 1])  # A stream apart from the search's.
     copies = counted(np.ones(problem.nobs), problem.counts)
     clusters = groups[0].max() + 1 if groups else 0
@@ -42,24 +42,23 @@ def bootstrap(
         return params
 
     # Resampling G clusters gives (G - 1) / G of the variance.
-    return spread(np.array([refit() for _ in rounds])) * (
-        clusters / (clusters - 1) if groups else 1
-    )
+    inflation = clusters / (clusters - 1) if groups else 1
+    return np.sqrt(inflation) * spread(np.array([refit() for _ in rounds]))
 
 
 def spread(draws: Array) -> Array:
-    """Return the covariance of draws; NaN for a parameter that most resamples left undetermined."""
+    """Return a root of the draws' covariance; NaN for a parameter that most left undetermined."""
     seen = np.isfinite(draws)
     usable = 2 * seen.sum(axis=0) > len(draws)
     draws, seen = draws[:, usable], seen[:, usable]
-    covariance = np.full((len(usable), len(usable)), np.nan)
+    root = np.full((len(usable), len(draws)), np.nan)
     if usable.any():
         low, centre, high = np.nanquantile(draws, [0.1, 0.5, 0.9], axis=0)
         reach = CLIP_DEVIATIONS * (high - low) / (2 * ndtri(0.9))
         draws = draws.clip(centre - reach, centre + reach)
-        gaps = np.where(seen, draws - np.nanmean(draws, axis=0), 0) / np.sqrt(seen.sum(axis=0) - 1)
-        covariance[np.ix_(usable, usable)] = gaps.T @ gaps
-    return covariance
+        gaps = np.where(seen, draws - np.nanmean(draws, axis=0), 0)
+        root[usable] = (gaps / np.sqrt(seen.sum(axis=0) - 1)).T
+    return root
 
 
 def _resample(problem: BaseProblem, times: Array) -> BaseProblem:

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from statsmodels.stats.sandwich_covariance import weights_bartlett, weights_uniform
 
-from robustmodels.arrays import Array
+from robustmodels.arrays import Array, total
+from robustmodels.core.problem import BaseProblem
 from robustmodels.data import Labels, align
 from robustmodels.data.columns import as_frame
 
@@ -86,7 +87,9 @@ class CovarianceRequest:
         return f"Standard errors allow for unequal variances ({self.kind})."
 
 
-def read_request(cov_type: Any, cov_kwds: Any, labels: Labels, table: Any) -> CovarianceRequest:
+def read_request(
+    cov_type: Any, cov_kwds: Any, problem: BaseProblem, table: Any
+) -> CovarianceRequest:
     """Check the user's arguments. `table` holds the columns that ``groups`` may name."""
     kinds = {kind.lower(): kind for kind in KEYWORDS}
     kind = "sandwich" if cov_type is None else kinds.get(str(cov_type).lower())
@@ -105,13 +108,15 @@ def read_request(cov_type: Any, cov_kwds: Any, labels: Labels, table: Any) -> Co
         raise TypeError(f"use_correction must be True or False; got {correction!r}")
     groups = options.pop("groups", None)
     if groups is not None:
-        options["groups"] = _read_groups(groups, labels, table, 1 if kind == "bootstrap" else 2)
+        options["groups"] = _read_groups(
+            groups, problem.labels, table, 1 if kind == "bootstrap" else 2
+        )
     elif kind == "cluster":
         raise ValueError('cov_type="cluster" needs cov_kwds={"groups": ...}')
     if kind == "bootstrap":
         _require_whole(options.get("reps", DEFAULT_REPS), "reps", LEAST_REPS, np.inf)
     if kind == "HAC":
-        nobs = len(labels.rows)
+        nobs = round(total(problem.nobs, problem.counts))
         if options.get("maxlags") is None:
             options["maxlags"] = min(int(LAGS_PER_ROOT * np.sqrt(nobs)), nobs // 2)
         _require_whole(options["maxlags"], "maxlags", 0, nobs - 1)

@@ -1,6 +1,10 @@
-"""Named estimates with their covariance: intervals and Wald tests."""
+"""Named estimates with their covariance: intervals and Wald tests.
 
-from dataclasses import dataclass
+A covariance is kept as a root F, with FFᵀ the matrix. Columns such as x + 1e9 leave the matrix
+itself too few digits for a prediction or a test, and the root has twice as many.
+"""
+
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -10,10 +14,10 @@ from patsy import DesignInfo, PatsyError
 from scipy.special import stdtr, stdtrit
 from statsmodels.stats.contrast import ContrastResults
 
-from robustmodels.arrays import Array
+from robustmodels.arrays import Array, PerRow, blocks
 from robustmodels.data.columns import abridged
 
-# Restrictions whose correlations leave less variance than this repeat one another.
+# A direction with less than this share of the largest one's spread holds only rounding.
 REDUNDANT = 1e-12
 # Terms that cancel to this share of their size cancel altogether.
 CANCELLED = 1e-6
@@ -25,28 +29,39 @@ class Estimates:
 
     Attributes
     ----------
-    covariance : ndarray
-        NaN in the row and column of an estimate that has no valid standard error.
-    df : float
-        The degrees of freedom; infinite for the normal distribution.
-    known, inestimable : ndarray, optional
-        Estimates with no standard error may combine into one that has. These are the covariance
-        without its NaNs, and the directions, one per column, in which it says nothing.
-    root : ndarray, optional
-        F with FFᵀ = `known`, for estimates so correlated that the matrix itself has lost digits.
+    root : ndarray of shape (p, r)
+    df : float or ndarray
+        The degrees of freedom, of all or of each; infinite for the normal distribution.
+    invalid : ndarray of bool
+        Marks the estimates that have no standard error.
+    inestimable : ndarray of shape (p, m)
+        The directions in which the covariance says nothing. A combination that is orthogonal to
+        them has a standard error, even if its parts have none.
     """
 
     names: list[str]
     values: Array
-    covariance: Array
-    df: float
-    known: Array | None = None
-    inestimable: Array | None = None
-    root: Array | None = None
+    root: Array
+    df: PerRow
+    invalid: Array
+    inestimable: Array
+
+    @classmethod
+    def of(cls, names: list[str], values: Array, root: Array, df: PerRow) -> "Estimates":
+        """Describe estimates that are all estimable."""
+        return cls(names, values, root, df, np.zeros(len(values), bool), np.empty((len(values), 0)))
+
+    @property
+    def use_t(self) -> bool:
+        return bool(np.isfinite(self.df).all())
+
+    @property
+    def covariance(self) -> Array:
+        return np.where(self.invalid | self.invalid[:, None], np.nan, self.root @ self.root.T)
 
     @property
     def bse(self) -> Array:
-        return np.sqrt(self.covariance.diagonal().clip(0))
+        return np.where(self.invalid, np.nan, np.sqrt((self.root**2).sum(axis=1)))
 
     @property
     def tvalues(self) -> Array:
@@ -58,7 +73,7 @@ class Estimates:
 
     def conf_int(self, alpha: float = 0.05) -> Array:
         """Return the lower and upper ends, one row per estimate."""
-        return self.values[:, None] + np.outer(self.bse, [-1, 1]) * critical_value(alpha, self.df)
+        return self.values[:, None] + np.outer(self.bse * critical_value(alpha, self.df), [-1, 1])
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """Tabulate the estimates with their tests and intervals."""
@@ -68,50 +83,51 @@ class Estimates:
         return pd.DataFrame(columns, index=pd.Index(self.names, name="term"))
 
     def transformed(self, names: list[str], values: Array, jacobian: Array) -> "Estimates":
-        """Describe functions of the estimates, by the delta method."""
-        root = None if self.root is None else jacobian @ self.root
-        known = jacobian @ self.finite_covariance @ jacobian.T if root is None else root @ root.T
-        covariance = blanked(known, self.undetermined(jacobian))
-        return Estimates(names, values, covariance, self.df, root=root)
+        """Describe functions of the first so many estimates, by the delta method."""
+        used, df = slice(jacobian.shape[1]), self.df
+        lost = self.inestimable[used]
+        seen = np.abs(jacobian @ lost) > CANCELLED * (np.abs(jacobian) @ np.abs(lost))
+        if isinstance(df, np.ndarray):  # The harmonic mean, by each part's variance.
+            parts = jacobian**2 * (self.root[used] ** 2).sum(axis=1) + np.finfo(float).tiny
+            df = parts.sum(axis=1) / (parts @ (1 / df[used]))
+        root = jacobian @ self.root[used]
+        return Estimates(names, values, root, df, np.any(seen, axis=1), root[:, :0])
 
-    @property
-    def finite_covariance(self) -> Array:
-        """The covariance, for use on the combinations that are not `undetermined`."""
-        return np.nan_to_num(self.covariance if self.known is None else self.known)
+    def given_zero(self, aliased: Array) -> "Estimates":
+        """Take the marked estimates as the known zeros that aliased columns' coefficients are."""
+        inestimable = self.inestimable.copy()
+        inestimable[np.flatnonzero(aliased)] = 0
+        return replace(self, inestimable=inestimable)
 
-    def undetermined(self, combinations: Array) -> Array:
-        """Mark the linear combinations, one per row, that have no standard error."""
-        lost = self.inestimable
-        lost = np.eye(len(self.values))[:, np.isnan(self.bse)] if lost is None else lost
-        lost = lost[: combinations.shape[1]]
-        seen = np.abs(combinations @ lost) > CANCELLED * (np.abs(combinations) @ np.abs(lost))
-        return np.asarray(seen.any(axis=1))
+    def errors(self, combinations: Array) -> Array:
+        """Return the standard error of each row's linear combination, however many there are."""
+        parts = (combinations[rows] for rows in blocks(*combinations.shape))
+        return np.concatenate([[], *(self.transformed([], part[:, 0], part).bse for part in parts)])
 
     def t_test(self, hypotheses: Any) -> ContrastResults:
         """Test each linear restriction on its own."""
         effects, targets = self._restrict(hypotheses)
         statistic = (effects.values - targets) / effects.bse
-        shared = {"effect": effects.values, "sd": effects.bse, "df_denom": self.df}
-        if np.isfinite(self.df):
+        shared = {"effect": effects.values, "sd": effects.bse, "df_denom": effects.df}
+        if self.use_t:
             return ContrastResults(t=statistic, **shared)
         return ContrastResults(statistic=statistic, distribution="norm", **shared)
 
-    def wald_test(self, hypotheses: Any, use_f: bool) -> ContrastResults:
+    def wald_test(self, hypotheses: Any) -> ContrastResults:
         """Test linear restrictions jointly."""
         effects, targets = self._restrict(hypotheses)
         # In standard units, the rank does not depend on those of the data.
-        root = covariance_root(effects.covariance) if effects.root is None else effects.root
-        vectors, spreads, _ = np.linalg.svd(root / effects.bse[:, None])
+        vectors, spreads, _ = np.linalg.svd(effects.root / effects.bse[:, None])
         gaps = vectors.T @ ((effects.values - targets) / effects.bse)
         rank = int(np.sum(spreads > REDUNDANT * spreads[0]))
         chi2 = float(np.sum((gaps[:rank] / spreads[:rank]) ** 2))
-        if np.sum(gaps[rank:] ** 2) > np.sqrt(REDUNDANT) * max(gaps @ gaps, 1):
+        if np.sum(gaps[rank:] ** 2) > CANCELLED * max(gaps @ gaps, 1):
             raise ValueError(
                 f"the {len(gaps)} restrictions have a covariance of rank {rank}: they contradict "
                 "one another, or outnumber the clusters. Test fewer at once."
             )
-        if use_f:
-            return ContrastResults(F=chi2 / rank, df_denom=self.df, df_num=rank)
+        if self.use_t:
+            return ContrastResults(F=chi2 / rank, df_denom=np.min(effects.df), df_num=rank)
         return ContrastResults(
             chi2=chi2, statistic=chi2, df_denom=rank, distribution="chi2", distargs=(rank,)
         )
@@ -138,22 +154,24 @@ class Estimates:
         return effects, parsed.constants.ravel()
 
 
-def critical_value(alpha: float, df: float) -> float:
+def critical_value(alpha: float, df: PerRow) -> Any:
     """Return the half-width, in standard errors, of an interval that misses a share `alpha`."""
     if not (isinstance(alpha, Real) and 0 < alpha < 1):
         raise ValueError(f"alpha must lie between 0 and 1, as 0.05 does; got {alpha!r}")
-    return float(-stdtrit(df, alpha / 2))
+    return -stdtrit(df, alpha / 2)
 
 
 def covariance_root(covariance: Array) -> Array:
-    """Return F with FFᵀ = `covariance`, without the directions whose variance is rounding."""
-    units = np.sqrt(covariance.diagonal().clip(0))
+    """Return a root, without the directions whose variance is negative or only rounding."""
+    if not np.isfinite(covariance).all():
+        return np.full((len(covariance), 1), np.nan)
+    units = np.sqrt(np.abs(covariance.diagonal()))
     divisors = np.where(units > 0, units, 1)
     values, vectors = np.linalg.eigh(covariance / divisors / divisors[:, None])
-    distinct = values > REDUNDANT * values.max()
+    distinct = values > REDUNDANT * values.max(initial=0)
     return units[:, None] * vectors[:, distinct] * np.sqrt(values[distinct])
 
 
-def blanked(covariance: Array, lost: Array) -> Array:
-    """Put NaN in the rows and columns that `lost` marks."""
-    return np.where(lost | lost[:, None], np.nan, covariance)
+def added(*roots: Array) -> Array:
+    """Return a root of the sum of covariances, with no more columns than rows."""
+    return np.transpose(np.linalg.qr(np.hstack(roots).T, mode="r"))

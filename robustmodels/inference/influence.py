@@ -1,6 +1,5 @@
 """Clustered, autocorrelated and White's covariances, from each row's influence on the fit."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +7,10 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from robustmodels.arrays import Array, counted, total
+from robustmodels.backends.design import Design
 from robustmodels.core.equations import SOLE_SUPPORT, Equations
-from robustmodels.core.fit import InferredFit
-from robustmodels.core.problem import BaseProblem, Estimating
+from robustmodels.core.fit import Fit, InferredFit
+from robustmodels.core.problem import Estimating
 from robustmodels.inference.cov_type import CovarianceRequest
 
 # The power of 1 - leverage that each of White's estimators divides a squared score by.
@@ -25,92 +25,126 @@ class RowInfluence(NamedTuple):
 
     Attributes
     ----------
-    moves : ndarray of shape (n, p)
-        How far it moves each parameter.
+    moves : ndarray of shape (n, r)
+        How far it moves the parameters along each column of `basis`.
+    basis : ndarray of shape (p, r)
     leverage : ndarray
         Its share in its own fitted value.
-    hat : tuple of two ndarrays of shape (n, p), optional
-        Row i's share of the Jacobian is the outer product of their i-th rows. With it, clusters
-        get the jackknife's correction in place of the usual factor.
+    used : int
+        The degrees of freedom that the parameters use.
+    jacobian : ndarray of shape (n, r), optional
+        Its share of the equations' Jacobian is the outer product of its row of this. With it,
+        clusters get the jackknife's correction in place of the usual factor.
     """
 
     moves: Array
+    basis: Array
     leverage: Array
-    hat: tuple[Array, Array] | None = None
+    used: int
+    jacobian: Array | None = None
+
+    def deletions(self) -> Array:
+        """Return the parameters less those of the fit without each row, in shape (n, p)."""
+        return self.moves @ self.basis.T / np.maximum(1 - self.leverage, SOLE_SUPPORT)[:, None]
 
 
-def equations_at(problem: Estimating, fit: InferredFit) -> Equations:
+def equations_at(problem: Estimating, fit: Fit) -> Equations:
     """Return the estimating equations of a finished fit, which does not keep them."""
     with np.errstate(all="ignore"):
         return problem.equations(problem.refit(fit.weights, fit.params, None))
 
 
-def row_influence(problem: Estimating, fit: InferredFit, jackknife: bool) -> RowInfluence:
+def row_influence(problem: Estimating, fit: InferredFit, jackknife: bool = False) -> RowInfluence:
     """Find the rows' influence in any model with scores."""
-    equations = equations_at(problem, fit)
-    exog, root, curvature = equations.design.exog, equations.root, equations.factored
-    influence = RowInfluence(fit.influence.rows(exog), fit.weights * fit.leverage)
+    equations, basis = equations_at(problem, fit), fit.influence.basis
+    exog, leverage = equations.design.exog, fit.weights * fit.leverage
+    influence = RowInfluence(fit.influence.rows(exog), basis, leverage, basis.shape[1])
     if not jackknife:
         return influence
+    rows = exog @ basis
+    curvature = equations.factored / counted(np.ones(problem.nobs), problem.counts)
     if not np.any(curvature):
         # As in a GLM, a row's Jacobian is taken to lie along its score, and to have its leverage.
-        norms = equations.design.squared_norms(root)
-        curvature = counted(influence.leverage, problem.counts) / np.where(norms > 0, norms, np.inf)
-        root = equations.design.root(curvature)
-    per_copy = curvature / counted(np.ones(problem.nobs), problem.counts)
-    return influence._replace(hat=((exog @ root * per_copy[:, None]) @ root.T, exog))
+        norms = np.vecdot(rows, rows)
+        curvature = leverage / np.where(norms > 0, norms, np.inf)
+    return influence._replace(jacobian=rows * np.sqrt(curvature.clip(0))[:, None])
 
 
-def from_influence(request: CovarianceRequest, rows: RowInfluence, problem: BaseProblem) -> Array:
-    """Add up the rows' influences as `request` asks."""
-    (influence, leverage, hat), counts = rows, problem.counts
-    nobs = total(problem.nobs, counts)
-    df = nobs - problem.dimension
-    if request.kind == "cluster":
-
-        def one_way(codes: Array) -> Array:
-            copies = counted(np.ones(len(codes)), counts)
-            members = csr_array((copies, (codes, np.arange(len(codes)))))
-            sums = members @ influence
-            if not request.use_correction:
-                return sums.T @ sums
-            if hat is None:
-                return sums.T @ sums * (len(sums) / (len(sums) - 1) * (nobs - 1) / df)
-            moves = sums
-            for _ in range(JACKKNIFE_TERMS):
-                moves = sums + members @ (hat[0] * np.vecdot(hat[1], moves[codes])[:, None])
-            return moves.T @ moves * ((len(sums) - 1) / len(sums))
-
-        return _clustered(one_way, request.groups)
+def summed(request: CovarianceRequest, rows: RowInfluence, counts: Array | None) -> Array:
+    """Add up the rows' influences as `request` asks, into a covariance in their basis."""
+    nobs = total(len(rows.moves), counts)
+    inflation = nobs / (nobs - rows.used)
+    if request.groups:
+        ways = [(1, codes) for codes in request.groups]
+        if len(ways) == 2:  # Rows that share both clusters have been counted twice.
+            first, second = request.groups
+            ways.append((-1, pd.factorize(first * (second.max() + 1) + second)[0]))
+        correct = request.use_correction
+        return np.sum([sign * _clustered(rows, way, counts, correct) for sign, way in ways], axis=0)
     if request.kind == "HAC":
-        covariance = _autocorrelated(influence, counts, request.window)
-        return covariance * (nobs / df if request.use_correction else 1)
-    spare = np.maximum(1 - leverage, SOLE_SUPPORT) ** LEVERAGE_POWER[str(request.kind)]
-    covariance = (influence.T * counted(1 / spare, counts)) @ influence
-    return covariance * (nobs / df if request.kind == "HC1" else 1)
+        covariance = rows.moves.T @ _smoothed(rows.moves, counts, request.window)
+        return covariance * (inflation if request.use_correction else 1)
+    spare = np.maximum(1 - rows.leverage, SOLE_SUPPORT) ** LEVERAGE_POWER[str(request.kind)]
+    covariance = (rows.moves.T * counted(1 / spare, counts)) @ rows.moves
+    return covariance * (inflation if request.kind == "HC1" else 1)
 
 
-def _autocorrelated(influence: Array, counts: Array | None, window: Array) -> Array:
+def effective_clusters(rows: RowInfluence, codes: Array, counts: Array | None) -> Array:
+    """Count, for each parameter, the equal clusters that its information is worth.
+
+    With γ a cluster's share in the parameter's variance, were the rows independent, this is
+    (Σγ)² / Σγ².
+    """
+    assert rows.jacobian is not None
+    root = Design(rows.jacobian).root(counted(np.ones(len(codes)), counts))
+    shares = _members(codes, counts) @ (rows.jacobian @ root @ (rows.basis @ root).T) ** 2
+    with np.errstate(invalid="ignore"):
+        return 1 / np.sum((shares / shares.sum(axis=0)) ** 2, axis=0)
+
+
+def _members(codes: Array, counts: Array | None) -> csr_array:
+    return csr_array((counted(np.ones(len(codes)), counts), (codes, np.arange(len(codes)))))
+
+
+def _clustered(rows: RowInfluence, codes: Array, counts: Array | None, correct: bool) -> Array:
+    members, nobs = _members(codes, counts), total(len(codes), counts)
+    sums, clusters = members @ rows.moves, members.shape[0]
+    if not correct:
+        return sums.T @ sums
+    if rows.jacobian is None:
+        return sums.T @ sums * (clusters / (clusters - 1) * (nobs - 1) / (nobs - rows.used))
+    root, moves = Design(rows.jacobian).root(counted(np.ones(len(codes)), counts)), sums
+    for _ in range(JACKKNIFE_TERMS):
+        own = members @ (rows.jacobian * np.vecdot(rows.jacobian, moves[codes])[:, None])
+        moves = sums + own @ root @ root.T
+    return moves.T @ moves * ((clusters - 1) / clusters)
+
+
+def _smoothed(moves: Array, counts: Array | None, window: Array) -> Array:
+    """Sum, over each row's copies, the moves of all the copies near them under the window."""
     from scipy.signal import oaconvolve  # Slow to import, and needed nowhere else.
 
-    if counts is not None:
-        if (counts != counts.round()).any():
-            raise ValueError('cov_type="HAC" needs freq_weights that are whole numbers')
-        influence = np.repeat(influence, counts.astype(int), axis=0)
-    smoothed = oaconvolve(influence, window[:, None], mode="same", axes=0)
-    return _positive_part(influence.T @ smoothed)
+    if counts is None:
+        return oaconvolve(moves, window[:, None], mode="same", axes=0)
+    if (counts != counts.round()).any():
+        raise ValueError('cov_type="HAC" needs freq_weights that are whole numbers')
+    lags, ends = len(window) // 2, counts.cumsum().astype(np.int64)
+    starts, twice = ends - counts.astype(np.int64), np.append(0, window.cumsum()).cumsum()
 
+    def before(gaps: Array) -> Array:
+        """Sum the window twice, so that second differences sum it over two runs of copies."""
+        inside = gaps.clip(-lags, lags + 1)
+        return twice[inside + lags] + (gaps - inside).clip(0) * window.sum()
 
-def _clustered(one_way: Callable[[Array], Array], groups: tuple[Array, ...]) -> Array:
-    if len(groups) == 1:
-        return one_way(groups[0])
-    first, second = groups
-    cells = pd.factorize(first * (second.max() + 1) + second)[0]
-    return _positive_part(one_way(first) + one_way(second) - one_way(cells))
-
-
-def _positive_part(covariance: Array) -> Array:
-    """Drop negative eigenvalues, in units where every variance is one."""
-    units = np.sqrt(np.abs(covariance.diagonal())).clip(1e-150)
-    values, vectors = np.linalg.eigh(covariance / units / units[:, None])
-    return (vectors * values.clip(0)) @ vectors.T * units * units[:, None]
+    smoothed, early = np.zeros_like(moves), np.arange(len(moves))
+    for step in range(len(moves)):
+        early = early[early + step < len(moves)]
+        early = early[starts[early + step] - ends[early] < lags]
+        if not len(early):
+            break
+        late = early + step
+        shared = before(ends[early] - starts[late]) - before(starts[early] - starts[late])
+        shared -= before(ends[early] - ends[late]) - before(starts[early] - ends[late])
+        smoothed[early] += shared[:, None] * moves[late]
+        smoothed[late] += (step > 0) * shared[:, None] * moves[early]
+    return smoothed

@@ -1,50 +1,82 @@
-"""Marginal effects of a regression's columns on its mean, with their derivatives."""
+"""Marginal effects of a model's columns on its K means, with their derivatives.
 
-from collections.abc import Iterator
+A GLM has one mean and J = 1 linear predictor. A multinomial has K classes and J = K - 1 predictors.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from robustmodels.arrays import DIFFERENCE, Array, PerRow
 from robustmodels.families import Family
 
 
+class Response(NamedTuple):
+    """How the means follow from the columns.
+
+    Attributes
+    ----------
+    means : callable
+        Maps predictors of shape (n, J) to the means (n, K) and their slopes (n, K, J).
+    coefficients : ndarray of shape (p, J)
+    has_walls : bool
+        Whether a predictor near zero may have no valid mean just beyond it.
+    """
+
+    means: Callable[[Array], tuple[Array, Array]]
+    coefficients: Array
+    offset: PerRow = 0.0
+    has_walls: bool = False
+
+
+def family_means(family: Family, eta: Array) -> tuple[Array, Array]:
+    """Return a GLM's means and slopes, in the shapes of `Response.means`."""
+    mean, slope = family.fitted(eta[:, 0])
+    return mean[:, None], (slope * np.ones_like(mean))[:, None, None]
+
+
+def class_probabilities(odds: Array) -> tuple[Array, Array]:
+    """Return a multinomial's probabilities and slopes, from the log-odds on the first class."""
+    means = softmax(np.pad(odds, [(0, 0), (1, 0)]), axis=1)
+    return means, means[:, :, None] * (np.eye(means.shape[1])[:, 1:] - means[:, None, 1:])
+
+
 def row_effects(
-    family: Family,
-    params: Array,
-    exog: Array,
-    offset: PerRow,
-    shares: Array,
-    method: str,
-    steps: dict[int, list[int] | None],
+    response: Response, exog: Array, shares: Array, method: str, steps: dict[int, list[int] | None]
 ) -> Iterator[tuple[Array, Array]]:
-    """Yield each column's effect at every row, and the gradient of its average under `shares`.
+    """Yield each column's (n, K) effects, and the (K, J·p) gradient of their mean under `shares`.
 
     `steps` has the columns, as `column_steps` gives them.
     """
 
-    def response(eta: Array) -> tuple[Array, Array]:
-        """Return the mean, or its logarithm, and the slope of that in eta."""
-        mean, slope = family.fitted(eta)
+    def at(eta: Array) -> tuple[Array, Array]:
+        mean, slopes = response.means(eta)
         if method.startswith("ey"):
-            return np.log(np.abs(mean)), slope / mean
-        return mean, slope * np.ones_like(mean)
+            return np.log(np.abs(mean)), slopes / mean[:, :, None]
+        return mean, slopes
 
-    eta = exog @ params + offset
-    nudge = DIFFERENCE * np.maximum(np.abs(eta), 0 if family.has_walls else 1)
-    first = response(eta)[1]
-    second = (response(eta + nudge)[1] - response(eta - nudge)[1]) / (2 * nudge)
+    coefficients = response.coefficients
+    eta = exog @ coefficients + np.reshape(response.offset, (-1, 1))
+    nudge = DIFFERENCE * np.abs(eta).max(axis=1, initial=1 - response.has_walls)[:, None]
+    slopes = at(eta)[1]
     for column, zeroed in steps.items():
+        own = coefficients[column]
         if zeroed is None:
-            unit = exog[:, column] if method.endswith("ex") else 1
-            effects, direct = params[column] * first * unit, first * unit
-            gradient = (shares * params[column] * second * unit) @ exog
+            unit = exog[:, column, None, None] if method.endswith("ex") else 1
+            length = np.abs(own).max() or 1.0
+            rise = at(eta + nudge * own / length)[1] - at(eta - nudge * own / length)[1]
+            direct = slopes * unit
+            effects, through_eta = direct @ own, rise * unit * length / (2 * nudge[:, :, None])
         else:
-            before = eta - exog[:, zeroed] @ params[zeroed]
-            (low, low_slope), (high, direct) = map(response, (before, before + params[column]))
-            effects, gradient = high - low, (shares * (direct - low_slope)) @ exog
-            gradient[zeroed] = 0
-        gradient[column] += shares @ direct
-        yield effects, gradient
+            before = eta - exog[:, zeroed] @ coefficients[zeroed]
+            (low, low_slopes), (high, direct) = at(before), at(before + own)
+            effects, through_eta = high - low, direct - low_slopes
+        gradient = np.tensordot(through_eta * shares[:, None, None], exog, (0, 0))
+        gradient[:, :, zeroed or []] = 0
+        gradient[:, :, column] += np.tensordot(shares, direct, 1)
+        yield effects, gradient.reshape(len(gradient), -1)
 
 
 def column_steps(

@@ -9,7 +9,7 @@ from robustmodels.arrays import Array, counted
 from robustmodels.calibration.covariates import cell_weights
 from robustmodels.calibration.residuals import ResidualModel
 from robustmodels.core.fit import Fit, InferredFit
-from robustmodels.inference.information import weighted_model
+from robustmodels.inference.influence import equations_at
 from robustmodels.models.scoring import leverage
 
 # Keeps the odds of a label's being flipped finite.
@@ -33,7 +33,8 @@ def residual_weights(fit: InferredFit, fitted: Any, new: Any, far: Array) -> Arr
     """Judge the rows of the regression `new` as the fit judged those it had left out."""
     assert fit.bulk is not None
     residuals, eta = new.residuals(fit.params)
-    norms = new.design_at(fit.params).squared_norms(weighted_model(fit, fitted).root)
+    design = new.design_at(fit.params)
+    norms = design.squared_norms(equations_at(fitted, fit).root[: design.ncols])
     leverages = leverage(new, new.family_at(fit.params), eta, residuals, np.zeros(new.nobs), norms)
     return fit.calibration.judge(new, fit.params, far, leverages, fit.bulk.eps)[1]
 

@@ -2,20 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
+from scipy.special import logsumexp, ndtr, softmax
+from statsmodels.genmod.families import Binomial
 
 from robustmodels.arrays import Array, blocks
-from robustmodels.families import Family
+from robustmodels.families import Family, read_family
 from robustmodels.inference.estimates import Estimates, critical_value
 
 # About the number of values that `Family.outcomes` tabulates for a row.
 OUTCOMES_PER_ROW = 128
-# A variance this small, against the terms that cancel to make it, has under two good digits.
-LOST_DIGITS = 1e-14
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,6 +29,8 @@ class Prediction:
     dispersion : ndarray
         Each row's variance over that which its family and size imply.
     row_labels : pandas.Index or None
+    which : {"mean", "linear"} or None
+        What was asked for. If anything was, `summary_frame` describes that alone.
     """
 
     family: Family
@@ -40,38 +40,58 @@ class Prediction:
     dispersion: Array
     df: float
     row_labels: pd.Index | None
+    which: str | None = None
+
+    @property
+    def predicted(self) -> Array:
+        """The linear predictor if that was asked for, and otherwise the mean."""
+        return self.linpred if self.which == "linear" else self.predicted_mean
+
+    @property
+    def se(self) -> Array:
+        """The standard error of `predicted`."""
+        return self.se_linpred if self.which == "linear" else self.se_mean
 
     @cached_property
     def predicted_mean(self) -> Array:
         """The mean response of each row."""
-        return self.family.mean(self.linpred)
+        return self.family.mean(self.linpred.ravel()).reshape(self.linpred.shape)
 
     @cached_property
     def se_mean(self) -> Array:
         """The standard error of `predicted_mean`."""
-        return np.abs(self.family.fitted(self.linpred)[1]) * self.se_linpred
+        slopes = self.family.fitted(self.linpred.ravel())[1]
+        return np.abs(slopes * self.se_linpred.ravel()).reshape(self.linpred.shape)
 
     def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Array:
-        """Return intervals of level 1 - `alpha`: for the mean, or if `obs` for a clean new row."""
+        """Return intervals of level 1 - `alpha` for `predicted`; if `obs`, for a clean new row."""
         reach = critical_value(alpha, self.df)
+        if obs and self.which:
+            raise ValueError("a new row's interval needs a regression's prediction, without which=")
+        if self.which == "linear":
+            return self.linpred[:, None] + np.outer(reach * self.se_linpred, [-1, 1])
         with np.errstate(all="ignore"):
             if obs:
                 return self._response_interval(reach, critical_value(alpha, np.inf))
-            return self._means_at(reach * self.se_linpred)
+            return self._means_at(reach * self.se_linpred).reshape(*self.linpred.shape, 2)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Tabulate the means and both kinds of interval, under statsmodels' column names."""
-        columns: dict[str, Any] = {"mean": self.predicted_mean, "mean_se": self.se_mean}
-        for name, obs in [("mean", False), ("obs", True)]:
-            columns[f"{name}_ci_lower"], columns[f"{name}_ci_upper"] = self.conf_int(obs, alpha).T
-        return pd.DataFrame(columns, index=self.row_labels)
+        """Tabulate the predictions and their intervals, under statsmodels' column names."""
+        index, columns = self.row_labels, [self.predicted.ravel(), self.se.ravel()]
+        columns += list(self.conf_int(alpha=alpha).reshape(-1, 2).T)
+        names = ["predicted", "se", "ci_lower", "ci_upper"]
+        if not self.which:
+            columns += list(self.conf_int(True, alpha).T)
+            names = ["mean", "mean_se", "mean_ci_lower", "mean_ci_upper"]
+            names += ["obs_ci_lower", "obs_ci_upper"]
+        return pd.DataFrame(dict(zip(names, columns, strict=True)), index)
 
     def __repr__(self) -> str:
         return f"<Prediction for {len(self.linpred)} rows; see summary_frame()>"
 
     def _means_at(self, distance: Array) -> Array:
         """Return the means this far to either side of the predictor, the lower first."""
-        return np.sort(self.family.mean(self.linpred[:, None] + np.outer(distance, [-1, 1])))
+        return np.sort(self.family.mean(self.linpred.reshape(-1, 1) + np.outer(distance, [-1, 1])))
 
     def _response_interval(self, reach: float, normal_reach: float) -> Array:
         family, (mean, slope) = self.family, self.family.fitted(self.linpred)
@@ -96,25 +116,20 @@ class Prediction:
         return ends
 
 
-def linear_errors(estimates: Estimates, exog: Array) -> Array:
-    """Return the standard error of each row's linear predictor; NaN where it has none."""
-    covariance, root = estimates.finite_covariance[: exog.shape[1], : exog.shape[1]], estimates.root
-    variance = np.empty(len(exog))
-    for rows in blocks(*exog.shape):
-        if root is None:
-            variance[rows] = np.vecdot(exog[rows] @ covariance, exog[rows])
-        else:
-            variance[rows] = np.sum((exog[rows] @ root[: exog.shape[1]]) ** 2, axis=1)
-        variance[rows][estimates.undetermined(exog[rows])] = np.nan
-    first = next(blocks(*exog.shape), slice(0))
-    terms = np.abs(exog[first]) * np.sqrt(covariance.diagonal().clip(0))
-    lost = variance[first] < LOST_DIGITS * terms.sum(axis=1) ** 2
-    if root is None and 2 * lost.sum() > len(lost):
-        raise ValueError(
-            "a column lies so far from zero, for its spread, that rounding swamps the standard "
-            "errors of predictions; centre it"
-        )
-    return np.sqrt(variance.clip(0))
+def class_prediction(estimates: Estimates, exog: Array, index: pd.Index | None) -> Prediction:
+    """Predict a multinomial's probabilities, each as that of one class against the rest."""
+    odds = np.pad(exog @ estimates.values.reshape(-1, exog.shape[1]).T, [(0, 0), (1, 0)])
+    logits, errors = np.empty(odds.shape), np.empty(odds.shape)
+    for k, own in enumerate(np.eye(odds.shape[1])):
+        rest = np.where(own, -np.inf, odds)
+        logits[:, k] = odds[:, k] - logsumexp(rest, axis=1)
+        slopes = (own - softmax(rest, axis=1))[:, 1:]
+        for rows in blocks(len(exog), len(estimates.values)):
+            gradients = slopes[rows, :, None] * exog[rows, None]
+            errors[rows, k] = estimates.errors(gradients.reshape(len(gradients), -1))
+    df = float(np.max(estimates.df))
+    family, unknown = read_family(Binomial(), np.arange(2.0), 1.0), np.full(len(exog), np.nan)
+    return Prediction(family, logits, errors, unknown, unknown, df, index, "mean")
 
 
 def _quantile(family: Family, mean: Array, size: Array, dispersion: Array, share: float) -> Array:

@@ -10,6 +10,7 @@ from robustmodels.arrays import Array, PerRow, blockwise, counted, weighted_sum
 from robustmodels.core.equations import SOLE_SUPPORT, Equations, Influence
 from robustmodels.core.fit import Fit, InferredFit
 from robustmodels.core.problem import Estimating
+from robustmodels.inference.estimates import covariance_root
 
 # One borderline row can make the bread singular in a small sample, although the estimate can
 # move no further than that row's whole pull. So down-weighting at most doubles an error.
@@ -28,18 +29,18 @@ def infer(problem: Estimating, fit: Fit) -> InferredFit:
     equations = equations._replace(squares=np.empty(0))  # It holds a number per row.
     scale = None if fit.state else problem.classical_scale(dispersion)
 
-    covariance, influence, cov_type = np.empty((0, 0)), Influence(np.empty(0), np.empty(0)), "none"
+    root, basis = np.empty((0, 0)), equations.root
+    influence, cov_type = Influence(np.empty(0), root, root), "none"
     if problem.has_covariance and scale is not None:
-        inverse = equations.root @ equations.root.T
-        covariance, cov_type = scale * inverse, "nonrobust"
-        influence = Influence(equations.scores, inverse)
+        root, cov_type = np.sqrt(scale) * basis, "nonrobust"
+        influence = Influence(equations.scores, basis, basis)
     elif problem.has_covariance:
-        covariance, influence = _sandwich(problem, fit, equations, df)
-        cov_type = "sandwich"
+        (root, influence), cov_type = _sandwich(problem, fit, equations, df), "sandwich"
     return InferredFit(
         **vars(replace(fit, params=state.params, state=None).as_calibrated()),
         eta=state.predictor,
-        covariance=covariance,
+        root=root,
+        between_models=root[:, :0],
         cov_type=cov_type,
         influence=influence,
         df_resid=df,
@@ -57,16 +58,16 @@ def _sandwich(
     terms = partial(_row_terms, df, root.shape[1])
     psi, meat, slopes = blockwise(terms, fit.weights, scores, curvature, leverage, variances)
     if fit.state:
-        rows, falls = _falling_weights(fit, df)
+        rows, falls = _falling_weights(fit)
         slopes[rows] += falls * scores[rows] ** 2 / equations.unit
 
     # In the basis of the root, the factored Jacobian is the identity.
     slopes = counted(slopes, problem.counts)
     slopes -= factored
     values, vectors = np.linalg.eigh(np.eye(root.shape[1]) + design.gram(slopes, root))
-    bread = (vectors / np.maximum(values, LEAST_BREAD)) @ vectors.T @ root.T
-    covariance = bread.T @ design.gram(counted(meat, problem.counts), root) @ bread
-    return covariance, Influence(psi, root @ bread)
+    bread = (vectors / np.maximum(values, LEAST_BREAD)) @ vectors.T
+    spread = covariance_root(design.gram(counted(meat, problem.counts), root))
+    return root @ bread @ spread, Influence(psi, root @ bread, root)
 
 
 def _row_terms(
@@ -93,12 +94,10 @@ def _row_terms(
     return psi, meat, slopes
 
 
-def _falling_weights(fit: Any, df: float) -> tuple[Array, Array]:
+def _falling_weights(fit: Any) -> tuple[Array, Array]:
     """Return the rows that lose weight as their residual r grows, and (∂w/∂r) / r for each."""
     state, tails = fit.state, fit.calibration.learned.tails
     rows = np.flatnonzero((fit.weights > 0) & (fit.weights < 1) & (np.abs(state.scores) > 1))
     scores = state.scores[rows]
     elasticity = tails.elasticity(scores) * np.minimum(fit.weights[rows] / tails(scores), 1)
-    # Student's t compresses large residuals, and with them their rate of change.
-    elasticity *= -np.expm1(-(scores**2) / df) * df / scores**2
     return rows, elasticity / state.fit.residuals[rows] ** 2

@@ -1,5 +1,6 @@
 """The results of any problem: parameters, weights, outliers, convergence and a summary."""
 
+from collections.abc import Callable
 from copy import copy, deepcopy
 from dataclasses import replace
 from functools import cached_property
@@ -26,6 +27,10 @@ LISTED_OUTLIERS = 10
 SAME_OBJECTIVE = 0.1
 # A user's problem may have any number of parameters, and a summary is meant to be read.
 MOST_PRINTED = 50
+OVERWRITTEN = (
+    "the data has been overwritten since the fit, which keeps no copy of it. Fit again, or give "
+    "the model a copy."
+)
 
 
 class RobustResults:
@@ -47,8 +52,6 @@ class RobustResults:
     _title = "Robust Fit Results"
     # What the methods paragraph says was estimated.
     _subject = "the model's parameters"
-    # The methods that draw this class's own panels of `plot_diagnostics`.
-    _panels: tuple[str, ...] = ()
     # Columns of `outliers` that the summary has no room for.
     _unprinted: tuple[str, ...] = ()
 
@@ -123,11 +126,13 @@ class RobustResults:
         """The search's own result on all the rows, without calibration."""
         if not self.fit_.calibrated or self.settings.is_classical:
             return self
-        return self._refit(calibrate=False, tol=None)
+        request = self.settings.covariance  # Only a bootstrap is valid for the search.
+        request = request if request.kind == "bootstrap" else CovarianceRequest()
+        return self._refit(calibrate=False, tol=None, covariance=request)
 
     @cached_property
     def classical(self) -> Self:
-        """The ordinary fit, with every row at full weight and its usual standard errors."""
+        """The ordinary fit, with every row at full weight and the same ``cov_type``."""
         return self._refit(rule=self.settings.rule.adjusted(eps=0.0, constraints=None))
 
     def summary(self, *, title: str | None = None, max_outliers: int = LISTED_OUTLIERS) -> Summary:
@@ -172,7 +177,7 @@ class RobustResults:
 
     def plot_diagnostics(self, **options: Any) -> Any:
         """Draw all the panels, and return the figure. `options` go to ``pyplot.figure``."""
-        return diagnostics.overview(self, options)
+        return diagnostics.overview(self, self._panels(), options)
 
     def plot_weights(self, ax: Any = None) -> Any:
         """Plot each row's weight against its position, on `ax` if given; return the figure."""
@@ -194,6 +199,10 @@ class RobustResults:
 
     def __setstate__(self, state: bytes) -> None:
         vars(self).update(cloudpickle.loads(state))
+
+    def _panels(self) -> list[Callable[[Any], Any]]:
+        """Return the methods that draw this class's own panels of `plot_diagnostics`."""
+        return []
 
     def _facts(self) -> dict[str, str]:
         """Return the summary's header. A subclass puts its own facts first."""
@@ -262,11 +271,13 @@ class RobustResults:
 
     def _by_row(self, values: Array, name: str | None = None) -> Any:
         labels = self.problem.labels
+        if labels.pandas and values.ndim == 2:
+            return pd.DataFrame(values, labels.rows)
         return pd.Series(values, labels.rows, name=name) if labels.pandas else values
 
     def _refit(self, **changes: Any) -> Self:
         self._require_unchanged()
-        settings = replace(self.settings, covariance=CovarianceRequest(), **changes)
+        settings = replace(self.settings, **changes)
         return type(self)(self.problem, settings.estimate(self.problem), settings)
 
     @cached_property

@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 
-from robustmodels.arrays import Array
+from robustmodels.arrays import Array, PerRow
 from robustmodels.calibration.covariates import blamed_columns
 from robustmodels.core.fit import Fit, InferredFit
+from robustmodels.data.columns import abridged
 from robustmodels.fitting.settings import CONSTRAINED_WEIGHTS, Settings
 from robustmodels.inference.bootstrap import bootstrap
-from robustmodels.inference.estimates import Estimates, blanked
-from robustmodels.inference.influence import RowInfluence, from_influence, row_influence
+from robustmodels.inference.estimates import Estimates, added, covariance_root
+from robustmodels.inference.influence import RowInfluence, effective_clusters, row_influence, summed
 from robustmodels.results.base import LISTED_OUTLIERS, RobustResults
 from robustmodels.results.text.summary import Summary, Table, estimates_table
 
@@ -27,6 +28,9 @@ ERRORS = {
     "the spread between the patterns.",
     "none": "",
 }
+# A normal covariate that is constant within clusters is worth a third of them, which the jackknife
+# allows for. A coefficient that rests on under this share gets degrees of freedom of its own.
+LEAST_CLUSTER_SHARE = 0.25
 
 
 class CoefficientResults(RobustResults):
@@ -88,7 +92,7 @@ class CoefficientResults(RobustResults):
 
     def cov_params(self) -> Any:
         """Return the covariance matrix of the coefficients."""
-        covariance, names = self._estimates.covariance.copy(), self._names
+        covariance, names = self._joint().covariance, self._names
         return pd.DataFrame(covariance, names, names) if self.problem.labels.pandas else covariance
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -132,8 +136,7 @@ class CoefficientResults(RobustResults):
         -------
         statsmodels.stats.contrast.ContrastResults
         """
-        estimates = self._for_tests(use_f)
-        return estimates.wald_test(r_matrix, bool(np.isfinite(estimates.df)))
+        return self._for_tests(use_f).wald_test(r_matrix)
 
     def f_test(self, r_matrix: Any) -> ContrastResults:
         """Test linear hypotheses jointly by the F distribution; see `wald_test`."""
@@ -177,19 +180,17 @@ class CoefficientResults(RobustResults):
 
         def row(hypothesis: Any) -> list[float]:
             if not len(hypothesis):
-                return [np.nan, np.nan, 0]
+                return [np.nan, np.nan, 0, np.max(self._estimates.df)]
             test = self.wald_test(hypothesis)
             # statsmodels keeps a chi-squared test's degrees of freedom in df_denom.
             df = test.df_num if self.use_t else test.df_denom
-            return [test.statistic, float(test.pvalue), df]
+            return [test.statistic, float(test.pvalue), df, test.df_denom]
 
         table = pd.DataFrame(
             [row(hypothesis) for _, hypothesis in hypotheses],
             index=[name for name, _ in hypotheses],
-            columns=["statistic", "pvalue", "df_constraint"],
-        )
-        if self.use_t:
-            table["df_denom"] = self._estimates.df
+            columns=["statistic", "pvalue", "df_constraint", "df_denom"],
+        ).iloc[:, : 4 if self.use_t else 3]
         return WaldTestResults(None, "F" if self.use_t else "chi2", None, table=table)
 
     def summary(
@@ -244,7 +245,7 @@ class CoefficientResults(RobustResults):
     def _own_cov_type(self) -> str | None:
         """The kind of covariance that the fit has, if it has one short of a bootstrap."""
         fit = self.fit_
-        return fit.cov_type if isinstance(fit, InferredFit) and fit.covariance.size else None
+        return fit.cov_type if isinstance(fit, InferredFit) and fit.root.size else None
 
     def _terms(self) -> dict[str, list[int]]:
         """Return the positions of the parameters of each term."""
@@ -276,47 +277,65 @@ class CoefficientResults(RobustResults):
         return row_influence(self.problem.calibratable(), self.fit_, jackknife)
 
     def _make_estimates(self) -> Estimates:
-        fit, names, values = self.fit_, self._names, np.ravel(self.fit_.params)
-        if self.cov_type == "none":  # A view, since there may be tens of thousands of columns.
-            return Estimates(names, values, np.broadcast_to(np.nan, (len(names),) * 2), self._df())
-        known = self._covariance()
-        if isinstance(fit, InferredFit) and fit.is_exact:
-            known = np.where(np.isnan(known), np.nan, 0)
-        lost = np.isnan(known.diagonal())
-        inestimable = np.hstack([self._inestimable(), np.eye(len(known))[:, lost]])
-        lost[list(self._marks())] = True
-        return Estimates(names, values, blanked(known, lost), self._df(), known, inestimable)
+        names, values = self._names, np.ravel(self.fit_.params)
+        if self.cov_type == "none":
+            return Estimates.of(names, values, np.full((len(names), 1), np.nan), self._df())
+        root, df = self._covariance(self._df())
+        invalid = np.isnan(root.sum(axis=1))
+        inestimable = np.hstack([self._inestimable(), np.eye(len(names))[:, invalid]])
+        is_exact = isinstance(self.fit_, InferredFit) and self.fit_.is_exact
+        root = np.where(invalid[:, None] | is_exact, 0, root)
+        invalid[list(self._marks())] = True
+        return Estimates(names, values, root, df, invalid, inestimable)
 
-    def _covariance(self) -> Array:
-        """Work out the covariance that ``cov_type`` asks for."""
-        fit, request = self.fit_, self.settings.covariance
+    def _covariance(self, df: float) -> tuple[Array, PerRow]:
+        """Return a root of the covariance under ``cov_type``, and the degrees of freedom."""
+        fit, settings, request = self.fit_, self.settings, self.settings.covariance
+        if self.cov_type == self._own_cov_type:
+            return fit.root, df
+        # The ordinary fit's clustered errors are those of statsmodels.
+        jackknife = bool(request.groups and self._own_cov_type) and not settings.is_classical
         if request.kind == "bootstrap":
-            refit, size = replace(self.settings, progress=False).estimate, len(self._names)
-            with self.settings.bar(range(request.reps), desc="Bootstrap") as reps:
-                return bootstrap(
-                    self.problem, refit, size, request.groups, reps, self.settings.seed
-                )
+            refit, size = replace(settings, progress=False).estimate, len(self._names)
+            with settings.bar(range(request.reps), desc="Bootstrap") as reps:
+                root = bootstrap(self.problem, refit, size, request.groups, reps, settings.seed)
+            return root, self._cluster_df(self._influence(True), df) if jackknife else df
         if self._own_cov_type is None:
             raise ValueError(
                 f'cov_type={request.kind!r} is not valid for this fit; use cov_type="bootstrap"'
             )
-        if self.cov_type == self._own_cov_type:
-            return fit.covariance
-        # The ordinary fit's clustered errors are those of statsmodels.
-        rows = self._influence(jackknife=bool(request.groups) and not self.settings.is_classical)
-        between = fit.between_models if isinstance(fit, InferredFit) else 0.0
-        return from_influence(request, rows, self.problem) + between
+        rows = self._influence(jackknife)
+        root = rows.basis @ covariance_root(summed(request, rows, self.problem.counts))
+        root = added(root, fit.between_models) if isinstance(fit, InferredFit) else root
+        return root, self._cluster_df(rows, df)
+
+    def _cluster_df(self, rows: RowInfluence, df: float) -> PerRow:
+        """Lower the degrees of freedom of the coefficients that rest on a few of the clusters."""
+        if rows.jacobian is None or not self.use_t:
+            return df
+        lowered = np.full(len(self._names), float(df))
+        for codes in self.settings.covariance.groups:
+            worth = effective_clusters(rows, codes, self.problem.counts)
+            few = worth < LEAST_CLUSTER_SHARE * (codes.max() + 1)
+            # One cluster alone supports no test, and a tenth of a degree of freedom rejects none.
+            lowered[few] = np.minimum(lowered, np.maximum(worth - 1, 0.1))[few]
+        return lowered if (lowered < df).any() else df
 
     def _df(self, use_t: bool | None = None) -> float:
-        """Return the degrees of freedom of tests, which are infinite for the normal."""
+        """Return the usual degrees of freedom of tests, which are infinite for the normal."""
         if not (self.use_t if use_t is None else use_t):
             return np.inf
         return self.settings.covariance.df(self.df_resid, self.nobs, self.settings.is_classical)
 
+    def _joint(self) -> Estimates:
+        """Return the estimates with their covariances, and not only their variances."""
+        return self._estimates
+
     def _for_tests(self, use_t: bool | None) -> Estimates:
         if self.cov_type == "none":
             raise ValueError(f"this fit has no standard errors: {self._why_no_errors()}")
-        return replace(self._estimates, df=self._df(use_t))
+        estimates = self._joint()
+        return estimates if use_t in (None, self.use_t) else replace(estimates, df=self._df(use_t))
 
     def _why_no_errors(self) -> str:
         if self.settings.rule.constraints is not None:
@@ -327,6 +346,8 @@ class CoefficientResults(RobustResults):
         )
 
     def _errors_sentence(self) -> str:
+        if self.cov_type == "sandwich" and self.settings.is_classical:
+            return "Standard errors come from a sandwich estimator."
         return ERRORS.get(self.cov_type, self.settings.covariance.describe())
 
     def _path_table(self, alpha: float) -> pd.DataFrame:
@@ -339,12 +360,18 @@ class CoefficientResults(RobustResults):
         return facts | super()._facts()
 
     def _notes(self) -> list[str]:
-        notes, (bse, df) = super()._notes(), (self._estimates.bse, self._estimates.df)
+        notes, (bse, df) = super()._notes(), (self._estimates.bse, self._df())
         if self.cov_type == "none":
             notes.append(f"No standard errors are shown: {self._why_no_errors()}.")
         if self.cov_type not in ERRORS:
             tests = f" Tests and intervals use {df:.0f} degrees of freedom."
             notes.append(self._errors_sentence() + tests * (df not in (self.df_resid, np.inf)))
+        if few := np.flatnonzero(self._estimates.df < df).tolist():
+            terms = [name for name, at in self._terms().items() if set(at) & set(few)]
+            notes.append(
+                f"A small share of the clusters holds the information on {abridged(terms)}, so "
+                "those tests and intervals use fewer degrees of freedom."
+            )
         if self.cov_type == "bootstrap" and np.isnan(bse).sum() > len(self._marks()):
             notes.append("A coefficient that most resamples cannot determine has no error.")
         return notes

@@ -1,5 +1,6 @@
 """The results of a `Likelihood`."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +18,6 @@ class LikelihoodResults(CoefficientResults):
     """A robust fit of your own likelihood, with standard errors, intervals and tests."""
 
     _title = "Robust Likelihood Results"
-    _panels = ("plot_qq",)
 
     @cached_property
     def resid(self) -> Any:
@@ -42,6 +42,9 @@ class LikelihoodResults(CoefficientResults):
         with np.errstate(all="ignore"):
             return self.problem.residuals(self.fit_.params)[0]
 
+    def _panels(self) -> list[Callable[[Any], Any]]:
+        return [self.plot_qq]
+
     def _describe(self, rows: Array) -> dict[str, Any]:
         return {"observed": self.problem.endog[rows], "residual": self._residuals[rows]}
 
@@ -56,5 +59,5 @@ class LikelihoodResults(CoefficientResults):
             found += bunching_notes(columns, fit.kept, ~fit.far)
             found += notes.variance(problem, fit, problem.covariate_names)
             found += notes.rejected_mass(problem, fit, self._residuals)
-            found += notes.influential(problem, fit, self._estimates)
+            found += notes.influential(problem, fit, self._estimates, self.cov_type)
         return found

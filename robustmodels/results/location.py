@@ -2,14 +2,12 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, cast
 
 import numpy as np
 from scipy.sparse import diags_array
 
 from robustmodels.arrays import Array, blocks, counted
-from robustmodels.backends.design import Design
-from robustmodels.inference.estimates import Estimates
+from robustmodels.inference.estimates import Estimates, added
 from robustmodels.inference.influence import RowInfluence
 from robustmodels.results.coefficients import CoefficientResults
 from robustmodels.results.multivariate import MultivariateResults, shortened
@@ -20,8 +18,8 @@ class LocationResults(MultivariateResults, CoefficientResults):
     """A robust mean, with standard errors, intervals and tests.
 
     `distances` are Mahalanobis distances, or Euclidean ones in standardised columns where the
-    columns are too many for a covariance. Only `cov_params`, the tests of hypotheses and a
-    ``cov_type`` form a p × p matrix.
+    columns are too many for a covariance. Only `cov_params` and a ``cov_type`` form
+    a p × p matrix.
     """
 
     _title = "Robust Location Results"
@@ -31,10 +29,6 @@ class LocationResults(MultivariateResults, CoefficientResults):
     def df_resid(self) -> float:
         """The sum of the weights, less one."""
         return self.fit_.shape.mass - 1
-
-    def cov_params(self) -> Any:
-        """Return the covariance matrix of the estimated location."""
-        return self._as_table(self._joint_covariance().copy(), self._names, self._names)
 
     @property
     def _own_cov_type(self) -> str | None:
@@ -51,7 +45,7 @@ class LocationResults(MultivariateResults, CoefficientResults):
         data, location = self.problem.data, self.fit_.params
         squares = self._squared_pulls()
         variances = sum(squares[at] @ (data[at] - location) ** 2 for at in blocks(*data.shape))
-        return Estimates(self._names, location, cast(Array, diags_array(variances)), self._df())
+        return Estimates.of(self._names, location, diags_array(np.sqrt(variances)), self._df())
 
     @cached_property
     def _pulls(self) -> Array:
@@ -67,18 +61,15 @@ class LocationResults(MultivariateResults, CoefficientResults):
         return counted(self._pulls**2, self.problem.counts) * (1 + 1 / max(self.df_resid, 1))
 
     def _influence(self, jackknife: bool) -> RowInfluence:
-        return RowInfluence(
-            (self.problem.data - self.fit_.params) * self._pulls[:, None], self._pulls
-        )
+        moves = (self.problem.data - self.fit_.params) * self._pulls[:, None]
+        return RowInfluence(moves, np.eye(moves.shape[1]), self._pulls, used=1)
 
-    def _joint_covariance(self) -> Array:
+    def _joint(self) -> Estimates:
         if not self._is_marginal:
-            return self._estimates.covariance
+            return self._estimates
         self._require_unchanged()
-        return Design(self.problem.data - self.fit_.params).gram(self._squared_pulls())
-
-    def _for_tests(self, use_t: bool | None) -> Estimates:
-        return replace(super()._for_tests(use_t), covariance=self._joint_covariance())
+        root = (self.problem.data - self.fit_.params).T * np.sqrt(self._squared_pulls())
+        return replace(self._estimates, root=added(root))
 
     def _abridged(self, coefficients: Table) -> Table:
         return shortened(coefficients, "tidy()")

@@ -8,19 +8,23 @@ import pandas as pd
 
 from robustmodels.arrays import Array, counted, pick, quantile, total
 from robustmodels.data.columns import abridged
-from robustmodels.families import Family
 from robustmodels.inference.estimates import Estimates
-from robustmodels.inference.margins import column_steps, row_effects
-from robustmodels.results.text.summary import Summary, estimates_table
+from robustmodels.inference.margins import Response, column_steps, row_effects
+from robustmodels.results.text.summary import Summary, as_line, estimates_table
 
 HEADINGS = {"dydx": "dy/dx", "eyex": "d(lny)/d(lnx)", "dyex": "dy/d(lnx)", "eydx": "d(lny)/dx"}
 
 
 @dataclass(frozen=True, repr=False)
 class MarginalEffects:
-    """The effect of each column that varies, with delta-method standard errors."""
+    """The effect of each column that varies, with delta-method standard errors.
+
+    For ``MNLogit`` there is a column of effects for each class, and `margeff_cov` takes one class
+    after another.
+    """
 
     estimates: Estimates
+    index: pd.Index
     response: str
     method: str
     at: str
@@ -28,12 +32,12 @@ class MarginalEffects:
     @property
     def margeff(self) -> Array:
         """The effects."""
-        return self.estimates.values
+        return self._shaped(self.estimates.values)
 
     @property
     def margeff_se(self) -> Array:
         """Their standard errors."""
-        return self.estimates.bse
+        return self._shaped(self.estimates.bse)
 
     @property
     def margeff_cov(self) -> Array:
@@ -43,22 +47,22 @@ class MarginalEffects:
     @property
     def tvalues(self) -> Array:
         """Each effect over its standard error."""
-        return self.estimates.tvalues
+        return self._shaped(self.estimates.tvalues)
 
     @property
     def pvalues(self) -> Array:
         """The two-sided p-value of each effect's being zero."""
-        return self.estimates.pvalues
+        return self._shaped(self.estimates.pvalues)
 
     def conf_int(self, alpha: float = 0.05) -> Array:
         """Return confidence intervals of level 1 - `alpha`."""
-        return self.estimates.conf_int(alpha)
+        return self._shaped(self.estimates.conf_int(alpha))
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Tabulate the effects with their tests and intervals."""
-        letter = "t" if np.isfinite(self.estimates.df) else "z"
+        letter = "t" if self.estimates.use_t else "z"
         columns = [HEADINGS[self.method], "Std. Err.", letter, f"Pr(>|{letter}|)"]
-        frame = self.estimates.tidy(alpha).rename_axis(None)
+        frame = self.estimates.tidy(alpha).set_axis(self.index)
         return frame.set_axis([*columns, "Conf. Int. Low", "Conf. Int. Hi."], axis=1)
 
     def summary(self, alpha: float = 0.05) -> Summary:
@@ -70,17 +74,22 @@ class MarginalEffects:
     def __repr__(self) -> str:
         return self.summary().as_text()
 
+    def _shaped(self, values: Array) -> Array:
+        if not isinstance(self.index, pd.MultiIndex):
+            return values
+        return np.moveaxis(values.reshape(*self.index.levshape, *values.shape[1:]), 0, -1)
+
 
 @dataclass(frozen=True)
 class RowEffects:
-    """Each row's own effects, of shape (rows, columns that vary). They have no standard errors."""
+    """Each row's own effects, without standard errors: (rows, columns), and then any classes."""
 
     margeff: Array
 
 
 def marginal_effects(
     regression: Any,
-    family: Family,
+    response: Response,
     coefficients: Estimates,
     sound: Array,
     at: str,
@@ -97,10 +106,10 @@ def marginal_effects(
     if (dummy or count) and method.endswith("ex"):
         raise ValueError(f"dummy and count take whole steps, which method={method!r} does not")
     names, rows = regression.labels.columns, slice(None) if at == "all" or sound.all() else sound
-    exog, offset = regression.design.exog[rows], pick(regression.offset, rows)
+    data, exog, offset = regression.data, regression.design.exog[rows], pick(response.offset, rows)
     counts = pick(regression.counts, rows)
     shares = counted(np.ones(len(exog)), counts) / total(len(exog), counts)
-    if not (steps := column_steps(exog, regression.data.terms, dummy, count)):
+    if not (steps := column_steps(exog, data.terms, dummy, count)):
         raise ValueError("no column varies, so the model has no marginal effects")
 
     if at not in ("overall", "all"):
@@ -116,16 +125,19 @@ def marginal_effects(
             raise ValueError(f"atexog names {key!r}, but the columns are {abridged(names)}")
         exog[:, names.index(key) if key in names else key] = level
 
-    each = row_effects(
-        family, coefficients.values[: len(names)], exog, offset, shares, method, steps
-    )
+    each = row_effects(response._replace(offset=offset), exog, shares, method, steps)
     with np.errstate(all="ignore"):
         if at == "all":
-            return RowEffects(np.column_stack([effects for effects, _ in each]))
+            effects = np.stack([effects for effects, _ in each], axis=1)
+            return RowEffects(effects if effects.shape[2] > 1 else effects[:, :, 0])
         averages, gradients = zip(*((shares @ effects, g) for effects, g in each), strict=True)
-    jacobian = np.pad(gradients, [(0, 0), (0, len(coefficients.values) - len(names))])
-    estimates = coefficients.transformed([names[j] for j in steps], np.array(averages), jacobian)
-    return MarginalEffects(estimates, regression.data.response_name, method, at)
+    index = pd.Index([names[j] for j in steps])
+    if len(averages[0]) > 1:
+        classes = [f"{data.response_name}={name}" for name in data.classes]
+        index = pd.MultiIndex.from_product([classes, index], names=["endog", "exog"])
+    values, jacobian = np.ravel(averages, "F"), np.vstack(list(np.swapaxes(gradients, 0, 1)))
+    estimates = coefficients.transformed([as_line(name) for name in index], values, jacobian)
+    return MarginalEffects(estimates, index, data.response_name, method, at)
 
 
 def _median(values: Array, counts: Array | None) -> float:

@@ -10,8 +10,12 @@ from scipy.special import softmax
 from robustmodels.arrays import Array, counted
 from robustmodels.fitting.settings import Settings
 from robustmodels.inference.influence import RowInfluence
-from robustmodels.inference.nesting import spans_constant
+from robustmodels.inference.margins import Response, class_probabilities
+from robustmodels.inference.prediction import Prediction, class_prediction
+from robustmodels.inference.spans import spans_constant
+from robustmodels.results.base import OVERWRITTEN
 from robustmodels.results.coefficients import CoefficientResults, suspect_columns
+from robustmodels.results.marginal_effects import MarginalEffects, RowEffects, marginal_effects
 
 
 class MultinomialResults(CoefficientResults):
@@ -65,7 +69,7 @@ class MultinomialResults(CoefficientResults):
 
     def cov_params(self) -> Any:
         """Return the covariance matrix of the coefficients, one class after another."""
-        covariance, pairs = self._estimates.covariance.copy(), self._pairs
+        covariance, pairs = self._estimates.covariance, self._pairs
         return pd.DataFrame(covariance, pairs, pairs) if self.problem.labels.pandas else covariance
 
     def predict(self, exog: Any = None) -> Any:
@@ -77,17 +81,57 @@ class MultinomialResults(CoefficientResults):
             New rows: the formula's variables, or the model's columns. The default is the fitted
             rows. A row with a missing value gets NaN.
         """
-        labels = self.problem.labels
         if exog is None:
-            probabilities, index = (
-                self._probabilities.copy(),
-                labels.rows if labels.pandas else None,
-            )
+            return self._by_row(self._probabilities.copy())
+        matrix, index = self.problem.data.encoder.exog(exog)
+        odds = matrix @ self.problem.coefficients(self.fit_.params)
+        probabilities = softmax(np.pad(odds, [(0, 0), (1, 0)]), axis=1)
+        return probabilities if index is None else pd.DataFrame(probabilities, index)
+
+    def get_prediction(self, exog: Any = None) -> Prediction:
+        """Predict each class's probability, with an interval that is symmetric in its log-odds.
+
+        Parameters
+        ----------
+        exog : DataFrame, dict or array_like, optional
+            As for `predict`.
+
+        Returns
+        -------
+        Prediction
+            Its ``predicted`` and ``se`` have shape (rows, K), and its ``summary_frame`` has a row
+            for each row and class.
+        """
+        if exog is None:
+            self._require_unchanged()
+            matrix, index = self.problem.design.exog, self.problem.labels.rows
         else:
             matrix, index = self.problem.data.encoder.exog(exog)
-            odds = matrix @ self.problem.coefficients(self.fit_.params)
-            probabilities = softmax(np.pad(odds, [(0, 0), (1, 0)]), axis=1)
-        return probabilities if index is None else pd.DataFrame(probabilities, index)
+        rows = pd.RangeIndex(len(matrix)) if index is None else index.to_flat_index()
+        pairs = pd.MultiIndex.from_product([rows, self.classes], names=[None, self._response_name])
+        estimates = self._for_tests(None).given_zero(self._aliased)
+        with np.errstate(all="ignore"):
+            return class_prediction(estimates, matrix, pairs)
+
+    def get_margeff(
+        self,
+        at: str = "overall",
+        method: str = "dydx",
+        atexog: dict[Any, float] | None = None,
+        dummy: bool = False,
+        count: bool = False,
+    ) -> MarginalEffects | RowEffects:
+        """Return each column's effect on the probability of each class, in shape (columns, K).
+
+        The arguments are those of `RegressionResults.get_margeff`.
+        """
+        self._require_unchanged()
+        fit, estimates = self.fit_, self._estimates.given_zero(self._aliased)
+        response = Response(class_probabilities, self.problem.coefficients(fit.params))
+        sound = np.ones(len(fit.kept), bool) if fit.far is None else fit.kept | ~fit.far
+        return marginal_effects(
+            self.problem, response, estimates, sound, at, method, atexog, dummy, count
+        )
 
     def pred_table(self) -> Array:
         """Count the rows by their label (row) and their most probable class (column)."""
@@ -110,6 +154,15 @@ class MultinomialResults(CoefficientResults):
         levels = [list(map(str, self.classes[1:])), self.problem.labels.columns]
         return pd.MultiIndex.from_product(levels, names=[self._response_name, None])
 
+    @property
+    def _aliased(self) -> Array:
+        return np.tile(self.problem.design.aliased, self.problem.nclasses - 1)
+
+    def _require_unchanged(self) -> None:
+        now = np.exp(self.problem.log_probabilities(self.fit_.params)).T
+        if not np.allclose(now, self._probabilities):
+            raise ValueError(OVERWRITTEN)
+
     def _by_param(self, values: Array) -> Any:
         table, labels = self.problem.coefficients(values), self.problem.labels
         return pd.DataFrame(table, labels.columns) if labels.pandas else table
@@ -123,7 +176,8 @@ class MultinomialResults(CoefficientResults):
     def _influence(self, jackknife: bool) -> RowInfluence:
         influence, ones = self.fit_.influence, np.ones(self.problem.nobs)
         terms = self.problem.row_gradients(influence.scores)
-        return RowInfluence(influence._replace(scores=ones).rows(terms), 0 * ones)
+        moves = influence._replace(scores=ones).rows(terms)
+        return RowInfluence(moves, influence.basis, 0 * ones, used=moves.shape[1])
 
     def _describe(self, rows: Array) -> dict[str, Any]:
         observed, probabilities = self.problem.classes[rows], self._probabilities[rows]

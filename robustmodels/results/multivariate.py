@@ -26,8 +26,6 @@ PRINTED_ACROSS = 6
 class MultivariateResults(RobustResults):
     """A fit to rows with no response, which measures and weighs them and new ones."""
 
-    _panels = ("plot_distances",)
-
     def __init__(self, problem: Any, fit: Any, settings: Settings) -> None:
         super().__init__(problem, fit, settings)
         # Taken now, since the user may overwrite the data.
@@ -79,6 +77,9 @@ class MultivariateResults(RobustResults):
                 "only a calibrated fit, with eps above 0, can weigh new rows; use distances_of"
             )
         return self._for_new_rows(data, self.fit_.calibration.weigh, "weight")
+
+    def _panels(self) -> list[Callable[[Any], Any]]:
+        return [self.plot_distances]
 
     def _measure_data(self) -> Array:
         with np.errstate(all="ignore"):

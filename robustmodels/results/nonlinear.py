@@ -10,6 +10,8 @@ class NonlinearResults(RegressionResults):
 
     _title = "Robust Nonlinear Regression Results"
     _subject = "a nonlinear regression"
+    # No value of its parameters need make a curve constant.
+    _overall_test = None
 
     @property
     def df_model(self) -> int:

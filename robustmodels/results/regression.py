@@ -1,27 +1,30 @@
 """The results of a regression."""
 
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import block_diag
+from statsmodels.stats.contrast import ContrastResults, MultiCompResult, t_test_multi
 
-from robustmodels.arrays import Array, counted, pick
-from robustmodels.backends.design import inverse_root
+from robustmodels.arrays import Array, pick
+from robustmodels.core.equations import SOLE_SUPPORT
 from robustmodels.families import Family
 from robustmodels.fitting.settings import Settings
-from robustmodels.inference.estimates import Estimates, covariance_root
-from robustmodels.inference.information import distinct_basis, inestimable_directions, leverage
-from robustmodels.inference.nesting import deviance_explained, restrictions, spans_constant
+from robustmodels.inference import spans
+from robustmodels.inference.estimates import Estimates
+from robustmodels.inference.influence import equations_at
+from robustmodels.inference.margins import Response, family_means
 from robustmodels.inference.new_rows import dispersions, label_weights, residual_weights
-from robustmodels.inference.prediction import Prediction, linear_errors
-from robustmodels.models.declare import problem_for
+from robustmodels.inference.prediction import Prediction
+from robustmodels.results.base import OVERWRITTEN
 from robustmodels.results.checks import notes
 from robustmodels.results.checks.bunching import regression_bunches
 from robustmodels.results.coefficients import CoefficientResults, suspect_columns
+from robustmodels.results.influence import InfluenceMeasures
 from robustmodels.results.marginal_effects import MarginalEffects, RowEffects, marginal_effects
 from robustmodels.results.plots import diagnostics
 from robustmodels.results.plots.drawing import draw
@@ -41,7 +44,6 @@ class RegressionResults(CoefficientResults):
     """A robust regression, with statsmodels' names for what statsmodels has too."""
 
     _title = "Robust Regression Results"
-    _panels = ("plot_fit", "plot_residuals", "plot_qq", "plot_leverage")
     _unprinted = ("leverage",)
 
     def __init__(self, problem: Any, fit: Any, settings: Settings) -> None:
@@ -114,18 +116,28 @@ class RegressionResults(CoefficientResults):
     @property
     def df_model(self) -> int:
         """The number of estimable coefficients, not counting a constant."""
-        return self._regression.dimension - spans_constant(self._regression.design.exog)
+        return self._regression.dimension - spans.spans_constant(self._regression.design.exog)
 
     @cached_property
     def rsquared(self) -> float:
         """The share of the weighted deviance that is explained; for a linear model, a robust R²."""
         family, weights = self._family, self.fit_.weights
-        return deviance_explained(self._regression, family, self._mean, weights)
+        return spans.deviance_explained(self._regression, family, self._mean, weights)
 
     @property
     def rsquared_adj(self) -> float:
         """`rsquared`, less what as many useless columns would explain."""
         return 1 - (1 - self.rsquared) * (self.df_resid + self.df_model) / self.df_resid
+
+    @property
+    def fvalue(self) -> float:
+        """The Wald F statistic, under `cov_type`, that every slope is zero; NaN if untestable."""
+        return float(self._overall_test.fvalue) if self._overall_test else np.nan
+
+    @property
+    def f_pvalue(self) -> float:
+        """The p-value of `fvalue`."""
+        return float(self._overall_test.pvalue) if self._overall_test else np.nan
 
     def predict(
         self,
@@ -155,8 +167,7 @@ class RegressionResults(CoefficientResults):
         -------
         Series or ndarray
         """
-        if which not in ("mean", "linear"):
-            raise ValueError(f'which must be "mean" or "linear"; got {which!r}')
+        _check_which(which)
         _, eta, index = self._locate(exog, offset, exposure, transform)
         values = self._family.mean(eta) if which == "mean" else eta
         return values.copy() if index is None else pd.Series(values, index, copy=True)
@@ -169,6 +180,7 @@ class RegressionResults(CoefficientResults):
         offset: Any = None,
         exposure: Any = None,
         weights: Any = None,
+        which: str | None = None,
     ) -> Prediction:
         """Predict, with intervals for the mean and for a clean new row.
 
@@ -179,12 +191,16 @@ class RegressionResults(CoefficientResults):
         weights : float, array_like or str, optional
             The variance weight or number of trials of each row, which sets the width of its
             prediction interval. The default is 1 for new rows.
+        which : {"mean", "linear"}, optional
+            Describe the mean alone, or the linear predictor, in statsmodels' columns predicted,
+            se, ci_lower and ci_upper.
 
         Returns
         -------
         Prediction
             Call its ``summary_frame``.
         """
+        _check_which("mean" if which is None else which)
         estimates = self._without_aliases(self._for_tests(None))
         rows, eta, index = self._locate(exog, offset, exposure, transform)
         if exog is None:
@@ -195,10 +211,9 @@ class RegressionResults(CoefficientResults):
             size = np.ones(rows.nobs) * (rows.size if exog is None else 1)
         else:
             size = per_row(weights, "weights", exog, index, rows.nobs)
-        matrix = rows.design_at(self.fit_.params).exog
-        errors = linear_errors(estimates, matrix)
+        errors = estimates.errors(rows.design_at(self.fit_.params).exog)
         noise = dispersions(self.fit_, self._regression, rows, eta, size)
-        return Prediction(self._family, eta.copy(), errors, size, noise, estimates.df, index)
+        return Prediction(self._family, eta.copy(), errors, size, noise, self._df(), index, which)
 
     def weights_for(
         self,
@@ -271,9 +286,63 @@ class RegressionResults(CoefficientResults):
             raise TypeError(f"restricted must be a robust fit; got {type(restricted).__name__}")
         self._require_unchanged()
         restricted._require_unchanged()
-        matrix = restrictions(self._regression, restricted._regression)
-        test = self.f_test(matrix @ np.eye(matrix.shape[1], len(self._names)))
+        test = self._test_of(spans.restrictions(self._regression, restricted._regression))
         return float(test.fvalue), float(test.pvalue), int(test.df_num)
+
+    def t_test_pairwise(
+        self, term_name: str, method: Any = "hs", alpha: float = 0.05, factor_labels: Any = None
+    ) -> MultiCompResult:
+        """Compare each two levels of a factor, and adjust the p-values for their number.
+
+        Parameters
+        ----------
+        term_name : str
+            The factor's term in the formula, such as ``"C(site)"``.
+        method : str or list of str
+            The adjustment, as for statsmodels' ``multipletests``. The default is Holm-Šidák.
+        alpha : float
+            The level at which a difference is marked as rejected.
+        factor_labels : list of str, optional
+            Other names for the levels, in their sorted order.
+
+        Returns
+        -------
+        statsmodels.stats.contrast.MultiCompResult
+            Its ``result_frame`` is a DataFrame.
+        """
+        self._require_unchanged()
+        contrasts, names = spans.pairwise_contrasts(self._regression.data, term_name, factor_labels)
+        frame = t_test_multi(self, contrasts, method, alpha, contrast_names=names)
+        return MultiCompResult(
+            result_frame=frame, contrasts=contrasts, term=term_name, contrast_labels=names
+        )
+
+    def get_influence(self) -> InfluenceMeasures:
+        """Measure each row's leverage, and how far leaving it out would move the fit.
+
+        Returns
+        -------
+        InfluenceMeasures
+            With ``hat_matrix_diag``, ``cooks_distance``, ``dfbetas`` and ``summary_frame()``.
+        """
+        if self._own_cov_type is None:
+            raise ValueError("only a calibrated fit without a penalty has influence measures")
+        self._require_unchanged()
+        rows, weights, df = self._influence(jackknife=False), self.fit_.weights, self.df_resid
+        scale = 1 if self._is_least_squares else self.scale * self.dispersion
+        with np.errstate(all="ignore"):
+            # A row in the fit draws it nearer, and one outside it adds the fit's error to its own.
+            spare = 1 + (1 - 2 * weights) * self.fit_.leverage
+            spare = np.where(spare > SOLE_SUPPORT, spare, np.nan)
+            residuals = np.asarray(self.resid_pearson) / np.sqrt(scale * spare)
+            ratio = (df - weights * residuals**2) / (df - weights)
+        ratio = (
+            np.where(ratio > 0, ratio, np.nan) if self._is_least_squares else np.ones(len(ratio))
+        )
+        measures = rows.leverage, residuals, rows.deletions(), ratio, weights
+        return InfluenceMeasures(
+            *measures, self._estimates, rows.used, df, self.problem.labels.rows
+        )
 
     def odds_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return exp(params) of a logit model, with intervals of level 1 - `alpha`."""
@@ -313,9 +382,12 @@ class RegressionResults(CoefficientResults):
             With ``margeff``, ``margeff_se``, ``conf_int()``, ``summary_frame()`` and ``summary()``.
         """
         self._require_unchanged()
+        problem, family = self._regression, self._family
         estimates, sound = self._without_aliases(self._estimates), self.fit_.kept | ~self._far
+        slopes = estimates.values[: problem.design.ncols, None]
+        response = Response(partial(family_means, family), slopes, problem.offset, family.has_walls)
         return marginal_effects(
-            self._regression, self._family, estimates, sound, at, method, atexog, dummy, count
+            problem, response, estimates, sound, at, method, atexog, dummy, count
         )
 
     def plot_fit(self, ax: Any = None) -> Any:
@@ -380,7 +452,7 @@ class RegressionResults(CoefficientResults):
         if self.fit_.calibrated:
             return self.fit_.leverage
         self._require_unchanged()
-        return leverage(self.fit_, self._regression, self._family)
+        return equations_at(self._regression, self.fit_).leverage
 
     @cached_property
     def _far(self) -> Array:
@@ -392,10 +464,7 @@ class RegressionResults(CoefficientResults):
         eta = self._regression.predictor(self.fit_.params)
         slack = SAME_PREDICTOR * np.median(np.abs(self._eta[:1000]))
         if not np.allclose(eta, self._eta, rtol=SAME_PREDICTOR, atol=slack, equal_nan=True):
-            raise ValueError(
-                "the covariates have been overwritten since the fit, which keeps no copy of "
-                "them. Fit again, or give the model a copy."
-            )
+            raise ValueError(OVERWRITTEN)
 
     def _locate(
         self, exog: Any, offset: Any, exposure: Any, transform: bool = True
@@ -412,40 +481,24 @@ class RegressionResults(CoefficientResults):
         return fitted, self._eta, fitted.labels.rows if fitted.labels.pandas else None
 
     def _without_aliases(self, estimates: Estimates) -> Estimates:
-        """Return the estimates with the aliased coefficients as the known zeros that they are."""
-        lost = estimates.inestimable
-        if self._regression.is_free and lost is not None and lost.size:
-            lost = lost.copy()
-            lost[np.flatnonzero(self._regression.design.aliased)] = 0
-        return replace(estimates, inestimable=lost, root=self._root)
-
-    def _for_tests(self, use_t: bool | None) -> Estimates:
-        return replace(super()._for_tests(use_t), root=self._root)
+        problem = self._regression
+        return estimates.given_zero(problem.design.aliased) if problem.is_free else estimates
 
     @cached_property
-    def _root(self) -> Array | None:
-        """A root of the covariance, if columns such as x + 1e9 have left the matrix few digits.
-
-        It comes from the same fit in columns that do not nearly repeat one another.
-        """
-        regression, known = self._regression, self._estimates.bse > 0
-        if not regression.is_free or not known.any():
-            return None
-        # The covariance alone shows most fits to be well conditioned, with no pass over the data.
-        if inverse_root(self._estimates.covariance[np.ix_(known, known)]) is not None:
-            return None
+    def _overall_test(self) -> ContrastResults | None:
         self._require_unchanged()
-        basis = distinct_basis(regression.design, counted(self.fit_.weights, regression.counts))
-        if basis is None:
-            return None
-        exog = regression.design.exog @ basis
-        problem = problem_for(replace(regression.data, exog=exog, endog=regression.endog))
-        basis = block_diag(basis, np.eye(len(self._names) - len(basis)))
-        settings = self.settings
-        if not isinstance(settings.start, str):
-            settings = replace(settings, start=np.linalg.solve(basis, self.fit_.params))
-        twin = type(self)(problem, settings.estimate(problem), settings)
-        return basis @ covariance_root(twin._estimates.finite_covariance)
+        design = self._regression.design
+        with suppress(ValueError):  # There may be no slope, or one without a standard error.
+            if self.cov_type != "none":
+                constant = np.ones((design.nobs, int(spans.spans_constant(design.exog))))
+                return self._test_of(spans.restrictions_to(design, constant))
+        return None
+
+    def _test_of(self, restrictions: Array) -> ContrastResults:
+        return self.f_test(restrictions @ np.eye(restrictions.shape[1], len(self._names)))
+
+    def _panels(self) -> list[Callable[[Any], Any]]:
+        return [self.plot_fit, self.plot_residuals, self.plot_qq, self.plot_leverage]
 
     def _terms(self) -> dict[str, list[int]]:
         return self._regression.data.terms or super()._terms()
@@ -454,7 +507,7 @@ class RegressionResults(CoefficientResults):
         if not (self._marks() and self.fit_.calibrated and self._regression.is_free):
             return super()._inestimable()
         with np.errstate(all="ignore"):
-            return inestimable_directions(self.fit_, self._regression)
+            return spans.inestimable_directions(self.fit_, self._regression)
 
     def _describe(self, rows: Array) -> dict[str, Any]:
         observed, fitted = self._regression.endog[rows], self._mean[rows]
@@ -522,7 +575,7 @@ class RegressionResults(CoefficientResults):
         found += notes.variance(problem, fit, problem.labels.columns if problem.has_cells else [])
         if not self._family.is_binary:
             found += notes.rejected_mass(problem, fit, problem.endog - self._mean)
-        return found + (notes.influential(problem, fit, self._estimates) if fit.calibration else [])
+        return found + notes.influential(problem, fit, self._estimates, self.cov_type)
 
     def _ratios(self, name: str, link: str, alpha: float) -> pd.DataFrame:
         if self._family.link.name != link:
@@ -534,3 +587,8 @@ class RegressionResults(CoefficientResults):
         with np.errstate(over="ignore"):
             ratios = np.exp(table[["estimate", "conf_low", "conf_high"]])
         return ratios.rename(columns={"estimate": name}).assign(p_value=table["p_value"].to_numpy())
+
+
+def _check_which(which: str) -> None:
+    if which not in ("mean", "linear"):
+        raise ValueError(f'which must be "mean" or "linear"; got {which!r}')

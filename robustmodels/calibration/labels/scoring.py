@@ -41,13 +41,6 @@ class Information(NamedTuple):
         solved[free] = np.linalg.solve(self.profiled[free][:, free], net[free])
         return solved
 
-    def inverse(self) -> Array:
-        """Return the coefficients' columns of the whole inverse, in shape (p + M, p)."""
-        plain = self.root @ self.root.T
-        drag = self.cross @ plain
-        rates = -self.solve_rates(drag)
-        return np.vstack([plain - drag.T @ rates, rates])
-
 
 class Point(NamedTuple):
     """Parameters and rates, with the penalised log-likelihood there.

@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from robustmodels.arrays import Array, blocks, counted, pick
+from robustmodels.arrays import Array, counted, pick
 from robustmodels.calibration.residuals import ResidualModel
-from robustmodels.core.equations import SOLE_SUPPORT
 from robustmodels.core.fit import Fit, InferredFit
 from robustmodels.core.problem import BaseProblem, Estimating
 from robustmodels.data.columns import abridged
 from robustmodels.inference.estimates import Estimates
-from robustmodels.inference.influence import equations_at
+from robustmodels.inference.influence import row_influence
 
 # Noise whose scale varies by less than this factor is not worth a note.
 NOTABLE_SPREAD = 2.0
@@ -73,26 +72,24 @@ def rejected_mass(problem: Estimating, fit: Fit, residuals: Array) -> list[str]:
     return [f"{subject} {', and '.join(facts)}.{caveat}"] if facts else []
 
 
-def influential(problem: Estimating, fit: InferredFit, estimates: Estimates) -> list[str]:
+def influential(
+    problem: Estimating, fit: InferredFit, estimates: Estimates, cov_type: str
+) -> list[str]:
     """Name the kept rows that alone move a coefficient by a standard error of the other rows."""
-    if fit.is_exact or not fit.covariance.size:
+    if not fit.calibration or fit.is_exact or not fit.root.size:
         return []
-    design = equations_at(problem, fit).design.exog
     # A sandwich holds each row's own move, so a row that matches all the rest makes half of it.
-    limits = fit.covariance.diagonal() / (2 if fit.cov_type == "sandwich" else 1)
-    inverse = fit.influence.inverse[: design.shape[1]]
-    inverse = inverse / np.where(estimates.bse > 0, np.sqrt(limits), np.inf)
-    pulls = fit.influence.scores / np.maximum(1 - fit.weights * fit.leverage, SOLE_SUPPORT)
-    sizes = np.concatenate([np.abs(design[at] @ inverse).max(1) for at in blocks(*design.shape)])
-    sizes *= np.abs(pulls) * fit.kept
+    limits = estimates.bse * np.sqrt(1 if cov_type == "model-averaged" else 0.5)
+    moves = np.abs(row_influence(problem, fit).deletions()) / np.where(limits > 0, limits, np.inf)
+    sizes = moves.max(axis=1) * fit.kept
     rows = np.flatnonzero(sizes > 1)
     if not len(rows):
         return []
     rows = rows[np.argsort(-sizes[rows])]
-    terms = dict.fromkeys(estimates.names[j] for j in np.abs(design[rows] @ inverse).argmax(1))
+    terms = dict.fromkeys(estimates.names[j] for j in moves[rows].argmax(axis=1))
     labels, many = abridged(problem.labels.rows[rows].tolist()), len(rows) > 1
     subject = f"Rows {labels} are kept, and each" if many else f"Row {labels} is kept, and"
     return [
-        f"{subject} alone moves a coefficient by over a standard error ({abridged(terms)}). "
-        f"Check {'them' if many else 'it'}."
+        f"{subject} alone moves a coefficient ({abridged(terms)}) by more than the standard "
+        f"error that the other rows give it. Check {'them' if many else 'it'}."
     ]

@@ -25,14 +25,14 @@ REFERENCE_ROWS = 500
 RESIDUAL = "standardised residual"
 
 
-def overview(results: Any, options: dict[str, Any]) -> Any:
-    """Draw all the panels that `results` has in one figure, and return it."""
-    names = (*results._panels, "plot_weights", "plot_convergence")
-    figure, panels = drawing.panels(len(names), **options)
-    for name, ax in zip(names, panels, strict=True):
-        getattr(results, name)(ax=ax)
+def overview(results: Any, own: list[Callable[[Any], Any]], options: dict[str, Any]) -> Any:
+    """Draw a class's `own` panels and those of every fit in one figure, and return it."""
+    plots = [*own, results.plot_weights, results.plot_convergence]
+    figure, panels = drawing.panels(len(plots), **options)
+    for plot, ax in zip(plots, panels, strict=True):
+        plot(ax)
     if not results.fit_.kept.all():
-        entries = panels[names.index("plot_weights")].get_legend_handles_labels()
+        entries = panels[len(own)].get_legend_handles_labels()
         figure.legend(*entries, loc="outside lower center", ncols=2)
     return figure
 

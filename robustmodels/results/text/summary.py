@@ -145,7 +145,7 @@ def estimates_table(
     estimates: Estimates, alpha: float, heading: str, marks: dict[int, str] | None = None
 ) -> Table:
     """Lay estimates out as statsmodels does, without the columns that would be empty."""
-    letter = "t" if np.isfinite(estimates.df) else "z"
+    letter = "t" if estimates.use_t else "z"
     tests = [letter, f"P>|{letter}|"]
     frame = estimates.tidy(alpha)
     frame.columns = [heading, "std err", *tests, f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]

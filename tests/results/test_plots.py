@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from checked_sample import FAMILIES, fit, frame
 from scipy.stats import norm
-from test_checking import FAMILIES, fit, frame
 
 import robustmodels as rm
 from robustmodels.results.plots import drawing

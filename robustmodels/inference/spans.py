@@ -1,14 +1,19 @@
-"""Set a regression against smaller ones: its intercept alone, or some of its columns."""
+"""What a regression's columns span: smaller models, contrasts, and what cannot be estimated."""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.linalg import null_space
 
 from robustmodels.arrays import Array, blocks, counted, weighted_sum
 from robustmodels.backends.design import Design
+from robustmodels.core.fit import InferredFit
+from robustmodels.data import RegressionData
+from robustmodels.data.columns import abridged
 from robustmodels.families import Family
+from robustmodels.models.estimability import SATURATED_DEVIANCE
 from robustmodels.models.regression import Regression
 
 # A column that others reproduce to this share of its length lies in their span.
@@ -34,8 +39,15 @@ def restrictions(larger: Regression, smaller: Regression) -> Array:
     forms = [(model.family.name, model.family.link.name) for model in (larger, smaller)]
     if forms[0] != forms[1] or not np.allclose(larger.offset, smaller.offset):
         raise ValueError("the models are not nested: they differ in family, link or offset")
-    design = larger.design
-    coordinates = _coordinates(design, smaller.design.exog)
+    rows = restrictions_to(larger.design, smaller.design.exog)
+    if not len(rows):
+        raise ValueError("the two models span the same columns, so there is nothing to test")
+    return rows
+
+
+def restrictions_to(design: Design, columns: Array) -> Array:
+    """Return R such that R·params = 0 keeps the predictor in the span of `columns`."""
+    coordinates = _coordinates(design, columns)
     if coordinates is None:
         raise ValueError(
             "the models are not nested: the restricted one has a column that this one cannot "
@@ -46,9 +58,47 @@ def restrictions(larger: Regression, smaller: Regression) -> Array:
     spanned = coordinates[used] * lengths[:, None]
     spanned /= np.linalg.norm(spanned, axis=0).clip(1e-300)
     rows = null_space(np.where(np.abs(spanned) > IN_SPAN**2, spanned, 0).T, IN_SPAN**1.5).T
-    if not len(rows):
-        raise ValueError("the two models span the same columns, so there is nothing to test")
     return np.where(np.abs(rows) > IN_SPAN**2, rows, 0) * lengths @ np.eye(design.ncols)[used]
+
+
+def pairwise_contrasts(data: RegressionData, term: str, labels: Any) -> tuple[Array, list[str]]:
+    """Return the difference between each two levels of a factor, one per row, and their names.
+
+    The levels' coding is read off the design, so it may be any.
+    """
+    if term not in data.terms:
+        raise ValueError(f"there is no term {term!r}; the terms are {abridged(data.terms)}")
+    columns = data.exog[:, data.terms[term]]
+    for name, values in [] if data.covariates is None else data.covariates.items():
+        codes, levels = pd.factorize(values, sort=True)
+        if str(name) in term and len(levels) - columns.shape[1] in (0, 1):
+            coding = columns[np.unique(codes, return_index=True)[1]]
+            if len(coding) == len(levels) and np.array_equal(coding[codes], columns):
+                break
+    else:
+        raise ValueError(f"{term!r} is not one factor of a formula; state its contrasts to t_test")
+    labels = list(levels if labels is None else labels)
+    if len(labels) != len(levels):
+        raise ValueError(f"factor_labels must hold {len(levels)} labels; got {len(labels)}")
+    first, second = np.triu_indices(len(levels), 1)
+    contrasts = np.zeros((len(first), data.exog.shape[1] + data.estimates_alpha))
+    contrasts[:, data.terms[term]] = coding[second] - coding[first]
+    return contrasts, [f"{labels[j]}-{labels[i]}" for i, j in zip(first, second, strict=True)]
+
+
+def inestimable_directions(fit: InferredFit, problem: Any) -> Array:
+    """Find the changes of coefficients that the kept rows do not determine, one per column.
+
+    A reference level with no events loses every level's coefficient, but not their differences.
+    """
+    family = problem.family_at(fit.params)
+    losses = family.loss(problem.endog, fit.eta, problem.size)
+    saturated = family.at_boundary(problem.endog) & (losses < SATURATED_DEVIANCE)
+    joint = problem.design_at(fit.params).null_space(fit.kept & ~saturated)
+    # Keep the joint directions to the marked coefficients, and add any that they miss.
+    single = np.eye(len(fit.params))[:, np.flatnonzero(fit.inestimable)]
+    joint = np.pad(joint, [(0, len(single) - len(joint)), (0, 0)]) * single.sum(axis=1)[:, None]
+    return np.hstack([joint, single[:, ~(joint.T @ single).any(axis=0)]])
 
 
 def spans_constant(exog: Array) -> bool:

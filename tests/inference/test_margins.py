@@ -1,0 +1,58 @@
+"""Marginal effects and ratios."""
+
+import mixed_sample
+import numpy as np
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from panel_sample import F, fit, frame
+
+import robustmodels as rm
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *[{"at": at} for at in ("overall", "mean", "median")],
+        *[{"method": method} for method in ("eyex", "dyex", "eydx")],
+        {"dummy": True},
+        {"at": "mean", "atexog": {1: 0.5}},
+    ],
+)
+def test_marginal_effects_are_statsmodels(options):
+    model = sm.Logit.from_formula("event ~ x + z + d", frame())
+    ours = rm.RobustModel(model, eps=0).fit().get_margeff(**options)
+    theirs = model.fit(disp=0).get_margeff(**options)
+    assert_allclose(ours.summary_frame(), theirs.summary_frame(), rtol=1e-5, atol=1e-9)
+    assert list(ours.summary_frame())[:5] == list(theirs.summary_frame())[:5]
+
+
+def test_whole_steps_are_differences_of_predictions():
+    data = frame()
+    results = fit(data, "k ~ g + copies", declared={"family": F.Poisson(), "exposure": "z"})
+
+    def mean(**columns):
+        return results.predict(data.assign(**columns)).mean()
+
+    expected = [mean(g=g) - mean(g="a") for g in "bc"] + [mean(copies=data.copies + 1) - mean()]
+    assert_allclose(results.get_margeff(dummy=True, count=True).margeff, expected)
+
+
+def test_ratios_need_their_link():
+    results = fit(frame(), "event ~ x", declared={"family": F.Binomial()})
+    assert_allclose(
+        results.odds_ratios().iloc[:, :3], np.exp(np.c_[results.params, results.conf_int()])
+    )
+    with pytest.raises(ValueError, match="Log link"):
+        results.rate_ratios()
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "eyex"}, {"method": "eydx"}, {"dummy": True}])
+def test_effects_at_every_row_average_to_the_overall_ones(options):
+    model = smf.logit("b ~ x + I(t > 3)", mixed_sample.frame())
+    results = rm.RobustModel(model, eps=0).fit()
+    each = results.get_margeff(at="all", **options).margeff
+    assert_allclose(each.mean(axis=0), results.get_margeff(**options).margeff)
+    if "dummy" not in options:
+        assert_allclose(each, model.fit(disp=0).get_margeff(at="all", **options).margeff, 1e-5)
