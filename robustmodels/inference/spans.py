@@ -61,11 +61,8 @@ def restrictions_to(design: Design, columns: Array) -> Array:
     return np.where(np.abs(rows) > IN_SPAN**2, rows, 0) * lengths @ np.eye(design.ncols)[used]
 
 
-def pairwise_contrasts(data: RegressionData, term: str, labels: Any) -> tuple[Array, list[str]]:
-    """Return the difference between each two levels of a factor, one per row, and their names.
-
-    The levels' coding is read off the design, so it may be any.
-    """
+def factor_coding(data: RegressionData, term: str) -> tuple[list[Any], Array]:
+    """Return a factor's sorted levels, and the row that each has in the term's columns."""
     if term not in data.terms:
         raise ValueError(f"there is no term {term!r}; the terms are {abridged(data.terms)}")
     columns = data.exog[:, data.terms[term]]
@@ -74,16 +71,8 @@ def pairwise_contrasts(data: RegressionData, term: str, labels: Any) -> tuple[Ar
         if str(name) in term and len(levels) - columns.shape[1] in (0, 1):
             coding = columns[np.unique(codes, return_index=True)[1]]
             if len(coding) == len(levels) and np.array_equal(coding[codes], columns):
-                break
-    else:
-        raise ValueError(f"{term!r} is not one factor of a formula; state its contrasts to t_test")
-    labels = list(levels if labels is None else labels)
-    if len(labels) != len(levels):
-        raise ValueError(f"factor_labels must hold {len(levels)} labels; got {len(labels)}")
-    first, second = np.triu_indices(len(levels), 1)
-    contrasts = np.zeros((len(first), data.exog.shape[1] + data.estimates_alpha))
-    contrasts[:, data.terms[term]] = coding[second] - coding[first]
-    return contrasts, [f"{labels[j]}-{labels[i]}" for i, j in zip(first, second, strict=True)]
+                return list(levels), coding
+    raise ValueError(f"{term!r} is not one factor of a formula; state its contrasts to t_test")
 
 
 def inestimable_directions(fit: InferredFit, problem: Any) -> Array:

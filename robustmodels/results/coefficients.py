@@ -18,6 +18,7 @@ from robustmodels.inference.bootstrap import bootstrap
 from robustmodels.inference.estimates import Estimates, added, covariance_root
 from robustmodels.inference.influence import RowInfluence, effective_clusters, row_influence, summed
 from robustmodels.results.base import LISTED_OUTLIERS, RobustResults
+from robustmodels.results.checks.notes import influential
 from robustmodels.results.text.summary import Summary, Table, estimates_table
 
 # What the methods paragraph says of each covariance that a fit has by default.
@@ -349,6 +350,17 @@ class CoefficientResults(RobustResults):
         if self.cov_type == "sandwich" and self.settings.is_classical:
             return "Standard errors come from a sandwich estimator."
         return ERRORS.get(self.cov_type, self.settings.covariance.describe())
+
+    def _influential_rows(self) -> list[str]:
+        """Name the kept rows that alone move a coefficient by about a standard error or more."""
+        fit = self.fit_
+        if not (fit.calibration and self._own_cov_type) or fit.is_exact:
+            return []
+        # A sandwich holds each row's own move, so a row that matches all the rest makes half of it.
+        least, bse = 1 if self.cov_type == "model-averaged" else np.sqrt(0.5), self._estimates.bse
+        moves = np.abs(self._influence(False).deletions()) / np.where(bse > 0, bse, np.inf)
+        moves[~fit.kept] = 0
+        return influential(moves, least, self._names, self.problem.labels.rows)
 
     def _path_table(self, alpha: float) -> pd.DataFrame:
         return self._estimates.tidy(alpha)

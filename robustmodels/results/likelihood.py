@@ -59,5 +59,5 @@ class LikelihoodResults(CoefficientResults):
             found += bunching_notes(columns, fit.kept, ~fit.far)
             found += notes.variance(problem, fit, problem.covariate_names)
             found += notes.rejected_mass(problem, fit, self._residuals)
-            found += notes.influential(problem, fit, self._estimates, self.cov_type)
+            found += self._influential_rows()
         return found

@@ -133,11 +133,16 @@ def marginal_effects(
         averages, gradients = zip(*((shares @ effects, g) for effects, g in each), strict=True)
     index = pd.Index([names[j] for j in steps])
     if len(averages[0]) > 1:
-        classes = [f"{data.response_name}={name}" for name in data.classes]
+        classes = [f"{data.response_name}={name}" for name in class_names(data.classes)]
         index = pd.MultiIndex.from_product([classes, index], names=["endog", "exog"])
     values, jacobian = np.ravel(averages, "F"), np.vstack(list(np.swapaxes(gradients, 0, 1)))
     estimates = coefficients.transformed([as_line(name) for name in index], values, jacobian)
     return MarginalEffects(estimates, index, data.response_name, method, at)
+
+
+def class_names(classes: list[Any]) -> list[str]:
+    """Write classes as statsmodels does in an index: whole numbers have no decimals."""
+    return [str(name).removesuffix(".0" if isinstance(name, float) else "") for name in classes]
 
 
 def _median(values: Array, counts: Array | None) -> float:

@@ -1,6 +1,8 @@
 """The results of `MNLogit`."""
 
+from contextlib import suppress
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,12 @@ from robustmodels.inference.prediction import Prediction, class_prediction
 from robustmodels.inference.spans import spans_constant
 from robustmodels.results.base import OVERWRITTEN
 from robustmodels.results.coefficients import CoefficientResults, suspect_columns
-from robustmodels.results.marginal_effects import MarginalEffects, RowEffects, marginal_effects
+from robustmodels.results.marginal_effects import (
+    MarginalEffects,
+    RowEffects,
+    class_names,
+    marginal_effects,
+)
 
 
 class MultinomialResults(CoefficientResults):
@@ -143,7 +150,8 @@ class MultinomialResults(CoefficientResults):
 
     @property
     def _names(self) -> list[str]:
-        return [f"{self._response_name}[{name}]:{column}" for name, column in self._pairs]
+        pairs = product(self.classes[1:], self.problem.labels.columns)
+        return [f"{self._response_name}[{name}]:{column}" for name, column in pairs]
 
     @property
     def _response_name(self) -> str:
@@ -151,7 +159,7 @@ class MultinomialResults(CoefficientResults):
 
     @cached_property
     def _pairs(self) -> pd.MultiIndex:
-        levels = [list(map(str, self.classes[1:])), self.problem.labels.columns]
+        levels = [class_names(self.classes[1:]), self.problem.labels.columns]
         return pd.MultiIndex.from_product(levels, names=[self._response_name, None])
 
     @property
@@ -193,6 +201,12 @@ class MultinomialResults(CoefficientResults):
 
     def _severity(self, rows: Array) -> Array:
         return -self._probabilities[rows, self.problem.classes[rows]]
+
+    def _notes(self) -> list[str]:
+        with suppress(ValueError):  # Overwritten data cannot be checked.
+            self._require_unchanged()
+            return super()._notes() + self._influential_rows()
+        return super()._notes()
 
     def _facts(self) -> dict[str, str]:
         facts = {"Dep. Variable": self._response_name, "Model": "MNLogit"}

@@ -311,10 +311,21 @@ class RegressionResults(CoefficientResults):
             Its ``result_frame`` is a DataFrame.
         """
         self._require_unchanged()
-        contrasts, names = spans.pairwise_contrasts(self._regression.data, term_name, factor_labels)
-        frame = t_test_multi(self, contrasts, method, alpha, contrast_names=names)
+        data = self._regression.data
+        levels, coding = spans.factor_coding(data, term_name)
+        labels = levels if factor_labels is None else list(factor_labels)
+        if len(labels) != len(levels):
+            raise ValueError(f"factor_labels must hold {len(levels)} labels; got {len(labels)}")
+        first, second = np.triu_indices(len(levels), 1)
+        contrasts = np.zeros((len(first), len(self._names)))
+        contrasts[:, data.terms[term_name]] = coding[second] - coding[first]
+        names = [f"{labels[j]}-{labels[i]}" for i, j in zip(first, second, strict=True)]
         return MultiCompResult(
-            result_frame=frame, contrasts=contrasts, term=term_name, contrast_labels=names
+            result_frame=t_test_multi(self, contrasts, method, alpha, contrast_names=names),
+            contrasts=contrasts,
+            term=term_name,
+            contrast_labels=names,
+            term_encoding_matrix=coding,
         )
 
     def get_influence(self) -> InfluenceMeasures:
@@ -575,7 +586,7 @@ class RegressionResults(CoefficientResults):
         found += notes.variance(problem, fit, problem.labels.columns if problem.has_cells else [])
         if not self._family.is_binary:
             found += notes.rejected_mass(problem, fit, problem.endog - self._mean)
-        return found + notes.influential(problem, fit, self._estimates, self.cov_type)
+        return found + self._influential_rows()
 
     def _ratios(self, name: str, link: str, alpha: float) -> pd.DataFrame:
         if self._family.link.name != link:

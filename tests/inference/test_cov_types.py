@@ -83,3 +83,63 @@ def test_frequency_weights_are_copies(cov_type, keywords):
 def test_bad_keywords_are_named(cov_type, keywords, message):
     with pytest.raises(ValueError, match=message):
         fit(frame(), cov_type=cov_type, **keywords)
+
+
+@pytest.mark.parametrize(
+    ("cov_type", "keywords"),
+    [("cluster", {"groups": "firm"}), ("HAC", {}), ("HC1", {}), ("bootstrap", {"reps": 20})],
+)
+def test_classical_keeps_the_cov_type(cov_type, keywords):
+    robust, ordinary = (fit(frame(48), "y ~ x", eps, cov_type, **keywords) for eps in (0.2, 0))
+    assert robust.classical.cov_type == cov_type
+    assert_allclose(robust.classical.conf_int(), ordinary.conf_int())
+    assert robust.raw.cov_type == ("bootstrap" if cov_type == "bootstrap" else "none")
+
+
+def test_a_clustered_multinomial_counts_every_coefficient():
+    r = np.random.default_rng(0)
+    model = sm.MNLogit(r.integers(0, 6, 200), sm.add_constant(r.normal(size=(200, 7))))
+    options = {"cov_type": "cluster", "cov_kwds": {"groups": np.arange(200) % 50}}
+    assert_allclose(rm.RobustModel(model, 0).fit(**options).bse, model.fit(disp=0, **options).bse)
+
+
+@pytest.mark.parametrize("kernel", ["bartlett", "uniform"])
+@pytest.mark.parametrize("maxlags", [0, 1, 7, None, 300])
+def test_autocorrelation_runs_through_the_copies_of_a_row(kernel, maxlags):
+    data = frame(48).assign(copies=lambda d: d.copies**3)
+    options = {"cov_type": "HAC", "eps": 0, "maxlags": maxlags, "kernel": kernel}
+    counted = fit(data, "y ~ x", declared={"freq_weights": "copies"}, **options)
+    copied = fit(data.loc[data.index.repeat(data.copies)], "y ~ x", **options)
+    assert_allclose(counted.cov_params(), copied.cov_params(), rtol=1e-7, atol=1e-12)
+
+
+@pytest.mark.parametrize("eps", [0, 0.2])
+def test_vast_frequency_weights_are_not_spelt_out(eps):
+    data, declared = frame(200).assign(copies=1e7), {"freq_weights": "copies"}
+    white = fit(data, "y ~ x", eps, "HC0", declared)
+    serial = fit(data, "y ~ x", eps, "HAC", declared, maxlags=3)
+    # Almost every copy has only its own kind within three lags, whose weights sum to four.
+    assert_allclose(serial.bse, 2 * white.bse, rtol=1e-5)
+    assert (fit(data, "y ~ x", eps, "HAC", declared).bse > serial.bse).all()
+
+
+def treated(seed, count):
+    data = frame(seed=seed)
+    data["treated"] = 1 * (data.firm < count) * (data.year >= 5)
+    data["y"] += data.year * np.random.default_rng(seed).normal(0, 0.1, 24)[data.firm]
+    return fit(data, "y ~ x + treated + C(firm) + C(year)", cov_type="cluster", groups="firm")
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_placebo_in_few_clusters_is_seldom_significant(count):
+    assert sum(treated(seed, count).pvalues["treated"] < 0.05 for seed in range(40)) <= 4
+
+
+def test_only_a_coefficient_that_rests_on_few_clusters_loses_degrees_of_freedom():
+    few, half = treated(0, 3), treated(0, 12)
+    # Three treated clusters among 24 have shares of 1/9 each, and the others of 1/441.
+    worth = (1 / 3 + 1 / 21) ** 2 / (1 / 3**3 + 1 / 21**3)
+    assert few.t_test("treated = 0").df_denom == pytest.approx(worth - 1, rel=0.05)
+    assert few.t_test("treated = 0").pvalue == pytest.approx(few.pvalues["treated"])
+    assert_allclose([few.f_test("x = 0").df_denom, half.f_test("treated = 0").df_denom], 23)
+    assert "'treated'" in " ".join(few.summary().notes)

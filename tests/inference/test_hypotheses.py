@@ -82,3 +82,39 @@ def test_columns_that_share_a_name_can_be_tested():
     )
     joint = shared.wald_test_terms().table.statistic["x"]
     assert joint == pytest.approx(named.f_test("x = 0, t = 0").fvalue)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + g", "y ~ 0 + g + x"])
+def test_fvalue_tests_every_slope_under_the_cov_type(formula):
+    data, options = frame(outliers=5), {"cov_type": "cluster", "groups": "firm"}
+    expected = fit(data, "y ~ x + g", **options).f_test("x = 0, g[T.b] = 0, g[T.c] = 0")
+    results = fit(data, formula, **options)
+    assert results.fvalue == pytest.approx(expected.fvalue, rel=1e-3)
+    assert results.f_pvalue == pytest.approx(expected.pvalue, rel=0.05)
+    assert np.isnan(fit(data, "y ~ 1").fvalue)
+
+
+@pytest.mark.parametrize("term", ["C(g)", "C(g, Sum)", "C(g, Treatment('b'))", "0 + g"])
+def test_pairwise_differences_do_not_depend_on_the_coding(term):
+    data = frame(outliers=5)
+    plain = fit(data, "y ~ g + x")
+    expected = plain.t_test("g[T.b] = 0, g[T.c] = 0, g[T.c] = g[T.b]")
+    table = fit(data, f"y ~ {term} + x").t_test_pairwise(term.removeprefix("0 + "), "bonferroni")
+    table = table.result_frame
+    assert table.index.tolist() == ["b-a", "c-a", "c-b"]
+    assert_allclose(table[["coef", "std err"]].T, [expected.effect, expected.sd], atol=1e-3)
+    assert_allclose(table["pvalue-bonferroni"], np.minimum(3 * expected.pvalue, 1), atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["h"], "no term 'h'"),
+        (["x"], "not one factor"),
+        (["x:g"], "not one factor"),
+        (["g", "hs", 0.05, ["one"]], "3 labels"),
+    ],
+)
+def test_pairwise_refuses_what_is_not_a_factor(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        fit(frame(), "y ~ x * g").t_test_pairwise(*arguments)

@@ -1,5 +1,7 @@
 """The note on rejected rows that bunch."""
 
+import re
+
 import numpy as np
 import pytest
 from checked_sample import FAMILIES, fit, frame, note
@@ -38,3 +40,17 @@ def test_bunch_has_fishers_p_value_times_the_sets_tried():
     bunch = _likeliest("g", values, 10, np.ones(2), True)
     assert bunch.low == "a"
     assert bunch.p_value == pytest.approx(3 * fisher_exact([[8, 2], [10, 80]], "greater").pvalue)
+
+
+@pytest.mark.parametrize("term", ["C(sid)", "C(sid, Sum)", "x:C(sid)", "C(Q('sid'))"])
+def test_a_number_that_is_declared_a_factor_is_read_as_levels(term):
+    data = frame(600, 0).assign(sid=1_000_001 + np.arange(600) % 12)
+    data.loc[data.index[data.sid.isin([1_000_003, 1_000_004])][:21], "y"] += 30
+    assert "where sid is 1000003: 11 of 50 rows" in note(fit(data, terms=f"x + {term}"), "bunch")
+
+
+def test_a_range_far_from_zero_is_written_with_the_digits_that_it_needs():
+    data = frame(400, 0).assign(z=lambda d: 1.6e9 + 1000 * d.z)
+    data["y"] += 30 * (data.z > 1.6e9 + 900)
+    low, high = re.search(r"z is from (\S+) to (\S+):", note(fit(data), "bunch")).groups()
+    assert 1.6e9 + 800 < float(low) < float(high) == pytest.approx(data.z.max(), abs=1)

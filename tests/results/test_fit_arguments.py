@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
-from labelled_sample import fit
+from labelled_sample import fit, frame
 
 import robustmodels as rm
 
 
 def test_a_complaint_points_at_the_callers_line():
     with pytest.warns(rm.ConvergenceWarning) as raised:
-        results = fit(options={"maxiter": 1, "calibrate": False})
+        results = rm.RobustModel.from_formula("y ~ x", frame()).fit(maxiter=1, calibrate=False)
     assert raised[0].filename == __file__
     assert not results.converged
     assert "did not converge" in str(results.summary())

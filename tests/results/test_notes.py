@@ -50,14 +50,14 @@ def test_rejected_rows_on_one_side_are_described(sign, side, bias):
     )
 
 
-def test_share_of_the_total_is_given_for_both_sides_and_never_for_a_signed_response():
+def test_share_of_the_total_is_given_for_both_sides_unless_the_signs_cancel():
     data = frame()
     data["y"] += 100 + data.bad * np.where(data.z < 0.5, -90, 5000)
     share = data.y[data.bad].sum() / data.y.sum()
     assert note(fit(data), "total") == (
         f"The down-weighted rows hold {share:.1%} of the response's total."
     )
-    assert not note(fit(data.assign(y=data.y - 100)), "total")
+    assert not note(fit(data.assign(y=data.y - data.y.mean())), "total")
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -4,6 +4,7 @@ If rows are rejected at random, the number that fall in any fixed set is hyperge
 covariate offers its likeliest set, and Bonferroni's bound pays for all that were tried.
 """
 
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,8 @@ LEAST_ROWS = 3
 BINS = 16
 # Sampling by outcome leaves the test valid, and these rows give it ample power.
 MOST_REJECTED, MOST_KEPT = 1000, 4000
+# A formula's way to declare that a column of numbers names levels, as in C(site) or C(Q("a b")).
+FACTOR = re.compile(r"""\b(?:C|factor)\((?:Q\(["'])?([^,()"']+)["']?[,)]""")
 
 
 class Bunch(NamedTuple):
@@ -47,7 +50,11 @@ def regression_bunches(problem: Any, kept: Array, near: Array, mean: Array) -> l
     if data.covariates is None:
         columns = dict(zip(data.labels.columns, data.exog.T, strict=True))
     else:
-        columns = {name: column.array for name, column in data.covariates.items()}
+        factors = FACTOR.findall(" ".join(data.terms))
+        columns = {
+            name: column.astype("category").array if name in factors else column.array
+            for name, column in data.covariates.items()
+        }
     return bunching_notes(columns, kept, near, ranges=not is_binary)
 
 
@@ -129,9 +136,10 @@ def _describe(bunch: Bunch, column: Any, rejected: Array) -> str:
     if pd.isna(low):
         inside, place = column.isna(), "missing"
     elif low == high:
-        inside, place = column == low, f"{low:g}" if isinstance(low, float) else str(low)
+        inside, place = column == low, f"{low:.15g}" if isinstance(low, float) else str(low)
     else:
-        inside, place = column.between(low, high), f"from {low:.4g} to {high:.4g}"
+        digits = 4 + int(np.log10(max(abs(low), abs(high), high - low) / (high - low)))
+        inside, place = column.between(low, high), f"from {low:.{digits}g} to {high:.{digits}g}"
     inside = inside.to_numpy(bool, na_value=False)
     here, there = (f"{rejected[at].sum()} of {at.sum()}" for at in (inside, ~inside))
     return (

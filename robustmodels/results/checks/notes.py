@@ -1,6 +1,7 @@
 """The summary's notes on what the rejected rows change, and on what the kept ones decide."""
 
 import numpy as np
+import pandas as pd
 
 from robustmodels.arrays import Array, counted, pick
 from robustmodels.calibration.residuals import ResidualModel
@@ -8,7 +9,6 @@ from robustmodels.core.fit import Fit, InferredFit
 from robustmodels.core.problem import BaseProblem, Estimating
 from robustmodels.data.columns import abridged
 from robustmodels.inference.estimates import Estimates
-from robustmodels.inference.influence import row_influence
 
 # Noise whose scale varies by less than this factor is not worth a note.
 NOTABLE_SPREAD = 2.0
@@ -65,31 +65,27 @@ def rejected_mass(problem: Estimating, fit: Fit, residuals: Array) -> list[str]:
         side, bias = ("above", "understates") if above > 0.5 else ("below", "overstates")
         facts.append(f"lie{s} {'mostly ' * (0 < float(above) < 1)}on one side, {side} the fit")
         caveat = f" If such values are real, the fit {bias} the mean."
-    if problem.endog.min() >= 0 and problem.endog.any():
-        amounts = counted(problem.endog * problem.size, problem.counts)
-        facts.append(f"hold{s} {amounts[rows].sum() / amounts.sum():.1%} of the response's total")
+    amounts = counted(problem.endog * problem.size, problem.counts)
+    part, whole = amounts[rows].sum(), amounts.sum()
+    # A total in which the signs largely cancel has no shares.
+    if 2 * whole > np.abs(amounts).sum() and 0 <= part <= whole:
+        facts.append(f"hold{s} {part / whole:.1%} of the response's total")
     subject = "The down-weighted row" if len(rows) == 1 else "The down-weighted rows"
     return [f"{subject} {', and '.join(facts)}.{caveat}"] if facts else []
 
 
-def influential(
-    problem: Estimating, fit: InferredFit, estimates: Estimates, cov_type: str
-) -> list[str]:
-    """Name the kept rows that alone move a coefficient by a standard error of the other rows."""
-    if not fit.calibration or fit.is_exact or not fit.root.size:
-        return []
-    # A sandwich holds each row's own move, so a row that matches all the rest makes half of it.
-    limits = estimates.bse * np.sqrt(1 if cov_type == "model-averaged" else 0.5)
-    moves = np.abs(row_influence(problem, fit).deletions()) / np.where(limits > 0, limits, np.inf)
-    sizes = moves.max(axis=1) * fit.kept
-    rows = np.flatnonzero(sizes > 1)
+def influential(moves: Array, least: float, names: list[str], labels: pd.Index) -> list[str]:
+    """Name the rows whose `moves` of some coefficient, in standard errors, exceed `least`."""
+    sizes = moves.max(axis=1)
+    rows = np.flatnonzero(sizes > least)
     if not len(rows):
         return []
     rows = rows[np.argsort(-sizes[rows])]
-    terms = dict.fromkeys(estimates.names[j] for j in moves[rows].argmax(axis=1))
-    labels, many = abridged(problem.labels.rows[rows].tolist()), len(rows) > 1
-    subject = f"Rows {labels} are kept, and each" if many else f"Row {labels} is kept, and"
+    terms = abridged(dict.fromkeys(names[j] for j in moves[rows].argmax(axis=1)))
+    amount = " to ".join(dict.fromkeys(f"{size:.1f}" for size in sizes[rows[[-1, 0]]]))
+    named, many = abridged(labels[rows].tolist()), len(rows) > 1
+    subject = f"Rows {named} are kept, and each" if many else f"Row {named} is kept, and"
     return [
-        f"{subject} alone moves a coefficient ({abridged(terms)}) by more than the standard "
-        f"error that the other rows give it. Check {'them' if many else 'it'}."
+        f"{subject} alone moves a coefficient ({terms}) by about {amount} standard errors. "
+        f"Check {'them' if many else 'it'}."
     ]

@@ -81,7 +81,7 @@ def binned_means(results: Any, ax: Any) -> None:
     problem, name = results._regression, results._response_name
     drawing.describe(ax, "Observed against fitted, in bins", f"fitted {name}", f"mean {name}")
     kept, mean = results.fit_.kept, results._mean
-    count = int(np.clip(np.sqrt(kept.sum()) / 2, 2, MOST_BINS))
+    count = int(np.clip(np.sqrt(kept.sum()), 3, MOST_BINS))
     bins = np.searchsorted(np.quantile(mean[kept], np.arange(1, count) / count), mean)
     mass = counted(np.ones(problem.nobs) * problem.size, problem.counts)
 
