@@ -1,11 +1,14 @@
 """Each term of the default sandwich, in the setting that needs it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import robustmodels as rm
+from robustmodels.inference import sandwich
 
 pytestmark = pytest.mark.filterwarnings("ignore::robustmodels.BudgetWarning")
 
@@ -36,12 +39,14 @@ def test_a_rare_level_whose_rows_agree_by_luck_keeps_its_error():
     assert results.bse[1] > 0.6 * results.classical.bse[1]
 
 
-def test_a_row_with_a_parameter_of_its_own_leaves_the_other_errors_alone():
-    r = np.random.default_rng(0)
-    X, y = design(r, 100, 1), r.uniform(-1, 1, 100)
-    results = fit(y + 1e9, np.c_[X, np.arange(100) == 0])
-    assert_allclose(results.bse[:2], fit(y[1:], X[1:]).bse, rtol=0.02)
-    assert results.bse[2] == pytest.approx(results.classical.bse[2], rel=0.1)
+@pytest.mark.parametrize("seed", range(4))
+def test_a_row_with_a_parameter_of_its_own_gets_the_models_variance(seed):
+    r = np.random.default_rng(seed)
+    X = np.c_[design(r, 100, 1), np.arange(100) == 0]
+    # Its residual is the fit's tolerance, which dividing by 1 - leverage would magnify.
+    model = sm.GLM(r.uniform(5, 15, 100), X, family=sm.families.Gamma(sm.families.links.Log()))
+    results = rm.RobustModel(model).fit(tol=1, start=[1, 0, 0])
+    assert results.bse[2] == pytest.approx(results.classical.bse[2], rel=0.15)
 
 
 def test_a_handful_of_rows_gives_errors_near_the_models():
@@ -55,9 +60,7 @@ def test_a_handful_of_rows_gives_errors_near_the_models():
     assert np.std(np.log(ratios)) < 0.2
 
 
-@pytest.fixture(scope="module")
-def borderline():
-    """Give each fit's error over that of weights taken as fixed, where many lie inside (0, 1)."""
+def test_weights_that_fall_with_the_residual_widen_the_errors():
     ratios = []
     for seed in range(60):
         r = np.random.default_rng(seed)
@@ -65,12 +68,38 @@ def borderline():
         results = fit(y, X, tails="family")
         fixed = sm.WLS(y, X, weights=results.weights).fit(cov_type="HC3")
         ratios.append(np.max(results.bse / fixed.bse))
-    return np.array(ratios)
+    assert np.mean(ratios) > 1.1
 
 
-def test_weights_that_fall_with_the_residual_widen_the_errors(borderline):
-    assert np.mean(borderline) > 1.1
+def test_a_weight_that_is_low_for_another_cause_falls_no_faster_than_its_size(monkeypatch):
+    seen, falling = [], sandwich._falling_weights
+    monkeypatch.setattr(sandwich, "_falling_weights", lambda f: seen.append(f) or falling(f))
+    r = np.random.default_rng(0)
+    fit(r.standard_t(3, 500), design(r, 500, 1), tails="family")
+    rows, falls = falling(seen[0])
+    weights = seen[0].weights.copy()
+    weights[rows] /= 1000
+    assert falls.min() < 0
+    assert np.abs(falling(replace(seen[0], weights=weights))[1]).sum() < np.abs(falls).sum() / 100
 
 
-def test_one_borderline_row_cannot_make_the_bread_singular(borderline):
-    assert np.max(borderline) < 2.5
+@pytest.mark.parametrize("seed", range(3))
+def test_one_borderline_row_cannot_make_the_bread_singular(seed):
+    r = np.random.default_rng(seed)
+    X, y, ratios = design(r, 20, 2), r.uniform(-1, 1, 20), []
+    X[0, 1] = 2.5
+    for y[0] in np.linspace(2, 6, 40):
+        results = fit(y, X)
+        ratios.append(results.bse[1] / sm.OLS(y, X).fit(cov_type="HC3").bse[1])
+    assert max(ratios) < 2.2
+
+
+def test_a_factor_that_is_out_of_date_does_not_show_in_the_errors():
+    r = np.random.default_rng(0)
+    X = design(r, 45_000, 2)
+    y, bad = r.binomial(40, 1 / (1 + np.exp(1 - X[:, 1] / 4))), r.random(45_000) < 0.02
+    model = sm.GLM(y + 200 * bad, X, family=sm.families.Poisson())
+    results = rm.RobustModel(model).fit()
+    weights, mean = results.weights, results.fittedvalues
+    moves = (X.T * weights * results.resid).T @ np.linalg.inv((X.T * weights * mean) @ X)
+    assert_allclose(results.bse**2, np.sum(moves**2, axis=0), rtol=1e-3)

@@ -55,8 +55,8 @@ DIFFERENCES = {
 }
 # Those that take an argument which the comparison of names does not try.
 TESTED_APART = [
-    '`get_margeff(method="eyex")`, `"dyex"`',
     "`get_margeff(count=True)`",
+    '`get_margeff(method="eyex")`, `"dyex"`',
     '`"HC1"` to `"HC3"`',
     "`use_t`",
     "Under a `cov_type`",
