@@ -319,7 +319,7 @@ class CoefficientResults(RobustResults):
             worth = effective_clusters(rows, codes, self.problem.counts)
             few = worth < LEAST_CLUSTER_SHARE * (codes.max() + 1)
             # One cluster alone supports no test, and a tenth of a degree of freedom rejects none.
-            lowered[few] = np.minimum(lowered, np.maximum(worth - 1, 0.1))[few]
+            lowered[few] = np.minimum(lowered, np.where(worth < 1.5, 0.1, worth))[few]
         return lowered if (lowered < df).any() else df
 
     def _df(self, use_t: bool | None = None) -> float:

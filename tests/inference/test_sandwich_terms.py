@@ -39,14 +39,12 @@ def test_a_rare_level_whose_rows_agree_by_luck_keeps_its_error():
     assert results.bse[1] > 0.6 * results.classical.bse[1]
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_a_row_with_a_parameter_of_its_own_gets_the_models_variance(seed):
-    r = np.random.default_rng(seed)
-    X = np.c_[design(r, 100, 1), np.arange(100) == 0]
-    # Its residual is the fit's tolerance, which dividing by 1 - leverage would magnify.
-    model = sm.GLM(r.uniform(5, 15, 100), X, family=sm.families.Gamma(sm.families.links.Log()))
-    results = rm.RobustModel(model).fit(tol=1, start=[1, 0, 0])
-    assert results.bse[2] == pytest.approx(results.classical.bse[2], rel=0.15)
+def test_a_row_with_a_parameter_of_its_own_adds_no_rounding():
+    """Its residual is only rounding, which dividing by 1 - leverage would magnify."""
+    for seed in range(20):
+        r = np.random.default_rng(seed)
+        X, y = np.c_[design(r, 100, 1), np.arange(100) == 0], r.uniform(5, 15, 100)
+        assert_allclose(fit(y + 1e10, X + [0, 1e3, 0]).bse[1:], fit(y, X).bse[1:], rtol=0.01)
 
 
 def test_a_handful_of_rows_gives_errors_near_the_models():
