@@ -1,6 +1,6 @@
 """Measure a user's likelihood, a beta regression, against maximum likelihood on its clean rows.
 
-Usage: python benchmarks/likelihood.py [--repeats 1000]
+Usage: python benchmarks/likelihood.py [--repeats 200]
 """
 
 import argparse
@@ -60,7 +60,7 @@ def trial(n, share, clusters, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=1000)
+    parser.add_argument("--repeats", type=int, default=200)
     repeats = parser.parse_args().repeats
     warnings.simplefilter("ignore")
     print("| rows | spoiled | clusters | efficiency | coverage | the oracle's coverage |")

@@ -52,8 +52,6 @@ class RobustResults:
     _title = "Robust Fit Results"
     # What the methods paragraph says was estimated.
     _subject = "the model's parameters"
-    # Columns of `outliers` that the summary has no room for.
-    _unprinted: tuple[str, ...] = ()
 
     def __init__(self, problem: Any, fit: Any, settings: Settings) -> None:
         self.problem, self.fit_, self.settings = _snapshot(problem), fit, settings
@@ -313,7 +311,7 @@ class RobustResults:
         rest = count - len(listed)
         footer = f"... and {rest} more; all {count} are in `outliers`." if rest else ""
         blank = [name for name, column in listed.items() if (column == "").all()]
-        listed = listed.drop(columns=[*self._unprinted, *blank], errors="ignore")
+        listed = listed.drop(columns=["leverage", *blank], errors="ignore")  # For room.
         whole = (listed.filter(["observed"]).select_dtypes(float) % 1 == 0).all()
         formats = dict.fromkeys(whole.index[whole], ".0f") | {"weight": ".3f"}
         return Table(listed, f"{title} observations, worst first", formats, footer)

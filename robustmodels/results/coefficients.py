@@ -246,7 +246,7 @@ class CoefficientResults(RobustResults):
     def _own_cov_type(self) -> str | None:
         """The kind of covariance that the fit has, if it has one short of a bootstrap."""
         fit = self.fit_
-        return fit.cov_type if isinstance(fit, InferredFit) and fit.root.size else None
+        return fit.cov_type if isinstance(fit, InferredFit) and len(fit.root) else None
 
     def _terms(self) -> dict[str, list[int]]:
         """Return the positions of the parameters of each term."""

@@ -44,7 +44,6 @@ class RegressionResults(CoefficientResults):
     """A robust regression, with statsmodels' names for what statsmodels has too."""
 
     _title = "Robust Regression Results"
-    _unprinted = ("leverage",)
 
     def __init__(self, problem: Any, fit: Any, settings: Settings) -> None:
         super().__init__(problem, fit, settings)
@@ -320,8 +319,10 @@ class RegressionResults(CoefficientResults):
         contrasts = np.zeros((len(first), len(self._names)))
         contrasts[:, data.terms[term_name]] = coding[second] - coding[first]
         names = [f"{labels[j]}-{labels[i]}" for i, j in zip(first, second, strict=True)]
+        with np.errstate(divide="ignore"):  # Šidák's adjustment takes the logarithm of 1 - p.
+            frame = t_test_multi(self, contrasts, method, alpha, contrast_names=names)
         return MultiCompResult(
-            result_frame=t_test_multi(self, contrasts, method, alpha, contrast_names=names),
+            result_frame=frame,
             contrasts=contrasts,
             term=term_name,
             contrast_labels=names,
