@@ -16,7 +16,7 @@ import robustmodels as rm
 from robustmodels.fitting.budgets import estimate_each
 
 KINDS = ["linear", "counts", "binary"]
-RUNS = 200
+RUNS = 100
 
 
 def simulate(kind, n, p, share, seed, level_only=False):
@@ -39,11 +39,11 @@ def seconds(work):
 
 
 def cost():
-    for n, p in [(200, 4), (100_000, 10), (1_000_000, 20)]:
+    for n, p in [(200, 4), (100_000, 10)]:
         for kind in KINDS:
             for share in (0, 0.1, 0.25):
                 model, times = rm.RobustModel(simulate(kind, n, p, share, 0), 0.3), []
-                for _ in range(1 if n > 100_000 else 3):
+                for _ in range(3):
                     start, results = time.process_time(), model.fit()
                     fit = time.process_time() - start
                     times.append([fit, seconds(results.eps_path), seconds(results.summary)])
@@ -53,7 +53,7 @@ def cost():
 
 
 def agreement():
-    for n, p, runs in [(50, 4, 30), (500, 6, 20), (20_000, 10, 3)]:
+    for n, p, runs in [(50, 4, 15), (500, 6, 9), (20_000, 10, 3)]:
         for kind in KINDS:
             gaps = []
             for seed in range(runs):

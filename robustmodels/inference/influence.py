@@ -125,7 +125,7 @@ def _smoothed(moves: Array, counts: Array | None, window: Array) -> Array:
     from scipy.signal import oaconvolve  # Slow to import, and needed nowhere else.
 
     if counts is None:
-        return oaconvolve(moves, window[:, None], mode="same", axes=0)
+        return oaconvolve(moves, window[:, None], mode="same", axes=0).reshape(moves.shape)
     if (counts != counts.round()).any():
         raise ValueError('cov_type="HAC" needs freq_weights that are whole numbers')
     lags, ends = len(window) // 2, counts.cumsum().astype(np.int64)

@@ -58,7 +58,7 @@ class InfluenceMeasures:
     @property
     def cooks_distance(self) -> tuple[Array, Array]:
         """Cook's distances, and their upper tails under the F distribution."""
-        distances = self._moved**2 / self.rank
+        distances = self._moved**2 / max(self.rank, 1)
         return distances, fdtrc(self.rank, self.df_resid, distances)
 
     @property
