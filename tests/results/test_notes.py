@@ -72,3 +72,14 @@ def test_named_rows_are_those_whose_deletion_moves_a_coefficient(seed):
         # The note's errors are a sandwich's, so a row near the line may fall on either side.
         if not 0.7 < move < 1.4:
             assert (repr(label) in note(results, "alone moves")) == (move > 1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_trusted_label_that_alone_moves_a_multinomial_is_named(seed):
+    r = np.random.default_rng(seed)
+    X = sm.add_constant(r.uniform(-2, 2, (80, 1)))
+    y = (X[:, 1:] * [0, 1, 2] + r.gumbel(size=(80, 3))).argmax(axis=1)
+    X[0, 1], y[0] = 3.2, 0
+    results = rm.RobustModel(sm.MNLogit(y, X), labels="trusted").fit()
+    moved = np.abs(sm.MNLogit(y[1:], X[1:]).fit(disp=0).params - results.params) / results.bse
+    assert moved.max() > 1 and note(results, "alone moves").startswith("Row 0 is kept")
