@@ -356,11 +356,10 @@ class CoefficientResults(RobustResults):
         fit = self.fit_
         if not (fit.calibration and self._own_cov_type) or fit.is_exact:
             return []
-        # A sandwich holds each row's own move, so a row that matches all the rest makes half of it.
-        least, bse = 1 if self.cov_type == "model-averaged" else np.sqrt(0.5), self._estimates.bse
+        bse = self._estimates.bse
         moves = np.abs(self._influence(False).deletions()) / np.where(bse > 0, bse, np.inf)
         moves[~fit.kept] = 0
-        return influential(moves, least, self._names, self.problem.labels.rows)
+        return influential(moves, self._names, self.problem.labels.rows)
 
     def _path_table(self, alpha: float) -> pd.DataFrame:
         return self._estimates.tidy(alpha)

@@ -3,6 +3,7 @@
 import pickle
 import threading
 
+import numpy as np  # noqa: F401 (a formula uses it)
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf

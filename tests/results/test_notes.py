@@ -1,5 +1,7 @@
 """The summary's notes on what the rejected rows change, and the kept ones decide."""
 
+import re
+
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -82,4 +84,4 @@ def test_a_trusted_label_that_alone_moves_a_multinomial_is_named(seed):
     X[0, 1], y[0] = 3.2, 0
     results = rm.RobustModel(sm.MNLogit(y, X), labels="trusted").fit()
     moved = np.abs(sm.MNLogit(y[1:], X[1:]).fit(disp=0).params - results.params) / results.bse
-    assert moved.max() > 1 and note(results, "alone moves").startswith("Row 0 is kept")
+    assert moved.max() > 1 and re.match("Rows? 0[, ]", note(results, "alone moves"))

@@ -74,10 +74,11 @@ def rejected_mass(problem: Estimating, fit: Fit, residuals: Array) -> list[str]:
     return [f"{subject} {', and '.join(facts)}.{caveat}"] if facts else []
 
 
-def influential(moves: Array, least: float, names: list[str], labels: pd.Index) -> list[str]:
-    """Name the rows whose `moves` of some coefficient, in standard errors, exceed `least`."""
+def influential(moves: Array, names: list[str], labels: pd.Index) -> list[str]:
+    """Name the rows whose `moves` of some coefficient, in standard errors, are notable."""
     sizes = moves.max(axis=1)
-    rows = np.flatnonzero(sizes > least)
+    # A sandwich holds each row's own move, so a row that matches all the rest makes half of it.
+    rows = np.flatnonzero(sizes**2 > 0.5)
     if not len(rows):
         return []
     rows = rows[np.argsort(-sizes[rows])]
