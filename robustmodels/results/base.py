@@ -1,5 +1,6 @@
 """The results of any problem: parameters, weights, outliers, convergence and a summary."""
 
+from collections.abc import Callable
 from copy import copy, deepcopy
 from dataclasses import replace
 from functools import cached_property
@@ -26,6 +27,10 @@ LISTED_OUTLIERS = 10
 SAME_OBJECTIVE = 0.1
 # A user's problem may have any number of parameters, and a summary is meant to be read.
 MOST_PRINTED = 50
+OVERWRITTEN = (
+    "the data has been overwritten since the fit, which keeps no copy of it. Fit again, or give "
+    "the model a copy."
+)
 
 
 class RobustResults:
@@ -47,14 +52,9 @@ class RobustResults:
     _title = "Robust Fit Results"
     # What the methods paragraph says was estimated.
     _subject = "the model's parameters"
-    # The methods that draw this class's own panels of `plot_diagnostics`.
-    _panels: tuple[str, ...] = ()
-    # Columns of `outliers` that the summary has no room for.
-    _unprinted: tuple[str, ...] = ()
 
     def __init__(self, problem: Any, fit: Any, settings: Settings) -> None:
         self.problem, self.fit_, self.settings = _snapshot(problem), fit, settings
-        self._prepare()
 
     @cached_property
     def params(self) -> Any:
@@ -63,7 +63,7 @@ class RobustResults:
 
     @cached_property
     def weights(self) -> Any:
-        """Each row's weight, from 0 to 1: if calibrated, the chance that the row is clean."""
+        """Each row's weight, from 0 to 1: if calibrated, the probability that the row is clean."""
         return self._by_row(np.minimum(self.fit_.weights, 1), "weight")
 
     @cached_property
@@ -124,11 +124,13 @@ class RobustResults:
         """The search's own result on all the rows, without calibration."""
         if not self.fit_.calibrated or self.settings.is_classical:
             return self
-        return self._refit(calibrate=False, tol=None)
+        request = self.settings.covariance  # Only a bootstrap is valid for the search.
+        request = request if request.kind == "bootstrap" else CovarianceRequest()
+        return self._refit(calibrate=False, tol=None, covariance=request)
 
     @cached_property
     def classical(self) -> Self:
-        """The ordinary fit, with every row at full weight and its usual standard errors."""
+        """The ordinary fit, with every row at full weight and the same ``cov_type``."""
         return self._refit(rule=self.settings.rule.adjusted(eps=0.0, constraints=None))
 
     def summary(self, *, title: str | None = None, max_outliers: int = LISTED_OUTLIERS) -> Summary:
@@ -169,11 +171,11 @@ class RobustResults:
 
     def methods_paragraph(self) -> str:
         """Describe the fit, its settings and its findings for a paper, with the work to cite."""
-        return write_paragraph(self)
+        return write_paragraph(self, self._errors_sentence())
 
     def plot_diagnostics(self, **options: Any) -> Any:
         """Draw all the panels, and return the figure. `options` go to ``pyplot.figure``."""
-        return diagnostics.overview(self, options)
+        return diagnostics.overview(self, self._panels(), options)
 
     def plot_weights(self, ax: Any = None) -> Any:
         """Plot each row's weight against its position, on `ax` if given; return the figure."""
@@ -196,14 +198,9 @@ class RobustResults:
     def __setstate__(self, state: bytes) -> None:
         vars(self).update(cloudpickle.loads(state))
 
-    def _prepare(self) -> None:
-        """Take what is needed from the data now, since the user may overwrite it."""
-
-    @classmethod
-    def _check_cov_type(cls, problem: BaseProblem, kind: str) -> None:
-        """Refuse, before any fit is made, a ``cov_type`` that these results cannot serve."""
-        name = type(getattr(problem, "problem", problem)).__name__  # A user's problem is wrapped.
-        raise ValueError(f"{name} has no standard errors, so cov_type does not apply")
+    def _panels(self) -> list[Callable[[Any], Any]]:
+        """Return the methods that draw this class's own panels of `plot_diagnostics`."""
+        return []
 
     def _facts(self) -> dict[str, str]:
         """Return the summary's header. A subclass puts its own facts first."""
@@ -255,6 +252,10 @@ class RobustResults:
             )
         return notes
 
+    def _errors_sentence(self) -> str:
+        """Say, for the methods paragraph, where the standard errors come from."""
+        return ""
+
     def _describe(self, rows: Array) -> dict[str, Any]:
         """Return the columns of `outliers` for these positions; ``weight`` is added if absent."""
         return {"loss": self._severity(rows)}
@@ -268,11 +269,13 @@ class RobustResults:
 
     def _by_row(self, values: Array, name: str | None = None) -> Any:
         labels = self.problem.labels
+        if labels.pandas and values.ndim == 2:
+            return pd.DataFrame(values, labels.rows)
         return pd.Series(values, labels.rows, name=name) if labels.pandas else values
 
     def _refit(self, **changes: Any) -> Self:
         self._require_unchanged()
-        settings = replace(self.settings, covariance=CovarianceRequest(), **changes)
+        settings = replace(self.settings, **changes)
         return type(self)(self.problem, settings.estimate(self.problem), settings)
 
     @cached_property
@@ -295,8 +298,9 @@ class RobustResults:
             raise ValueError(f"max_outliers must be a whole number from 0; got {most!r}")
         if not self.settings.is_classical:
             tables = [*tables, self._outlier_table(most)]
-        warnings = [str(complaint) for complaint in self.fit_.complaints]
-        notes = self._notes() + ([estimand(self)] if self.fit_.calibration else [])
+        warnings = [str(warning) for warning in self.fit_.complaints]
+        with np.errstate(all="ignore"):
+            notes = self._notes() + ([estimand(self)] if self.fit_.calibration else [])
         return Summary(title or self._title, self._facts(), tables, notes, warnings)
 
     def _outlier_table(self, most: int) -> Table:
@@ -307,7 +311,7 @@ class RobustResults:
         rest = count - len(listed)
         footer = f"... and {rest} more; all {count} are in `outliers`." if rest else ""
         blank = [name for name, column in listed.items() if (column == "").all()]
-        listed = listed.drop(columns=[*self._unprinted, *blank], errors="ignore")
+        listed = listed.drop(columns=["leverage", *blank], errors="ignore")  # For room.
         whole = (listed.filter(["observed"]).select_dtypes(float) % 1 == 0).all()
         formats = dict.fromkeys(whole.index[whole], ".0f") | {"weight": ".3f"}
         return Table(listed, f"{title} observations, worst first", formats, footer)

@@ -9,19 +9,41 @@ import numpy as np
 import pandas as pd
 from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 
-from robustmodels.arrays import Array
+from robustmodels.arrays import Array, PerRow
 from robustmodels.calibration.covariates import blamed_columns
-from robustmodels.inference.estimates import Estimates
-from robustmodels.results.base import LISTED_OUTLIERS
-from robustmodels.results.standard_errors import StandardErrorResults
-from robustmodels.results.text.summary import Summary, Table
+from robustmodels.core.fit import Fit, InferredFit
+from robustmodels.data.columns import abridged
+from robustmodels.fitting.settings import CONSTRAINED_WEIGHTS, Settings
+from robustmodels.inference.bootstrap import bootstrap
+from robustmodels.inference.estimates import Estimates, added, covariance_root
+from robustmodels.inference.influence import RowInfluence, effective_clusters, row_influence, summed
+from robustmodels.results.base import LISTED_OUTLIERS, RobustResults
+from robustmodels.results.checks.notes import influential
+from robustmodels.results.text.summary import Summary, Table, estimates_table
+
+# What the methods paragraph says of each covariance that a fit has by default.
+ERRORS = {
+    "sandwich": "Standard errors come from a sandwich estimator that allows for the weighting.",
+    "nonrobust": "Standard errors are the usual model-based ones.",
+    "model-averaged": "Standard errors come from each pattern's information matrix, and include "
+    "the spread between the patterns.",
+    "none": "",
+}
+# A normal covariate that is constant within clusters is worth a third of them, which the jackknife
+# allows for. A coefficient that rests on under this share gets degrees of freedom of its own.
+LEAST_CLUSTER_SHARE = 0.25
 
 
-class CoefficientResults(StandardErrorResults):
+class CoefficientResults(RobustResults):
     """Adds statsmodels' standard errors, intervals and tests to `RobustResults`.
 
     A parameter with no valid standard error has NaN for it, and the summary says why.
     """
+
+    def __init__(self, problem: Any, fit: Any, settings: Settings) -> None:
+        super().__init__(problem, fit, settings)
+        # Found now, since the user may overwrite the data.
+        self._estimates = self._make_estimates()
 
     @cached_property
     def params(self) -> Any:
@@ -44,6 +66,22 @@ class CoefficientResults(StandardErrorResults):
         return self._by_param(self._estimates.pvalues)
 
     @property
+    def df_resid(self) -> float:
+        """The sum of the weights (for two classes, the rows), less the number of coefficients."""
+        fit = self.fit_
+        return fit.df_resid if isinstance(fit, InferredFit) else self.nobs - self.problem.dimension
+
+    @property
+    def use_t(self) -> bool:
+        """Whether tests and intervals use Student's t, and not the normal distribution."""
+        return self._prefers_t if self.settings.use_t is None else bool(self.settings.use_t)
+
+    @property
+    def cov_type(self) -> str:
+        """The kind of covariance behind the standard errors."""
+        return self.settings.covariance.kind or self._own_cov_type or "none"
+
+    @property
     def model(self) -> Any:
         """The names that statsmodels' ``summary_col`` looks for."""
         return SimpleNamespace(endog_names=self._response_name, exog_names=self._names)
@@ -55,7 +93,7 @@ class CoefficientResults(StandardErrorResults):
 
     def cov_params(self) -> Any:
         """Return the covariance matrix of the coefficients."""
-        covariance, names = self._estimates.covariance.copy(), self._names
+        covariance, names = self._joint().covariance, self._names
         return pd.DataFrame(covariance, names, names) if self.problem.labels.pandas else covariance
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -99,8 +137,7 @@ class CoefficientResults(StandardErrorResults):
         -------
         statsmodels.stats.contrast.ContrastResults
         """
-        estimates = self._for_tests(use_f)
-        return estimates.wald_test(r_matrix, bool(np.isfinite(estimates.df)))
+        return self._for_tests(use_f).wald_test(r_matrix)
 
     def f_test(self, r_matrix: Any) -> ContrastResults:
         """Test linear hypotheses jointly by the F distribution; see `wald_test`."""
@@ -144,19 +181,17 @@ class CoefficientResults(StandardErrorResults):
 
         def row(hypothesis: Any) -> list[float]:
             if not len(hypothesis):
-                return [np.nan, np.nan, 0]
+                return [np.nan, np.nan, 0, np.max(self._estimates.df)]
             test = self.wald_test(hypothesis)
             # statsmodels keeps a chi-squared test's degrees of freedom in df_denom.
             df = test.df_num if self.use_t else test.df_denom
-            return [test.statistic, float(test.pvalue), df]
+            return [test.statistic, float(test.pvalue), df, test.df_denom]
 
         table = pd.DataFrame(
             [row(hypothesis) for _, hypothesis in hypotheses],
             index=[name for name, _ in hypotheses],
-            columns=["statistic", "pvalue", "df_constraint"],
-        )
-        if self.use_t:
-            table["df_denom"] = self._estimates.df
+            columns=["statistic", "pvalue", "df_constraint", "df_denom"],
+        ).iloc[:, : 4 if self.use_t else 3]
         return WaldTestResults(None, "F" if self.use_t else "chi2", None, table=table)
 
     def summary(
@@ -197,15 +232,21 @@ class CoefficientResults(StandardErrorResults):
     def _response_name(self) -> str:
         return "y"
 
-    def _blame(self, covariates: Array) -> None:
-        """Note the column in which each down-weighted row stands apart, if it does in any."""
-        found, rows = self.fit_.calibration, np.flatnonzero(~self.fit_.kept)
-        self._apart_in = pd.Series(-1, rows)
-        if found and found.suspects:
-            self._apart_in[:] = blamed_columns(found.suspects, found.wrong, covariates[rows])
+    @property
+    def _names(self) -> list[str]:
+        """The name of each parameter."""
+        return list(self.problem.labels.columns)
 
-    def _blamed(self, rows: Array) -> Array:
-        return np.array([*self.problem.labels.columns, ""], dtype=object)[self._apart_in[rows]]
+    @property
+    def _prefers_t(self) -> bool:
+        """Whether tests use Student's t. As in statsmodels, ordinary likelihood fits do not."""
+        return self.cov_type != "nonrobust"
+
+    @property
+    def _own_cov_type(self) -> str | None:
+        """The kind of covariance that the fit has, if it has one short of a bootstrap."""
+        fit = self.fit_
+        return fit.cov_type if isinstance(fit, InferredFit) and len(fit.root) else None
 
     def _terms(self) -> dict[str, list[int]]:
         """Return the positions of the parameters of each term."""
@@ -223,16 +264,134 @@ class CoefficientResults(StandardErrorResults):
         """Return the tables that follow the coefficients'."""
         return []
 
+    def _marks(self) -> dict[int, str]:
+        """Say, in a word or two, why the parameters at these positions have no standard error."""
+        return dict.fromkeys(np.flatnonzero(self.fit_.inestimable).tolist(), "not estimable")
 
-def estimates_table(
-    estimates: Estimates, alpha: float, heading: str, marks: dict[int, str] | None = None
-) -> Table:
-    """Lay estimates out as statsmodels does, without the columns that would be empty."""
-    letter = "t" if np.isfinite(estimates.df) else "z"
-    tests = [letter, f"P>|{letter}|"]
-    frame = estimates.tidy(alpha)
-    frame.columns = [heading, "std err", *tests, f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
-    frame = frame.loc[:, frame.notna().any() | (frame.columns == heading)]
-    marks = marks or {}
-    names = [f"{n} ({marks[j]})" if j in marks else n for j, n in enumerate(estimates.names)]
-    return Table(frame.set_axis(names), formats=dict.fromkeys(tests, ".3f"))
+    def _inestimable(self) -> Array:
+        """Return the directions, one per column, in which the covariance is not valid."""
+        # A fixed coefficient is known exactly, so it does not spoil a prediction's interval.
+        unknown = [j for j, mark in self._marks().items() if mark != "fixed"]
+        return np.eye(len(self._names))[:, unknown]
+
+    def _influence(self, jackknife: bool) -> RowInfluence:
+        return row_influence(self.problem.calibratable(), self.fit_, jackknife)
+
+    def _make_estimates(self) -> Estimates:
+        names, values = self._names, np.ravel(self.fit_.params)
+        if self.cov_type == "none":
+            return Estimates.of(names, values, np.full((len(names), 1), np.nan), self._df())
+        root, df = self._covariance(self._df())
+        invalid = np.isnan(root.sum(axis=1))
+        inestimable = np.hstack([self._inestimable(), np.eye(len(names))[:, invalid]])
+        is_exact = isinstance(self.fit_, InferredFit) and self.fit_.is_exact
+        root = np.where(invalid[:, None] | is_exact, 0, root)
+        invalid[list(self._marks())] = True
+        return Estimates(names, values, root, df, invalid, inestimable)
+
+    def _covariance(self, df: float) -> tuple[Array, PerRow]:
+        """Return a root of the covariance under ``cov_type``, and the degrees of freedom."""
+        fit, settings, request = self.fit_, self.settings, self.settings.covariance
+        if self.cov_type == self._own_cov_type:
+            return fit.root, df
+        # The ordinary fit's clustered errors are those of statsmodels.
+        jackknife = bool(request.groups and self._own_cov_type) and not settings.is_classical
+        if request.kind == "bootstrap":
+            refit, size = replace(settings, progress=False).estimate, len(self._names)
+            with settings.bar(range(request.reps), desc="Bootstrap") as reps:
+                root = bootstrap(self.problem, refit, size, request.groups, reps, settings.seed)
+            return root, self._cluster_df(self._influence(True), df) if jackknife else df
+        if self._own_cov_type is None:
+            raise ValueError(
+                f'cov_type={request.kind!r} is not valid for this fit; use cov_type="bootstrap"'
+            )
+        rows = self._influence(jackknife)
+        root = rows.basis @ covariance_root(summed(request, rows, self.problem.counts))
+        root = added(root, fit.between_models) if isinstance(fit, InferredFit) else root
+        return root, self._cluster_df(rows, df)
+
+    def _cluster_df(self, rows: RowInfluence, df: float) -> PerRow:
+        """Lower the degrees of freedom of the coefficients that rest on a few of the clusters."""
+        if rows.jacobian is None or not self.use_t:
+            return df
+        lowered = np.full(len(self._names), float(df))
+        for codes in self.settings.covariance.groups:
+            worth = effective_clusters(rows, codes, self.problem.counts)
+            few = worth < LEAST_CLUSTER_SHARE * (codes.max() + 1)
+            # One cluster alone supports no test, and a tenth of a degree of freedom rejects none.
+            lowered[few] = np.minimum(lowered, np.where(worth < 1.5, 0.1, worth))[few]
+        return lowered if (lowered < df).any() else df
+
+    def _df(self, use_t: bool | None = None) -> float:
+        """Return the usual degrees of freedom of tests, which are infinite for the normal."""
+        if not (self.use_t if use_t is None else use_t):
+            return np.inf
+        return self.settings.covariance.df(self.df_resid, self.nobs, self.settings.is_classical)
+
+    def _joint(self) -> Estimates:
+        """Return the estimates with their covariances, and not only their variances."""
+        return self._estimates
+
+    def _for_tests(self, use_t: bool | None) -> Estimates:
+        if self.cov_type == "none":
+            raise ValueError(f"this fit has no standard errors: {self._why_no_errors()}")
+        estimates = self._joint()
+        return estimates if use_t in (None, self.use_t) else replace(estimates, df=self._df(use_t))
+
+    def _why_no_errors(self) -> str:
+        if self.settings.rule.constraints is not None:
+            return CONSTRAINED_WEIGHTS
+        return (
+            "those of the last weighted fit are far too small. For valid ones, fit with "
+            'cov_type="bootstrap"'
+        )
+
+    def _errors_sentence(self) -> str:
+        if self.cov_type == "sandwich" and self.settings.is_classical:
+            return "Standard errors come from a sandwich estimator."
+        return ERRORS.get(self.cov_type, self.settings.covariance.describe())
+
+    def _influential_rows(self) -> list[str]:
+        """Name the kept rows that alone move a coefficient by about a standard error or more."""
+        fit = self.fit_
+        if not (fit.calibration and self._own_cov_type) or fit.is_exact:
+            return []
+        bse = self._estimates.bse
+        moves = np.abs(self._influence(False).deletions()) / np.where(bse > 0, bse, np.inf)
+        moves[~fit.kept] = 0
+        return influential(moves, self._names, self.problem.labels.rows)
+
+    def _path_table(self, alpha: float) -> pd.DataFrame:
+        return self._estimates.tidy(alpha)
+
+    def _facts(self) -> dict[str, str]:
+        facts = {"Covariance Type": self.cov_type}
+        if self.fit_.calibrated:
+            facts["Df Residuals"] = f"{self.df_resid:.1f}".removesuffix(".0")
+        return facts | super()._facts()
+
+    def _notes(self) -> list[str]:
+        notes, (bse, df) = super()._notes(), (self._estimates.bse, self._df())
+        if self.cov_type == "none":
+            notes.append(f"No standard errors are shown: {self._why_no_errors()}.")
+        if self.cov_type not in ERRORS:
+            tests = f" Tests and intervals use {df:.0f} degrees of freedom."
+            notes.append(self._errors_sentence() + tests * (df not in (self.df_resid, np.inf)))
+        if few := np.flatnonzero(self._estimates.df < df).tolist():
+            terms = [name for name, at in self._terms().items() if set(at) & set(few)]
+            notes.append(
+                f"A small share of the clusters holds the information on {abridged(terms)}, so "
+                "those tests and intervals use fewer degrees of freedom."
+            )
+        if self.cov_type == "bootstrap" and np.isnan(bse).sum() > len(self._marks()):
+            notes.append("A coefficient that most resamples cannot determine has no error.")
+        return notes
+
+
+def suspect_columns(problem: Any, fit: Fit) -> pd.Series:
+    """Name, by each down-weighted row's position, the column in which it stands apart, or ""."""
+    found, rows = fit.calibration, np.flatnonzero(~fit.kept)
+    columns = np.full(len(rows), -1)
+    if found and found.suspects:
+        columns = blamed_columns(found.suspects, found.wrong, problem.covariates[rows])
+    return pd.Series(np.array([*problem.labels.columns, ""], dtype=object)[columns], rows, object)

@@ -2,9 +2,6 @@
 
 from typing import Any
 
-import pandas as pd
-
-from robustmodels.models.nonlinear import row_labels
 from robustmodels.results.regression import RegressionResults
 
 
@@ -13,16 +10,13 @@ class NonlinearResults(RegressionResults):
 
     _title = "Robust Nonlinear Regression Results"
     _subject = "a nonlinear regression"
+    # No value of its parameters need make a curve constant.
+    _overall_test = None
 
     @property
     def df_model(self) -> int:
         """The number of parameters less one, as if one of them were a constant."""
         return self.problem.dimension - 1
-
-    @property
-    def _prefers_t(self) -> bool:
-        """Tests use Student's t, since the scale is estimated."""
-        return True
 
     def compare_f_test(self, restricted: RegressionResults) -> tuple[float, float, int]:
         """Refuse, since nothing shows that one curve is nested in another."""
@@ -31,6 +25,3 @@ class NonlinearResults(RegressionResults):
     def get_margeff(self, *args: Any, **options: Any) -> Any:
         """Refuse, since a curve has no columns."""
         raise ValueError("a curve has no marginal effects; compare predict() at two values of x")
-
-    def _new_rows(self, exog: Any) -> tuple[Any, pd.Index | None]:
-        return self.problem.at(exog), row_labels(exog)

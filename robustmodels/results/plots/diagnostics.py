@@ -1,20 +1,22 @@
 """The diagnostic panels. Each draws one view of a fit on the axes that it is given."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
 
-from robustmodels.arrays import Array, counted, pick
+from robustmodels.arrays import Array, PerRow, counted, pick
 from robustmodels.calibration.residuals import ResidualModel
+from robustmodels.core.problem import Estimating
 from robustmodels.core.remoteness import MAD_OF_NORMAL
 from robustmodels.core.search import search_size, subsample
 from robustmodels.results.checks.sampling import sample_of
 from robustmodels.results.plots import drawing
 
-# Beyond this many standard deviations an axis turns logarithmic, or the bulk would be a line.
-LINEAR_REACH, CROWDED_REACH = 4, 12
-RESIDUAL_GUIDE = 3
+# Beyond this many standard deviations an axis may turn logarithmic, or the bulk would be a line.
+LINEAR_REACH = 4
 MOST_BINS = 20
 # Under a log link, means that span more than this ratio crowd near zero.
 LOG_RANGE = 100
@@ -23,14 +25,14 @@ REFERENCE_ROWS = 500
 RESIDUAL = "standardised residual"
 
 
-def overview(results: Any, options: dict[str, Any]) -> Any:
-    """Draw all the panels that `results` has in one figure, and return it."""
-    names = (*results._panels, "plot_weights", "plot_convergence")
-    figure, panels = drawing.panels(len(names), **options)
-    for name, ax in zip(names, panels, strict=True):
-        getattr(results, name)(ax=ax)
+def overview(results: Any, own: list[Callable[[Any], Any]], options: dict[str, Any]) -> Any:
+    """Draw a class's `own` panels and those of every fit in one figure, and return it."""
+    plots = [*own, results.plot_weights, results.plot_convergence]
+    figure, panels = drawing.panels(len(plots), **options)
+    for plot, ax in zip(plots, panels, strict=True):
+        plot(ax)
     if not results.fit_.kept.all():
-        entries = panels[names.index("plot_weights")].get_legend_handles_labels()
+        entries = panels[len(own)].get_legend_handles_labels()
         figure.legend(*entries, loc="outside lower center", ncols=2)
     return figure
 
@@ -79,7 +81,7 @@ def binned_means(results: Any, ax: Any) -> None:
     problem, name = results._regression, results._response_name
     drawing.describe(ax, "Observed against fitted, in bins", f"fitted {name}", f"mean {name}")
     kept, mean = results.fit_.kept, results._mean
-    count = int(np.clip(np.sqrt(kept.sum()) / 2, 2, MOST_BINS))
+    count = int(np.clip(np.sqrt(kept.sum()), 3, MOST_BINS))
     bins = np.searchsorted(np.quantile(mean[kept], np.arange(1, count) / count), mean)
     mass = counted(np.ones(problem.nobs) * problem.size, problem.counts)
 
@@ -90,8 +92,9 @@ def binned_means(results: Any, ax: Any) -> None:
 
     weights = mass * results.fit_.weights
     fitted, observed = average(mean, weights), average(problem.endog, weights)
-    errors = np.sqrt(average(weights * (problem.endog - observed[bins]) ** 2, weights))
-    errors /= np.sqrt(np.bincount(bins, weights, count).clip(1e-300))
+    copies = counted(np.ones(problem.nobs), problem.counts)
+    squares = average(weights / copies * (problem.endog - mean) ** 2, weights)
+    errors = np.sqrt(squares / np.bincount(bins, weights, count))
     ends = [np.nanmin(fitted), np.nanmax(fitted)]
     ax.plot(ends, ends, "--", color=drawing.GUIDE, linewidth=0.8)
     style = {"markersize": 4, "linewidth": 0.8}
@@ -99,10 +102,12 @@ def binned_means(results: Any, ax: Any) -> None:
         fitted, observed, 2 * errors, fmt="o", color=drawing.KEPT, label="weighted", **style
     )
     if not kept.all():
-        # Gross rows may lie off the scale, which is the kept rows' own.
-        ax.set_ylim(ax.get_ylim())
+        # The scale is the kept rows' own, so a mean that gross rows throw off it goes on its edge.
+        low, high = ax.set_ylim(ax.get_ylim())
         every = average(problem.endog, mass)
-        ax.plot(fitted, every, "x", color=drawing.REJECTED, label="all rows", **style)
+        shown = every.clip(low, high)
+        label = "all rows" + " (edge: off the scale)" * bool(np.any(np.abs(every - shown) > 0))
+        ax.plot(fitted, shown, "x", color=drawing.REJECTED, label=label, clip_on=False, **style)
         ax.legend(fontsize=8)
 
 
@@ -118,11 +123,14 @@ def residuals(results: Any, ax: Any) -> None:
     _scatter(results, ax, mean, values)
 
 
-def quantiles(results: Any, ax: Any) -> None:
-    """Draw the residuals against the honest quantiles, with the rejected rows at the two ends."""
-    values = _standardised(results)
-    order = np.argsort(values)
-    fit = results.fit_
+def quantiles(
+    results: Any, ax: Any, values: Array, model: Callable[[Array], Array] = ndtri
+) -> None:
+    """Draw residuals against the learned tails' quantiles, or else against the `model`'s.
+
+    Rows count by their weight, so the rejected ones stack at the two ends.
+    """
+    fit, order = results.fit_, np.argsort(values)
     mass = fit.weights if fit.calibrated else np.ones(len(values))
     mass = counted(mass, results.problem.counts)[order]
     shares, edge = np.empty(len(values)), 0.25 / mass.sum()
@@ -131,13 +139,19 @@ def quantiles(results: Any, ax: Any) -> None:
         negative = np.average(values[order] < 0, weights=mass)
         expected = fit.calibration.learned.tails.quantiles(shares, negative)
     else:
-        expected = _model_quantiles(results, shares)
+        expected = model(shares)
     source = "learned tails" if isinstance(fit.calibration, ResidualModel) else "model"
     drawing.describe(ax, "Q-Q plot", f"quantile under the {source}", RESIDUAL)
-    _stretch(ax, "y", values)
+    drawing.stretch(ax, "y", values, LINEAR_REACH)
     line = np.linspace(expected.min(), expected.max())
     ax.plot(line, line, "--", color=drawing.GUIDE, linewidth=0.8)
     _scatter(results, ax, expected, values)
+
+
+def regression_quantiles(results: Any, ax: Any) -> None:
+    """Draw a regression's `quantiles`. Those of counts and labels are not normal."""
+    model = ndtri if results._family.has_scale else partial(_discrete_quantiles, results)
+    quantiles(results, ax, _standardised(results), model)
 
 
 def leverage(results: Any, ax: Any) -> None:
@@ -150,9 +164,16 @@ def leverage(results: Any, ax: Any) -> None:
         distances = results._leverage
         drawing.describe(ax, "Residuals against leverage", "leverage", RESIDUAL)
         drawing.guides(ax, x=[0])
-    _stretch(ax, "x", distances)
+    drawing.stretch(ax, "x", distances, LINEAR_REACH)
     _residual_axis(results, ax, values)
     _scatter(results, ax, distances, values)
+
+
+def learned_scales(problem: Estimating, fit: Any) -> PerRow:
+    """Return the standard deviation of each row's residual, were it clean; 1 if none is learned."""
+    if not isinstance(found := fit.calibration, ResidualModel):
+        return 1.0
+    return found.scales(problem, fit.eta) * np.sqrt(found.noise.variance)
 
 
 def _standardised(results: Any) -> Array:
@@ -161,7 +182,7 @@ def _standardised(results: Any) -> Array:
     values = results._family.residuals(problem.endog, results._eta, problem.size)
     if isinstance(fit.calibration, ResidualModel):
         results._require_unchanged()
-        return values / (results._scales * np.sqrt(fit.calibration.noise.variance))
+        return values / learned_scales(problem, fit)
     if not results._family.has_scale:
         return values
     if fit.calibrated:
@@ -180,11 +201,9 @@ def _robust_distances(results: Any) -> Array:
     return np.sqrt(subsample(problem, search_size(problem), rng).remoteness(rng)(problem))
 
 
-def _model_quantiles(results: Any, shares: Array) -> Array:
-    """Return normal quantiles; for counts and labels, whose residuals are not normal, their own."""
+def _discrete_quantiles(results: Any, shares: Array) -> Array:
+    """Return quantiles of the residuals of all the outcomes that the fit gives some kept rows."""
     problem, family = results._regression, results._family
-    if family.has_scale:
-        return ndtri(shares)
     rows = sample_of(results.fit_.kept, REFERENCE_ROWS, np.random.default_rng(0))
     mean = results._mean[rows, None]
     size = np.broadcast_to(pick(problem.size, rows), len(rows))[:, None]
@@ -200,22 +219,8 @@ def _model_quantiles(results: Any, shares: Array) -> Array:
 
 
 def _residual_axis(results: Any, ax: Any, values: Array) -> None:
-    _stretch(ax, "y", values)
-    drawing.guides(ax, y=[0] if results._family.is_binary else [-RESIDUAL_GUIDE, 0, RESIDUAL_GUIDE])
-
-
-def _stretch(ax: Any, axis: str, values: Array) -> None:
-    """Make an axis logarithmic beyond the bulk, if gross values would otherwise squeeze it."""
-    from matplotlib.ticker import FixedLocator
-
-    top = np.abs(values).max(initial=0, where=np.isfinite(values))
-    if top > CROWDED_REACH:
-        decades = np.log10(top / LINEAR_REACH)
-        getattr(ax, f"set_{axis}scale")("symlog", linthresh=LINEAR_REACH, linscale=decades)
-        far = 10.0 ** np.arange(1, np.log10(top) + 1, np.ceil(decades / 3))
-        ticks = np.concatenate([-far, [-RESIDUAL_GUIDE, 0, RESIDUAL_GUIDE], far])
-        getattr(ax, f"{axis}axis").set_major_locator(FixedLocator(ticks.tolist()))
-        getattr(ax, f"{axis}axis").set_major_formatter("{x:g}")
+    drawing.stretch(ax, "y", values, LINEAR_REACH)
+    drawing.guides(ax, y=[0] if results._family.is_binary else [-3, 0, 3])
 
 
 def _scatter(results: Any, ax: Any, x: Array, y: Array) -> None:
