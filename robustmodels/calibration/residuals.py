@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from robustmodels.arrays import Array, PerRow, blockwise, quantile, weighted_sum
+from robustmodels.arrays import Array, PerRow, blockwise, quantile
 from robustmodels.calibration import covariates
 from robustmodels.calibration.alternation import (
     DOUBTFUL_SIZE,
@@ -151,7 +151,13 @@ def _start(model: Standardised, rule: Posterior, params: Array) -> State:
         return honest | (each <= START_SIZE * unit)
 
     params, kept = problem.mend_start(params, fits, rule.far | (rule.prior == 0))
-    return model.standardise(problem.refit(rule.prior * kept * 1.0, params, None), variance, 0)
+    fit = problem.refit(rule.prior * kept * 1.0, params, None)
+    # A curve can fit its flat parts exactly, by giving up the rows that alone show its shape.
+    unpredictable = ~kept & ~rule.far & (fit.leverage > 1)
+    if unpredictable.sum() > 2 * LEAST_SUPPORT:
+        weights = rule.prior * (kept | unpredictable) * 1.0
+        fit = problem.refit(weights, problem.solve(weights, params), None)
+    return model.standardise(fit, variance, 0)
 
 
 def _unit(sizes: Array, retrims: int) -> float:
@@ -166,10 +172,6 @@ def _unit(sizes: Array, retrims: int) -> float:
 def _is_textbook(rule: Posterior, run: Run) -> bool:
     state, tails = run.params, run.weighting.state.learned.tails
     if len(state.variance.terms) or not np.isnan(rule.ties.common) or len(rule.ties.bounds) == 2:
-        return False
-    # A curve can fit its flat parts exactly, by giving up the rows that alone show its shape.
-    lost = (1 - run.weighting.weights) * ~rule.far
-    if weighted_sum(lost, state.fit.leverage) > lost.sum():
         return False
     return is_textbook(rule.histogram(state.scores, rule.prior), tails, rule.eps)
 
