@@ -14,7 +14,7 @@ import robustmodels as rm
 from robustmodels.calibration.studentise import student_to_normal
 from robustmodels.families import read_family
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "benchmarks"))
+sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks"))
 from scenarios import RESPONSES, draw  # noqa: E402
 from simulation import measure, oracle  # noqa: E402
 
