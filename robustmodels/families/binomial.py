@@ -7,10 +7,7 @@ import numpy as np
 from scipy.special import betainc, betaln, expit, gammaln, logit
 
 from robustmodels.arrays import Array, PerRow
-from robustmodels.families.counts import (
-    LEAST_EXCESS,
-    count_grid,
-)
+from robustmodels.families.counts import LEAST_EXCESS, count_grid
 from robustmodels.families.family import PROBABILITY, Family, Support
 from robustmodels.families.links import Link
 
@@ -23,7 +20,8 @@ def binomial(link: Link, endog: Array, size: PerRow) -> Family:
     if np.all((endog == 0) | (endog == 1)):
         return Binary(link)
     # Proportions are often rounded, so only a lack of trials marks them as continuous.
-    return Binomial(link) if np.median(size) > 1 or _whole(endog * size) else Proportion(link)
+    has_trials = np.median(size) > 1 or np.allclose(endog * size, np.round(endog * size))
+    return Binomial(link) if has_trials else Proportion(link)
 
 
 @dataclass(frozen=True)
@@ -51,8 +49,8 @@ class Proportion(Family):
         angles = np.arcsin(np.sqrt(mean)) + np.sqrt(relative) * np.linspace(-4, 4, 81)
         edges = np.sin(angles.clip(0, np.pi / 2)) ** 2
         precision = 1 / relative - 1
-        chances = np.diff(betainc(mean * precision, (1 - mean) * precision, edges))
-        return (edges[:, 1:] + edges[:, :-1]) / 2, chances
+        masses = np.diff(betainc(mean * precision, (1 - mean) * precision, edges))
+        return (edges[:, 1:] + edges[:, :-1]) / 2, masses
 
     def observed_predictor(self, endog: Array, size: PerRow) -> Array:
         return self.link.predictor(endog.clip(1e-3, 1 - 1e-3))
@@ -87,8 +85,8 @@ class Binomial(Proportion):
             values + rarer * precision, trials - values + (1 - rarer) * precision
         )
         log_probabilities -= gammaln(values + 1) + gammaln(trials - values + 1)
-        chances = widths * np.exp(log_probabilities - log_probabilities.max(axis=1, keepdims=True))
-        return np.where(mean > 0.5, trials - values, values) / trials, chances
+        masses = widths * np.exp(log_probabilities - log_probabilities.max(axis=1, keepdims=True))
+        return np.where(mean > 0.5, trials - values, values) / trials, masses
 
     def observed_predictor(self, endog: Array, size: PerRow) -> Array:
         return self.link.predictor((size * endog + 0.5) / (size + 1))
@@ -108,7 +106,3 @@ def _divergence(endog: Array, log_mean: Array, log_complement: Array) -> Array:
     successes = endog * (np.log(np.maximum(endog, 1e-300)) - log_mean)
     failures = (1 - endog) * (np.log(np.maximum(1 - endog, 1e-300)) - log_complement)
     return 2 * np.maximum(successes + failures, 0)
-
-
-def _whole(values: Array) -> bool:
-    return bool(np.allclose(values, values.round()))

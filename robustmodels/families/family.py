@@ -72,7 +72,7 @@ class Family(ABC):
 
     @abstractmethod
     def outcomes(self, mean: Array, size: Array, dispersion: PerRow) -> tuple[Array, Array]:
-        """Tabulate a clean response: for each mean and size, values and unnormalised chances.
+        """Tabulate a clean response: for each mean and size, values and unnormalised masses.
 
         The arrays have shape (m, 1), and the results (m, k).
         """
@@ -144,4 +144,14 @@ class Family(ABC):
 
     @cached_property
     def _limits(self) -> list[list[float]]:
-        return self.link.limits(self.support)
+        """The ranges of eta that give a valid mean, and a usable one."""
+        assert self.support is not None
+        link, (low, high) = self.link, self.support.ends
+        outward = link.direction * np.array([-1, 1])
+        with np.errstate(all="ignore"):
+            limits = link.predictor(np.array(self.support, dtype=float))
+            # A link that clips its argument has finite limits, past which the mean goes on.
+            edge, beyond = link.mean(limits[0] + [[0], [1]] * outward * (1 + np.abs(limits[0])))
+            goes_on = [low <= beyond[0] <= edge[0], edge[1] <= beyond[1] <= high]
+        limits[0, goes_on] = np.nan
+        return np.sort(np.where(np.isnan(limits), outward * np.inf, limits)).tolist()

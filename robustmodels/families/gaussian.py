@@ -1,6 +1,7 @@
 """The Gaussian family."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -8,9 +9,6 @@ import numpy as np
 from robustmodels.arrays import Array, PerRow
 from robustmodels.families.family import POSITIVE, Family, Support
 from robustmodels.families.links import Identity
-
-NORMAL_GRID = np.linspace(-6, 6, 121)
-NORMAL_CHANCES = np.exp(-(NORMAL_GRID**2) / 2)
 
 
 @dataclass(frozen=True)
@@ -21,10 +19,11 @@ class Gaussian(Family):
 
     is_normal: ClassVar[bool] = True
 
-    @property
+    @cached_property
     def support(self) -> Support | None:
-        # The identity and inverse links reach means of either sign.
-        return None if getattr(self.link.source, "power", None) in (1, -1) else POSITIVE
+        # Some links, such as the identity and the inverse, reach means of either sign.
+        with np.errstate(all="ignore"):
+            return None if self.link.mean(self.link.predictor(np.array([-0.5]))) < 0 else POSITIVE
 
     @property
     def is_linear(self) -> bool:
@@ -40,7 +39,8 @@ class Gaussian(Family):
         return 1 / size
 
     def outcomes(self, mean: Array, size: Array, dispersion: PerRow) -> tuple[Array, Array]:
-        return mean + np.sqrt(dispersion / size) * NORMAL_GRID, NORMAL_CHANCES[None]
+        scores = np.linspace(-6, 6, 121)[None]
+        return mean + np.sqrt(dispersion / size) * scores, np.exp(-(scores**2) / 2)
 
     def observed_predictor(self, endog: Array, size: PerRow) -> Array:
         return endog if self.is_linear else super().observed_predictor(endog, size)

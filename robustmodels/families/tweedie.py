@@ -55,8 +55,8 @@ class Tweedie(Family):
         high = np.arcsinh(np.log1p(6.5 * cv + 20 * max(self.power - 1, 1) * cv2) / unit)
         grid = (high + low) * np.linspace(0, 1, GRID_POINTS) - low
         log_ratio, width = unit * np.sinh(grid), unit * np.cosh(grid) * (high + low)
-        chances = np.exp(self._log_density(log_ratio, cv2)) * width / (GRID_POINTS - 1)
-        return mean * np.exp(log_ratio), chances
+        masses = np.exp(self._log_density(log_ratio, cv2)) * width / (GRID_POINTS - 1)
+        return mean * np.exp(log_ratio), masses
 
     def _log_density(self, log_ratio: Array, cv2: Array) -> Array:
         """Approximate the log ratio's density by the saddlepoint, exact for powers 2 and 3."""
@@ -72,10 +72,10 @@ class CompoundPoisson(Tweedie):
         return endog < 0, "zero or positive"
 
     def outcomes(self, mean: Array, size: Array, dispersion: PerRow) -> tuple[Array, Array]:
-        values, chances = super().outcomes(mean, size, dispersion)
+        values, masses = super().outcomes(mean, size, dispersion)
         zero = np.exp(-self._rate(mean, size) / dispersion)
-        chances *= (1 - zero) / chances.sum(axis=1, keepdims=True).clip(1e-300)
-        return np.hstack([0 * zero, values]), np.hstack([zero, chances])
+        masses *= (1 - zero) / masses.sum(axis=1, keepdims=True).clip(1e-300)
+        return np.hstack([0 * zero, values]), np.hstack([zero, masses])
 
     def _rate(self, mean: Array, size: PerRow) -> Array:
         """Return the expected number of jumps at a dispersion of one."""

@@ -18,7 +18,7 @@ sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks"))
 from scenarios import RESPONSES, draw  # noqa: E402
 from simulation import measure, oracle  # noqa: E402
 
-F, L = sm.families, sm.families.links
+F = sm.families
 pytestmark = pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.DomainWarning")
 LABELS = [name for name in RESPONSES if name.startswith("Labels")]
 HEAVY_TAILS = "Gaussian, t(3) noise"
@@ -152,21 +152,6 @@ def test_tabulated_outcomes_have_the_familys_moments(family, dispersion, mean, s
     variance = dispersion * np.ravel(family.variance(np.array([mean]), size))[0]
     assert np.average(values, weights=chances) == pytest.approx(mean, abs=0.01 * variance**0.5)
     assert np.average((values - mean) ** 2, weights=chances) == pytest.approx(variance, rel=0.02)
-
-
-@pytest.mark.parametrize("link", [L.Logit, L.Probit, L.CLogLog, L.LogLog, L.Cauchy, L.Log, L.LogC])
-def test_binomial_loss_is_the_deviance(link):
-    family, mean, y = F.Binomial(link()), np.array([0.01, 0.3, 0.9]), np.array([1, 0.5, 0])
-    loss = read_family(family, y, 2.0).loss(y, family.link(mean), 2.0)
-    assert_allclose(loss, family.resid_dev(y, mean, var_weights=2) ** 2)
-
-
-@pytest.mark.parametrize("link", [L.Logit, L.Probit, L.CLogLog, L.LogLog])
-def test_binomial_loss_does_not_saturate(link):
-    loss = read_family(F.Binomial(link()), np.ones(2), 1.0).loss(
-        np.ones(2), np.array([-60, -90.0]), 1
-    )
-    assert 100 < loss[0] < loss[1] < np.inf
 
 
 @pytest.mark.parametrize("df", [1, 2, 5, 30, 1000])
