@@ -1,6 +1,6 @@
 """Weighted fits of a user's curve, by the Levenberg-Marquardt code that ``curve_fit`` uses."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,16 +15,11 @@ from robustmodels.backends.newton import NewtonStep
 UNDEFINED = 1e100
 # Steps that a full fit may take: ten times what curve_fit allows.
 FULL_STEPS = 2000
-FIT_TOLERANCE = 1e-13
-# MINPACK's default for its longest first step, in multiples of the start.
-FIRST_REACH = 100
-# The cube root of the machine's precision balances a central difference's two errors.
-DIFFERENCE = 6e-6
-# A difference that moves the curve by a share outside this range is retaken with another step.
-USABLE_CHANGE = (1e-8, 1e-3)
-STEP_ATTEMPTS = 5
-# A parameter with little effect must not be moved so far that its slope becomes a chord.
-LONGEST_DIFFERENCE = 1e-3
+# Steps for a central difference, relative to the parameter, in the order in which they are tried.
+# One far from zero, such as a peak's place in time, needs a short one.
+DIFFERENCES = (1e-5, 1e-8, 1e-11, 1e-14, 1e-2)
+# The relative error that a derivative may have.
+SLOPE_ERROR = 1e-8
 
 
 @dataclass(frozen=True)
@@ -49,45 +44,54 @@ class Curve:
 
     def jacobian(self, params: Array) -> Array:
         """Differentiate in each parameter; a row where the curve is undefined gets zeros."""
-        centre = self(params)
-        return np.column_stack([self._slope(params, centre, j) for j in range(len(params))])
+        return np.column_stack([slope for slope, _ in self._differences(params)])
 
     def fit(self, target: Array, weights: Array, start: Array, steps: int = FULL_STEPS) -> Array:
         """Minimise Σ weights·(target - f)² from `start`."""
-        roots = np.sqrt(weights)
-        # MINPACK's differences are relative, so rounding noise in place of zero would blind it.
-        start = np.where(np.abs(start) < FIT_TOLERANCE * np.abs(self.start), 0.0, start)
-        # It also differences the residuals, in which a curve far below its target is rounding.
-        height, goal = (np.abs(roots * values).max() for values in (self(start), target))
-        dwarfed = 0 < height < DIFFERENCE * goal
-        return leastsq(
-            lambda params: roots * (self(params) - target),
-            start,
-            Dfun=(lambda params: roots[:, None] * self.jacobian(params)) if dwarfed else None,
-            factor=FIRST_REACH * (goal / height if dwarfed else 1),
-            full_output=True,
-            ftol=FIT_TOLERANCE,
-            xtol=FIT_TOLERANCE,
-            maxfev=steps * (len(start) + 1),
-        )[0]
+        roots, still = np.sqrt(weights), np.zeros_like(start)
+        shares = np.array([share for _, share in self._differences(start)])
 
-    def _slope(self, params: Array, centre: Array, j: int) -> Array:
-        defined, unit = np.abs(centre) < UNDEFINED, np.eye(len(params))[j]
-        size = np.abs(centre[defined]).max(initial=1e-300)
-        longest = LONGEST_DIFFERENCE * max(abs(params[j]), abs(self.start[j]) or 1.0)
-        step = DIFFERENCE * abs(params[j]) or DIFFERENCE * longest
-        for _ in range(STEP_ATTEMPTS):
-            ends = np.array([self(params + step * unit), self(params - step * unit)])
-            # At the edge of the curve's domain the difference is one-sided.
-            usable = defined & (np.abs(ends) < UNDEFINED)
-            rise = np.subtract(*np.where(usable, ends, np.where(defined, centre, 0)))
-            slope = rise / (step * np.maximum(usable.sum(axis=0), 1))
-            change = np.abs(rise).max() / size
-            better = min(step * DIFFERENCE / max(change, DIFFERENCE**2), longest)
-            if USABLE_CHANGE[0] < change < USABLE_CHANGE[1] or better == step:
-                break
-            step = better
-        return slope
+        # MINPACK's own differences and tolerances are relative to its unknowns. So it is given
+        # the slopes, and solves for the move, which does not depend on the parameters' origins.
+        def residuals(move: Array) -> Array:
+            return roots * (self(start + move) - target)
+
+        def slopes(move: Array) -> Array:
+            params = start + move
+            centre, nudges = self(params), shares * self._sizes(params)
+            rises = np.array([self(params + nudge) - centre for nudge in np.diag(nudges)])
+            return rises * roots / nudges[:, None]
+
+        # A first step that moved the curve by far more than its own size could jump over a pole.
+        reach = np.linalg.norm(roots * self(start)) + np.linalg.norm(roots * target) / 100 or 1.0
+        options = {"col_deriv": True, "full_output": True, "ftol": 1e-13, "maxfev": steps + 1}
+        return start + leastsq(residuals, still, Dfun=slopes, factor=reach, **options)[0]
+
+    def _sizes(self, params: Array) -> Array:
+        return np.maximum(np.abs(params), np.where(self.start, np.abs(self.start), 1))
+
+    def _differences(self, params: Array) -> Iterator[tuple[Array, float]]:
+        """Yield each parameter's first accurate difference, or else its best, with the step."""
+        centre = self(params)
+        defined = np.abs(centre) < UNDEFINED
+        rounding = np.spacing(np.abs(centre[defined]).max(initial=0))
+        for size in np.diag(self._sizes(params)):
+            best, least = (np.zeros_like(centre), DIFFERENCES[0]), np.inf
+            for share in DIFFERENCES:
+                step = (params + share * size) - params
+                ends = np.array([self(params + step), self(params - step)])
+                # At the edge of the curve's domain the difference is one-sided.
+                usable = defined & (np.abs(ends) < UNDEFINED)
+                up, down = np.where(usable, ends - centre, 0)
+                rise, bend = np.abs(up - down).max(), np.abs(up + down).max()
+                # The second difference shows the error of truncation.
+                error = (bend / rise) ** 2 + rounding / rise if rise > rounding else np.inf
+                if error < least / 2:
+                    lengths = step.sum() * np.maximum(usable.sum(axis=0), 1)
+                    best, least = ((up - down) / lengths, share), error
+                if least < SLOPE_ERROR:
+                    break
+            yield best
 
 
 class CurveStep(NewtonStep):

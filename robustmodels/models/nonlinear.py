@@ -1,9 +1,11 @@
 """A curve with Gaussian noise, as in ``scipy.optimize.curve_fit``."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from copy import copy, deepcopy
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
+from numbers import Real
+from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
@@ -11,24 +13,21 @@ import pandas as pd
 from statsmodels.genmod.families import Gaussian
 
 from robustmodels.arrays import Array, counted
-from robustmodels.backends.curve import FULL_STEPS, UNDEFINED, Curve, CurveStep
+from robustmodels.backends.curve import FULL_STEPS, SLOPE_ERROR, UNDEFINED, Curve, CurveStep
 from robustmodels.backends.design import Design
 from robustmodels.backends.newton import NewtonStep
 from robustmodels.core.fit import Fit, Remoteness
-from robustmodels.core.problem import SUBSET_MARGIN, TRACE_WEIGHT, nothing_remote
+from robustmodels.core.problem import Estimating, nothing_remote
 from robustmodels.data import Labels, MatrixEncoder, RegressionData, align, as_floats
+from robustmodels.data.columns import is_table
 from robustmodels.data.rows import all_rows, first_label, narrow, require_rows
 from robustmodels.models.estimability import with_inestimable
 from robustmodels.models.regression import Regression
 
-# A search needs only descent, which a few damped steps give; a start needs to find its basin.
-ROUGH_STEPS, START_STEPS = 4, 25
-# A curve has more local optima than a plane, so it gets more random starts.
-SUBSET_STARTS = 12
-# Finite differences leave errors of about 1e-10, so a weaker direction than this is not there.
-LEAST_SINGULAR_VALUE = 1e-7
-# Where large terms cancel they leave more. Moving the parameters by this share shows how much.
-JITTER = 1e-14
+# A search needs only to find the basin, and must not follow a bad start for long.
+ROUGH_STEPS = 25
+# A direction weaker than this could be made of the errors in the derivatives.
+LEAST_SINGULAR_VALUE = 10 * SLOPE_ERROR
 # Under this share of its largest slope, a parameter does not matter at a row.
 NEGLIGIBLE_SLOPE = 1e-6
 
@@ -74,7 +73,7 @@ class Nonlinear(Regression):
             raise ValueError("start must hold one finite number per parameter")
         labels = all_rows(row_labels(y, x), len(endog), _parameter_names(f, len(start)))
         _refuse_reordered(x, labels.rows)
-        self.curve = Curve(f, read_x(x), start, slice(None))
+        self.curve = Curve(f, _read_x(x, f, start), start, slice(None))
         guess = self.curve(start)
         if guess.shape != endog.shape:
             raise ValueError(f"f(x, *start) gives {len(guess)} values, but y has {len(endog)}")
@@ -122,22 +121,16 @@ class Nonlinear(Regression):
         return CurveStep(self.curve, curvature, params)
 
     def solve(self, weights: Array, start: Array | None = None) -> Array:
-        steps = FULL_STEPS if not self.is_rough else START_STEPS if start is None else ROUGH_STEPS
+        steps = ROUGH_STEPS if self.is_rough else FULL_STEPS
         weights = counted(weights, self.counts) * self.size
         if start is None or (self.curve(start) == UNDEFINED)[weights > 0].any():
             start = self.curve.start
         return self.curve.fit(self.endog, weights, start, steps)
 
     def starts(self, rng: np.random.Generator) -> Iterator[Array]:
-        """Yield the user's guess, the classical fit, and fits to subsets that span the curve."""
+        """Yield the user's guess, the ordinary fit, and fits to small random subsets."""
         yield self.curve.start
-        yield self.curve.fit(self.endog, np.ones(self.nobs) * self.size, self.curve.start)
-        size = min(self.dimension + SUBSET_MARGIN, self.nobs)
-        strata = np.array_split(np.argsort(self.curve(self.curve.start), kind="stable"), size)
-        for _ in range(SUBSET_STARTS):
-            weights = np.full(self.nobs, TRACE_WEIGHT)
-            weights[[rng.choice(stratum) for stratum in strata]] = 1
-            yield self.solve(weights)
+        yield from Estimating.starts(self, rng)
 
     def remoteness(self, rng: np.random.Generator) -> Remoteness:
         # Doses and times are spread over decades by design.
@@ -151,8 +144,8 @@ class Nonlinear(Regression):
 
     def at(self, x: Any) -> Self:
         """Return the curve at new `x`, for prediction: NaN wherever it is undefined."""
-        new = copy(self)
-        new.curve = replace(self.curve, x=read_x(x), rows=slice(None), undefined=np.nan)
+        new, x = copy(self), _read_x(x, self.curve.f, self.curve.start)
+        new.curve = replace(self.curve, x=x, rows=slice(None), undefined=np.nan)
         new.design = Design(new.curve.jacobian(new.curve.start))
         new.nobs = new.design.nobs
         return new
@@ -160,14 +153,12 @@ class Nonlinear(Regression):
     def review(self, fit: Fit) -> Fit:
         """Name the parameters that can move without moving the curve at the kept rows."""
         fit = super().review(fit)
-        roots = np.sqrt(fit.kept * self.size)
-        slopes, again = (self.curve.jacobian(fit.params * k).T * roots for k in (1, 1 + JITTER))
-        lengths = np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True), 1e-300)
-        slopes, noise = slopes / lengths, np.linalg.norm((slopes - again) / lengths)
+        slopes = self.curve.jacobian(fit.params).T * np.sqrt(fit.kept * self.size)
+        slopes /= np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True), 1e-300)
         directions, strengths, _ = np.linalg.svd(slopes, full_matrices=False)
         # A parameter takes part in a flat direction unless its share of it is rounding.
-        flat = directions[:, strengths < max(LEAST_SINGULAR_VALUE, 2 * noise)]
-        lost = (flat**2).sum(axis=1) > max(LEAST_SINGULAR_VALUE, noise)
+        flat = directions[:, strengths < LEAST_SINGULAR_VALUE]
+        lost = (flat**2).sum(axis=1) > LEAST_SINGULAR_VALUE
         cause = (
             "Other values give the same curve at the kept rows. Try another start, a centred x, "
             "or a curve with fewer parameters."
@@ -175,10 +166,46 @@ class Nonlinear(Regression):
         return with_inestimable(fit, self.labels.columns, {cause: lost})
 
 
-def read_x(x: Any) -> Any:
-    """Copy x, as a float array if it is a number, sequence or array, as ``curve_fit`` does."""
-    if isinstance(x, list | tuple | np.ndarray | pd.Series | int | float):
-        return np.array(as_floats(x, "x"), ndmin=1)
+def _read_x(x: Any, f: Callable[..., Any], start: Array) -> Any:
+    """Copy x, with its numbers in double precision, so that f neither rounds nor overflows."""
+    if isinstance(x, list | tuple | np.ndarray | pd.Series | Real) and not is_table(x):
+        wide = np.array(as_floats(x, "x"), ndmin=1)  # As ``curve_fit`` does.
+    else:
+        wide = _widened(x, np.float64)
+    with np.errstate(all="ignore"):
+        try:
+            values = f(wide, *start)
+        except (IndexError, TypeError):  # f may use a column of whole numbers as an index.
+            wide = _widened(x, np.int64)
+            values = f(wide, *start)
+    if (dtype := np.asarray(values).dtype) in (np.float16, np.float32):
+        raise ValueError(
+            f"f returns {dtype}, which is too coarse to differentiate. Convert the data that it "
+            "reads to float64."
+        )
+    return wide
+
+
+def _widened(x: Any, integers: type) -> Any:
+    """Copy a table or a record of columns, with floats as float64 and integers as asked."""
+    if isinstance(x, SimpleNamespace) or (is_dataclass(x) and hasattr(x, "__dict__")):
+        x = copy(x)
+        vars(x).update(_widened(vars(x), integers))
+        return x
+    if isinstance(x, Mapping):
+        return {name: _widened(column, integers) for name, column in x.items()}
+    if hasattr(x, "with_columns"):  # polars
+        columns = {name: x[name].to_numpy() for name in x.columns if x[name].dtype.is_numeric()}
+        return x.with_columns(**_widened(columns, integers))
+    wide = {"f": np.float64, "i": integers, "u": integers}
+    if isinstance(x, pd.DataFrame):
+        return x.astype({name: wide.get(dtype.kind, dtype) for name, dtype in x.dtypes.items()})
+    if isinstance(x, np.ndarray) and x.dtype.names:
+        return x.astype(
+            [(name, wide.get(x[name].dtype.kind, x.dtype[name])) for name in x.dtype.names]
+        )
+    if isinstance(x, np.ndarray | pd.Series):
+        return x.astype(wide.get(x.dtype.kind, x.dtype))
     return deepcopy(x)
 
 

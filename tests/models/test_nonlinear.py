@@ -1,9 +1,12 @@
 import math
 import pickle
+from dataclasses import make_dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.integrate import solve_ivp
 from scipy.optimize import curve_fit
 
 import robustmodels as rm
@@ -115,3 +118,87 @@ def test_x_and_y_in_different_orders_are_refused():
     x = pd.Series(np.linspace(1, 2, 20))
     with pytest.raises(ValueError, match="different orders"):
         rm.Nonlinear(lambda x, slope: slope * x, x[::-1], 2 * x, start=[1])
+
+
+def bell(x, height, centre, width, base):
+    return base + height * np.exp(-(((x - centre) / width) ** 2) / 2)
+
+
+@pytest.mark.parametrize(
+    ("centre", "width", "base"),
+    [(1.6e9, 500, 0), (1.6e9, 5, 0), (-1.6e12, 500, 0), (0, 1, 1e7), (1.6e9, 500, 1e7)],
+)
+def test_a_parameter_far_from_zero_is_fitted_as_one_near_it(centre, width, base):
+    x, origin = np.linspace(-4, 4, 81) * width, np.array([0, centre, 0, base])
+    y = bell(x, 10, 0, width, 1) + 0.3 * np.random.default_rng(0).normal(size=81)
+    start = [8, 0.2 * width, 1.3 * width, 0.5]
+
+    def fit(y, eps):
+        return rm.RobustModel(rm.Nonlinear(bell, x + centre, y + base, start + origin), eps).fit()
+
+    (params, covariance), results = curve_fit(bell, x, y, start), fit(y, 0)
+    assert np.all(np.abs(results.params - origin - params) < 1e-2 * results.bse)
+    np.testing.assert_allclose(results.bse, np.sqrt(covariance.diagonal()), rtol=2e-3)
+    y[[10, 38, 60]] += 8
+    results, near = fit(y, 0.2), rm.RobustModel(rm.Nonlinear(bell, x, y, start)).fit()
+    assert sorted(results.outliers.index) == [10, 38, 60]
+    assert np.all(np.abs(results.params - origin - near.params) < 0.1 * near.bse)
+    np.testing.assert_allclose(results.bse, near.bse, rtol=0.05)
+
+
+CONTAINERS = {
+    "frame": pd.DataFrame,
+    "nullable frame": lambda columns: pd.DataFrame(columns).convert_dtypes(),
+    "dict": dict,
+    "dict of series": lambda columns: dict(pd.DataFrame(columns)),
+    "records": lambda columns: pd.DataFrame(columns).to_records(index=False),
+    "polars": lambda columns: pytest.importorskip("polars").DataFrame(columns),
+    "namespace": lambda columns: SimpleNamespace(**columns),
+    "dataclass": lambda columns: make_dataclass("Data", columns, frozen=True)(**columns),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int8, np.uint8])
+@pytest.mark.parametrize("container", CONTAINERS)
+def test_narrow_columns_give_the_fit_of_float64(container, dtype):
+    def curve(x, top, rate):
+        age = x.age if hasattr(x, "age") else x["age"]
+        return top * np.exp(-rate * age**2)
+
+    age = np.arange(20, 80)
+    y = decay(age**2, 10, 5e-4) + 0.1 * np.random.default_rng(0).normal(size=60)
+    x = CONTAINERS[container]({"age": age.astype(dtype)})
+    results = rm.RobustModel(rm.Nonlinear(curve, x, y, [5, 1e-3]), eps=0).fit()
+    params = curve_fit(decay, age**2, y, [5, 1e-3])[0]
+    np.testing.assert_allclose(results.params, params, rtol=1e-6)
+    np.testing.assert_allclose(results.predict(x), decay(age**2, *params), rtol=1e-5)
+
+
+def test_whole_numbers_can_still_index():
+    x = pd.DataFrame({"t": T.astype(np.float32), "group": np.arange(36, dtype=np.int8) % 2})
+    y = decay(T, np.array([5, 9])[x.group], 0.7) + 0.01 * np.sin(50 * T)
+    curve = rm.Nonlinear(lambda x, a, b, k: decay(x.t, np.array([a, b])[x.group], k), x, y, [1] * 3)
+    np.testing.assert_allclose(rm.RobustModel(curve).fit().params, [5, 9, 0.7], rtol=0.01)
+
+
+def test_a_nullable_column_s_gaps_are_dropped():
+    x, y = pd.DataFrame({"t": pd.array([None, *range(1, 36)], "Int8")}), 2 * np.arange(36.0) ** 2
+    curve = rm.Nonlinear(lambda x, a: a * x.t**2, x, y + np.sin(y), [1])
+    results = rm.RobustModel(curve, eps=0).fit()
+    assert (results.nobs, results.params["a"]) == (35, pytest.approx(2, rel=1e-3))
+
+
+def test_a_curve_in_single_precision_is_refused():
+    with pytest.raises(ValueError, match="returns float32"):
+        rm.Nonlinear(lambda t, *params: decay(t, *params).astype(np.float32), T, T, [1, 1])
+
+
+@pytest.mark.parametrize("method", ["RK45", "LSODA"])
+def test_a_curve_may_integrate_a_differential_equation(method):
+    def solved(t, top, rate):
+        return solve_ivp(lambda _, u: -rate * u, (0, 6), [top], method, t, rtol=1e-6).y[0]
+
+    y = simulate("decay")[2]
+    ours, exact = (rm.RobustModel(rm.Nonlinear(f, T, y, [5, 1]), 0).fit() for f in (solved, decay))
+    assert np.all(np.abs(ours.params - exact.params) < 0.05 * exact.bse)
+    np.testing.assert_allclose(ours.bse, exact.bse, rtol=0.01)
