@@ -1,7 +1,6 @@
-"""Solve a convex program with cvxpy: ECOS first, Clarabel where ECOS is missing or fails."""
+"""Solve a convex program with cvxpy: by ECOS, or by Clarabel where ECOS cannot."""
 
 from collections.abc import Iterable
-from functools import cache
 from typing import Any
 
 # A solution is only about as accurate as the square root of its duality gap.
@@ -23,24 +22,23 @@ def minimise(cost: Any, constraints: list[Any], solver: str | None, subject: str
     import cvxpy
 
     first = (solver or "ECOS").upper()
-    installed = _installed_solvers()
-    if first not in [*installed, "ECOS"]:
+    if first != "ECOS" and first not in (installed := cvxpy.installed_solvers()):
         raise ValueError(f"solver must be one of {installed}; got {solver!r}")
     problem = cvxpy.Problem(cvxpy.Minimize(cost), constraints)
-    if not problem.is_dcp():
-        raise ValueError(f"{subject} are not convex by cvxpy's rules")
-
-    status = None
     attempts = [(name, TIGHT_OPTIONS.get(name, {})) for name in (first, "CLARABEL")]
     for name, options in [*attempts, ("CLARABEL", {})]:
-        if name not in installed:
-            continue
         # Problem.solve would warn of an inaccurate solution, which here only means short of
         # the tight tolerances; and warning filters are not safe to change from threads.
-        data, chain, inverse = problem.get_problem_data(name, solver_opts=options)
-        solution = chain.invert(
-            chain.solve_via_data(problem, data, solver_opts=dict(options)), inverse
-        )
+        try:
+            data, chain, inverse = problem.get_problem_data(name, solver_opts=options)
+            answer = chain.solve_via_data(problem, data, solver_opts=dict(options))
+        except BaseException as error:
+            # It may be missing or lack a cone. Clarabel can also panic, with no class to import.
+            if type(error).__name__ not in ("SolverError", "PanicException"):
+                raise
+            status = str(error)
+            continue
+        solution = chain.invert(answer, inverse)
         status = solution.status
         if status in (cvxpy.OPTIMAL, cvxpy.OPTIMAL_INACCURATE):
             problem.unpack(solution)
@@ -76,10 +74,3 @@ def substitute(tree: Any, variable: Any, replacement: Any) -> Any:
         # A new constraint has a new id; a copied one might clash after unpickling.
         return type(tree)(*(side.tree_copy(swaps) for side in tree.args))
     return tree.tree_copy(swaps)
-
-
-@cache
-def _installed_solvers() -> list[str]:
-    import cvxpy
-
-    return cvxpy.installed_solvers()

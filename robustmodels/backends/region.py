@@ -9,7 +9,7 @@ import numpy as np
 from robustmodels.arrays import Array
 from robustmodels.backends.conic import as_constraints, minimise, substitute
 
-# Violations are relative to the terms of a constraint. This much is rounding,
+# Violations are relative to a constraint's typical size. This much is rounding,
 EXACT = 1e-12
 # and this much the accuracy of a conic solver.
 SOLVER_ACCURACY = 1e-9
@@ -68,6 +68,7 @@ class Region:
         if not np.isfinite(table).all():
             raise ValueError(f"{SUBJECT} hold a number that is not finite")
         self.rows, self.bounds, self.is_equality = table[:, :-2], table[:, -2], table[:, -1] == 1
+        self.inside = self._enter()
 
     def contains(self, b: Array, tolerance: float = ACTIVE) -> bool:
         """Whether `b` meets every constraint."""
@@ -95,7 +96,7 @@ class Region:
 
     def nearest(self, b: Array) -> Array:
         """Return the point of the set that is nearest to `b`, in typical units."""
-        return self.project(b, np.diag(self.units), b)
+        return self.project(b, np.diag(self.units), self.inside)
 
     def project(self, point: Array, span: Array, near: Array) -> Array:
         """Return point + span·u in the set, for the least ‖u‖. `near` is a guess at it."""
@@ -114,6 +115,18 @@ class Region:
                 break
         return point
 
+    def _enter(self) -> Array:
+        """Find a point of the set, or refuse it; and size the curved constraints there."""
+        b = np.zeros_like(self.units)
+        for _ in range(REFINEMENTS if self.curved else 1):
+            b = self.project(b, np.diag(self.units), b + self.units)
+            for curve, size, _ in self.curved:
+                # Far from the set, as zero may be, a size says nothing of the precision needed.
+                here, there = self._value(curve, b), self._value(curve, b + self.units)
+                local = np.abs(here) + np.abs(there - here)
+                np.fmin(size, local, out=size, where=local > 0)
+        return b
+
     def _read(self, constraint: Any) -> Any:
         """Return a constraint's left side less its right, flat and with parameters fixed."""
         if not isinstance(constraint, cvxpy.constraints.Equality | cvxpy.constraints.Inequality):
@@ -127,8 +140,11 @@ class Region:
             return np.ravel(substitute(expression, self.b, cvxpy.Constant(b)).value)
 
     def _excess(self, b: Array) -> Array:
-        terms = np.abs(self.rows) @ (np.abs(b) + self.units) + np.abs(self.bounds)
-        return (self.rows @ b - self.bounds) / np.maximum(terms, 1e-300)
+        """Measure each linear constraint's violation in typical units, less its rounding."""
+        gaps = self.rows @ b - self.bounds
+        rounding = 16 * np.spacing(np.abs(self.rows) @ np.abs(b) + np.abs(self.bounds))
+        gaps -= gaps.clip(-rounding, rounding)
+        return gaps / np.maximum(np.abs(self.rows) @ self.units, 1e-300)
 
     def _whitened(self, point: Array, span: Array) -> tuple[Array, Array]:
         """Restate the linear constraints as normals·u ≤ gaps, with unit normals."""

@@ -14,9 +14,6 @@ from robustmodels.models.estimability import separation, with_inestimable
 from robustmodels.models.restricted import Restricted
 from robustmodels.models.separation import SeparableRegression
 
-# Enough rows to tell the size of a column.
-GLANCE_ROWS = 1000
-
 
 class Constrained(Restricted):
     """A regression fitted under constraints on its coefficients.
@@ -51,10 +48,9 @@ class Constrained(Restricted):
         super().__init__(model)
         with np.errstate(all="ignore"):
             observed = self.family.observed_predictor(self.endog, self.size)
-        sizes = np.abs(self.design.exog[:: max(self.nobs // GLANCE_ROWS, 1)]).mean(axis=0)
+        sizes = np.abs(self.design.exog).mean(axis=0)
         spread = np.median(np.abs(observed - np.median(observed))) or observed.std() or 1.0
         self.region = Region(constraints, self.labels.columns, spread / np.where(sizes, sizes, 1))
-        self.region.nearest(np.zeros(self.design.ncols))  # Refuses infeasible constraints.
 
     def penalty(self, params: Array) -> float:
         return 0.0 if self.region.contains(params) else np.inf

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from robustmodels.arrays import Array
 from robustmodels.backends.conic import as_constraints, minimise, substitute
@@ -45,6 +46,14 @@ class Convex(BaseProblem):
 
         if not isinstance(loss, cvxpy.Expression) or not isinstance(variable, cvxpy.Variable):
             raise TypeError("loss must be a cvxpy expression, and variable a cvxpy Variable")
+        if (
+            variable.is_complex()
+            or variable.attributes["boolean"]
+            or variable.attributes["integer"]
+        ):
+            raise ValueError(
+                "variable must be real and continuous: not complex, integer or boolean"
+            )
         if loss.ndim != 1:
             raise ValueError(f"loss must hold one value per row, unsummed; got shape {loss.shape}")
         if loss.size > MAX_ROWS:
@@ -97,7 +106,8 @@ class Convex(BaseProblem):
                 "cvxpy could not minimise the weighted loss. Check that it is bounded below, and "
                 "rescale the data: conic solvers fail on numbers far from 1."
             ) from error
-        return np.array(variable.value, dtype=float)
+        value = variable.value
+        return np.array(value.toarray() if issparse(value) else value, dtype=float)
 
     def starts(self, rng: np.random.Generator) -> Iterator[Array]:
         """Yield the usual starts, but for those in which a gross row defeats the solver."""
@@ -124,9 +134,10 @@ def _on_rows(loss: Any, rows: Array) -> Any:
 
     if loss.size == 1:
         return loss
-    if not loss.is_affine() and isinstance(
-        loss, Elementwise | AddExpression | DivExpression | multiply
-    ):
+    by_entry = isinstance(loss, Elementwise | AddExpression | DivExpression | multiply)
+    by_row = getattr(loss, "axis", None) == 1
+    is_aligned = all(part.size == 1 or part.shape[: loss.ndim] == loss.shape for part in loss.args)
+    if (by_entry or by_row) and is_aligned and not loss.is_affine():
         return loss.copy([_on_rows(part, rows) for part in loss.args])
     return loss[rows]
 

@@ -130,6 +130,7 @@ class Nonlinear(Regression):
     def starts(self, rng: np.random.Generator) -> Iterator[Array]:
         """Yield the user's guess, the ordinary fit, and fits to small random subsets."""
         yield self.curve.start
+        yield self.curve.fit(self.endog, np.ones(self.nobs) * self.size, self.curve.start)
         yield from Estimating.starts(self, rng)
 
     def remoteness(self, rng: np.random.Generator) -> Remoteness:

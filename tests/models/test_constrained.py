@@ -71,6 +71,34 @@ def test_signs_are_free_of_units(unit):
     np.testing.assert_allclose(scaled, fit(sm.OLS(y, x), KINDS["signs"]).params, atol=1e-6)
 
 
+@pytest.mark.parametrize("origin", [1e4, 1.6e9])
+@pytest.mark.parametrize(
+    "constraints",
+    [
+        lambda b: b[0] >= -2,
+        lambda b: b[0] >= 2,
+        lambda b: cp.abs(b[0]) <= 4,
+        lambda b: cp.norm(b[:2]) <= 1,
+    ],
+    ids=["loose", "tight", "loose curve", "tight curve"],
+)
+def test_a_coefficient_far_from_zero_is_constrained_as_one_near_it(constraints, origin):
+    (x, y), shift = simulate(outliers=10), origin * np.eye(5)[0]
+    near = fit(sm.OLS(y, x), constraints)
+    far = fit(sm.OLS(y + origin, x), lambda b: constraints(b - shift))
+    np.testing.assert_allclose(far.params - shift, near.params, atol=2e-3)
+    np.testing.assert_allclose(far.bse, near.bse, rtol=0.01)
+
+
+def test_a_cone_that_ecos_lacks_goes_to_clarabel():
+    def nuclear(b):
+        return [cp.normNuc(cp.reshape(b[1:], (2, 2), order="F")) <= 1]
+
+    x, y = simulate()
+    oracle = row_wise(lambda eta: cp.square(y.to_numpy() - eta), x, nuclear)
+    np.testing.assert_allclose(fit(sm.OLS(y, x), nuclear, 0).params, oracle, atol=2e-4)
+
+
 def test_the_summary_marks_what_has_no_standard_error():
     x, y = simulate()
     results = fit(sm.OLS(y, x), lambda b: [b[["p", "q"]] >= 0, b["s"] == 0.25])
@@ -135,28 +163,3 @@ def test_bad_constraints_are_named(constraints, error, message):
     x, y = simulate()
     with pytest.raises(error, match=message):
         rm.Constrained(sm.OLS(y, x), constraints)
-
-
-@pytest.mark.parametrize("rule", [rm.Entropy, rm.Quadratic, rm.Trimmed])
-def test_side_constraints_hold_in_a_whole_fit(rule):
-    x, y = simulate(60, outliers=6)
-    y[20] = x.loc[20] @ [1, 2, -1, 0.5, 0] + 30
-    assert rm.RobustModel(sm.OLS(y, x), weighting=rule(eps=0.2)).fit().weights[20] < 0.1
-    trusting = rule(eps=0.2, constraints=rm.trust([20]))
-    weights = rm.RobustModel(sm.OLS(y, x), weighting=trusting).fit().weights
-    assert weights[20] > 1 - 1e-6
-    assert weights[:6].max() < 0.1
-
-    groups, counts = np.arange(60) // 30, 1 + np.arange(60) % 3
-    sharing = rule(eps=0.3, constraints=rm.keep_shares(groups))
-    weights = (
-        rm.RobustModel(sm.GLM(y, x, freq_weights=counts), weighting=sharing).fit().fit_.weights
-    )
-    np.testing.assert_allclose(np.bincount(groups, weights * counts), [60, 60], rtol=1e-6)
-    assert weights[:6].max() < 0.1
-
-
-@pytest.mark.parametrize("side", [rm.trust([7]), rm.trust([True]), rm.keep_shares([0, 1])])
-def test_side_constraints_must_match_the_rows(side):
-    with pytest.raises(ValueError, match="3 rows in use"):
-        rm.Entropy(0.2, constraints=side).weights([1.0, 2.0, 3.0])

@@ -50,9 +50,46 @@ def test_constraints_and_the_variables_attributes_hold():
         (lambda b: (-cp.abs(Y - X @ b), b), "not convex"),
         (lambda b: (cp.abs(Y - X @ b), cp.Variable(2)), "other variable"),
         (lambda b: (cp.abs(np.zeros(20_001) - b[0]), b), "at most 20,000"),
+        (lambda _: (cp.abs(Y - (b := cp.Variable(integer=True))), b), "real and continuous"),
+        (lambda _: (cp.abs(Y - (b := cp.Variable(complex=True))), b), "real and continuous"),
         (lambda b: (cp.abs(Y - X @ b), b, [b >= 1, b <= 0]), "infeasible"),
     ],
 )
 def test_bad_programs_are_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         rm.RobustModel(rm.Convex(*arguments(cp.Variable(2)))).fit()
+
+
+@pytest.mark.parametrize("shift", [20, 1e3, 1e9])
+@pytest.mark.parametrize("kind", ["nuclear norm", "PSD", "diag", "constraint"])
+def test_matrix_problems_give_cvxpy_s_fit_to_the_clean_rows(kind, shift):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60, 3))
+    y = x * [1, 2, 3] + 0.1 * rng.normal(size=(60, 3))
+    y[:5] += shift
+    b = cp.Variable((3, 3), **({kind: True} if kind in ("PSD", "diag") else {}))
+    penalty = 0.01 * cp.normNuc(b) if kind == "nuclear norm" else 0
+    constraints = [b >> 0] if kind == "constraint" else []
+    problem = rm.Convex(cp.sum(cp.square(y - x @ b), axis=1), b, constraints, penalty)
+    params = rm.RobustModel(problem).fit().params
+    cost = cp.sum_squares(y[5:] - x[5:] @ b) / 55 + penalty
+    cp.Problem(cp.Minimize(cost), constraints).solve("CLARABEL")
+    np.testing.assert_allclose(params, b.value @ np.eye(3), atol=0.05)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.int8, np.uint8])
+def test_narrow_data_gives_the_fit_of_float64(dtype):
+    def fit(x, y):
+        b = cp.Variable()
+        return rm.RobustModel(rm.Convex(cp.square(y - b * cp.square(x) / 100), b)).fit().params
+
+    x = np.arange(20.0, 80)
+    y = np.round(x**2 / 100 + 3 * np.sin(x))
+    assert fit(x.astype(dtype), y.astype(dtype)) == pytest.approx(fit(x, y), rel=1e-9)
+
+
+@pytest.mark.parametrize("loss", [cp.abs, cp.square, cp.huber])
+def test_a_parameter_far_from_zero_is_fitted_as_one_near_it(loss):
+    b, y = cp.Variable(2), Y + 20 * (np.arange(100) < 10)
+    near, far = (rm.RobustModel(rm.Convex(loss(y + at - X @ b), b)).fit() for at in (0, 1.6e9))
+    np.testing.assert_allclose(far.params - [1.6e9, 0], near.params, atol=0.01)
