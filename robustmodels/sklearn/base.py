@@ -32,12 +32,15 @@ class Sample:
     counts : ndarray or None
         How many observations each stands for. Whole weights count copies; any others say only
         how the rows compare, so they are scaled to mean one.
+    unit : float
+        The sample weight that stands for one observation.
     """
 
     supplied: int
     rows: Array | slice
     weights: Array | None
     counts: Array | None
+    unit: float = 1.0
 
     @classmethod
     def read(cls, sample_weight: Any, nrows: int) -> "Sample":
@@ -57,8 +60,10 @@ class Sample:
             raise ValueError("every sample_weight is zero, so no rows are left")
         rows = slice(None) if weights.all() else np.flatnonzero(weights)
         weights = weights[rows]
-        counts = weights if np.all(weights == weights.round()) else weights / weights.mean()
-        return cls(nrows, rows, weights, None if np.all(counts == 1) else counts)
+        unit = 1.0 if np.all(weights == weights.round()) else weights.mean()
+        return cls(
+            nrows, rows, weights, None if np.allclose(weights / unit, 1) else weights / unit, unit
+        )
 
 
 class RobustEstimator(BaseEstimator):
@@ -90,8 +95,8 @@ class RobustEstimator(BaseEstimator):
         self.weights_[sample.rows] = fit.weights
         self.inlier_mask_ = self.weights_ >= 0.5
         self.contamination_ = fit.contamination
-        for complaint in fit.complaints:
-            warnings.warn(complaint, stacklevel=3)
+        for warning in fit.complaints:
+            warnings.warn(warning, stacklevel=3)
 
     def _names(self) -> list[str]:
         unnamed = [f"x{column}" for column in range(self.n_features_in_)]

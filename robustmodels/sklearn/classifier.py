@@ -5,13 +5,13 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
-from sklearn.base import ClassifierMixin
-from sklearn.utils import check_scalar
+from scipy.special import log_softmax, softmax
+from sklearn.base import ClassifierMixin, clone
+from sklearn.utils import check_scalar, compute_sample_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
-from robustmodels.arrays import Array
+from robustmodels.arrays import Array, counted, mean_of
 from robustmodels.calibration.alternation import Assumptions
 from robustmodels.calibration.labels.mislabelling import first_weights
 from robustmodels.calibration.labels.ranks import Ranked, judge_by_ranks
@@ -19,20 +19,23 @@ from robustmodels.core.fit import Fit
 from robustmodels.fitting.settings import read_assumptions
 from robustmodels.models.multinomial import Multinomial
 from robustmodels.sklearn.base import Sample, regression_data
-from robustmodels.sklearn.heldout import Folds, HeldOut, Judge
+from robustmodels.sklearn.heldout import Folds, Judge, cross_fit
 from robustmodels.sklearn.supervised import Supervised
 
 # With fewer rows for each coefficient, a logistic model bends towards its wrong labels enough to
 # hide them, so they are judged as a wrapped estimator's are.
 ROWS_PER_COEFFICIENT = 100
+# A label that is less likely than this to be right gets no weight at all.
+IMPOSSIBLE = 1e-6
 
 
 def _offers(method: str) -> Any:
-    return available_if(lambda self: self.estimator is None or hasattr(self.estimator, method))
+    def check(self: Any) -> bool:
+        # Some estimators have a method only once they are fitted.
+        inner = getattr(self, "estimator_", self.estimator)
+        return self.estimator is None or hasattr(inner, method)
 
-
-# A label with less chance than this of being right is beyond appeal.
-IMPOSSIBLE = 1e-6
+    return available_if(check)
 
 
 class RobustClassifier(ClassifierMixin, Supervised):
@@ -52,6 +55,9 @@ class RobustClassifier(ClassifierMixin, Supervised):
         ``numpy.inf`` is no penalty.
     fit_intercept : bool
         Whether the logistic model has intercepts.
+    class_weight : dict, "balanced" or None
+        Weights each class in the final fit, as in ``LogisticRegression``. It has no say in which
+        labels are found wrong, and ``"balanced"`` counts only the others.
     cv : int, splitter or list of splits
         The folds that judge a wrapped estimator's labels. Each row is held out once.
     random_state : int, RandomState or None
@@ -60,9 +66,9 @@ class RobustClassifier(ClassifierMixin, Supervised):
     Attributes
     ----------
     weights_ : ndarray of shape (n_samples,)
-        The chance that each training label is right; 0 for a row with no sample weight.
+        The probability that each training label is right; 0 for a row with no sample weight.
     inlier_mask_ : ndarray of shape (n_samples,)
-        Where that chance is at least one half.
+        Where that probability is at least one half.
     contamination_ : float
         The estimated share of wrong labels.
     classes_ : ndarray of shape (n_classes,)
@@ -83,6 +89,7 @@ class RobustClassifier(ClassifierMixin, Supervised):
         labels: str = "auto",
         C: float = 1.0,
         fit_intercept: bool = True,
+        class_weight: Any = None,
         cv: Any = 5,
         random_state: Any = 0,
     ) -> None:
@@ -91,6 +98,7 @@ class RobustClassifier(ClassifierMixin, Supervised):
         self.labels = labels
         self.C = C
         self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
         self.cv = cv
         self.random_state = random_state
 
@@ -103,10 +111,19 @@ class RobustClassifier(ClassifierMixin, Supervised):
 
     @_offers("predict_proba")
     def predict_proba(self, X: Any) -> Array:
-        """Return the chance of each true class, in the order of `classes_`."""
+        """Return the probability of each true class, in the order of `classes_`."""
         if self.estimator is not None:
             return self._wrapped().predict_proba(X)
         return softmax(_per_class(self.decision_function(X)), axis=1)
+
+    @_offers("predict_proba")
+    def predict_log_proba(self, X: Any) -> Array:
+        """Return the logarithm of `predict_proba`."""
+        if self.estimator is None:
+            return log_softmax(_per_class(self.decision_function(X)), axis=1)
+        if hasattr(self._wrapped(), "predict_log_proba"):
+            return self.estimator_.predict_log_proba(X)
+        return np.log(self.predict_proba(X))
 
     @_offers("decision_function")
     def decision_function(self, X: Any) -> Array:
@@ -132,21 +149,29 @@ class RobustClassifier(ClassifierMixin, Supervised):
             )
         return y
 
-    def _fit_linear(self, X: Array, y: Array, counts: Array | None) -> Fit:
+    def _fit_linear(self, X: Array, y: Array, sample: Sample) -> Fit:
         check_scalar(self.C, "C", Real, min_val=0, max_val=np.inf, include_boundaries="right")
         # Centring leaves the slopes alone, and keeps a distant origin from costing digits.
         centre = np.median(X[:: max(len(X) // 1000, 1)], axis=0) * self.fit_intercept
         codes, classes = np.searchsorted(self.classes_, y), self.classes_.tolist()
         data = regression_data(
             X - centre, codes, self._names(), self.fit_intercept, None,
-            counts=counts, classes=classes,
+            counts=sample.counts, classes=classes,
         )  # fmt: skip
-        precisions = np.full(data.exog.shape[1], 1 / self.C)
+        # C multiplies the sum of the losses under the weights as they were given.
+        precisions = np.full(data.exog.shape[1], 1 / (float(self.C) * sample.unit))
         precisions[: int(self.fit_intercept)] = 0
         problem = Multinomial(data, precisions if precisions.any() else None)
         few_rows = problem.nobs < ROWS_PER_COEFFICIENT * len(problem.ridge)
         fit = self._held_out(problem) if self._doubts_rows and few_rows else self._estimate(problem)
-        params = problem.coefficients(fit.params).T
+        params = fit.params
+        if self.class_weight is not None:
+            weights = self._final_weights(fit, y, sample)
+            # The ridge is per unit of weight, and must not grow with the class weights.
+            problem.ridge *= mean_of(fit.weights, sample.counts) / mean_of(weights, sample.counts)
+            with np.errstate(all="ignore"):
+                params = problem.solve(weights, params)
+        params = problem.coefficients(params).T
         if len(classes) > 2:
             params = np.vstack([np.zeros_like(params[0]), params])
             params -= params.mean(axis=0)
@@ -172,16 +197,26 @@ class RobustClassifier(ClassifierMixin, Supervised):
             start, first = first_weights(problem, self.eps, np.random.default_rng(self._seed()))
             # Ranks cannot show how gross a row is, and any weight would let it flatten the fit.
             possible = first >= IMPOSSIBLE
-            verdict = HeldOut(judge, problem.counts).run(first * possible, self._rounds)
-            return problem.review(replace(verdict, params=problem.solve(verdict.weights, start)))
+            fit = cross_fit(judge, first * possible, problem.counts, self._rounds)
+            return problem.review(replace(fit, params=problem.solve(fit.weights, start)))
 
-    def _judge(self, folds: Folds, counts: Array | None) -> Judge:
+    def _final_weights(self, fit: Fit, y: Array, sample: Sample) -> Array:
+        if self.class_weight != "balanced":
+            return fit.weights * compute_sample_weight(self.class_weight, y)
+        codes = np.searchsorted(self.classes_, y)
+        totals = np.bincount(codes, counted(fit.weights, sample.counts))
+        return fit.weights * totals.mean() / np.where(totals, totals, 1)[codes]
+
+    def _judge(self, folds: Folds) -> Judge:
+        # An SVC can score pairs of classes, but a label needs a score for each class.
+        shapes = [key for key in self.estimator.get_params() if "decision_function_shape" in key]
+        scorer = clone(self.estimator).set_params(**dict.fromkeys(shapes, "ovr"))
         classes, scores = np.searchsorted(self.classes_, folds.y), list[Array]()
 
         def judge(weights: Array) -> Fit:
             # Pooling the rounds, each on other folds, averages away the luck of any one.
-            scores.append(folds.held_out(weights, self._scores, deal=len(scores)))
-            ranked = Ranked(np.sum(scores, axis=0).T, classes, counts)
+            scores.append(folds.held_out(scorer, weights, self._scores, deal=len(scores)))
+            ranked = Ranked(np.sum(scores, axis=0).T, classes, folds.sample.counts)
             with np.errstate(all="ignore"):
                 return judge_by_ranks(ranked, self.labels == "noisy")
 
@@ -191,8 +226,13 @@ class RobustClassifier(ClassifierMixin, Supervised):
         """Score every class; one that the fit never saw is the least likely."""
         if hasattr(fitted, "predict_proba"):
             known = fitted.predict_proba(X)
-        else:
+        elif hasattr(fitted, "decision_function"):
             known = _per_class(fitted.decision_function(X))
+        else:
+            raise TypeError(
+                f"{type(fitted).__name__} has neither predict_proba nor decision_function, and "
+                "labels are judged by such scores"
+            )
         scores = np.full((len(known), len(self.classes_)), known.min())
         scores[:, np.searchsorted(self.classes_, fitted.classes_)] = known
         return scores

@@ -9,11 +9,11 @@ from sklearn.covariance import EmpiricalCovariance
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from robustmodels.arrays import Array
+from robustmodels.arrays import Array, counted
 from robustmodels.backends.cloud import whiten
 from robustmodels.models.multivariate.covariance import Covariance
 from robustmodels.models.multivariate.pca import PCA
-from robustmodels.sklearn.base import RobustEstimator
+from robustmodels.sklearn.base import RobustEstimator, Sample
 
 
 class RobustCovariance(RobustEstimator, EmpiricalCovariance):
@@ -32,9 +32,9 @@ class RobustCovariance(RobustEstimator, EmpiricalCovariance):
     ----------
     location_, covariance_, precision_ : ndarray
     weights_ : ndarray of shape (n_samples,)
-        The chance that each training row is clean; 0 for a row with no sample weight.
+        The probability that each training row is clean; 0 for a row with no sample weight.
     inlier_mask_, support_ : ndarray of shape (n_samples,)
-        Where that chance is at least one half.
+        Where that probability is at least one half.
     contamination_ : float
         The estimated share of outliers.
     dist_ : ndarray of shape (n_samples,)
@@ -52,10 +52,12 @@ class RobustCovariance(RobustEstimator, EmpiricalCovariance):
         """Fit to the rows of `X`. `y` is ignored; whole sample weights count copies of a row."""
         X = validate_data(self, X, dtype=np.float64, ensure_min_samples=2)
         sample = self._read_sample(sample_weight, len(X))
-        problem = Covariance(X[sample.rows], counts=sample.counts)
+        problem = _counted(Covariance, X, sample)
         fit = self._estimate(problem)
         self._report(fit, sample)
-        self.location_, self.covariance_ = fit.params[0], fit.params[1:]
+        # scikit-learn divides by the number of rows, and not by one less.
+        rows = counted(fit.weights, sample.counts).sum()
+        self.location_, self.covariance_ = fit.params[0], fit.params[1:] * max(rows - 1, 1) / rows
         self._root = whiten(self.covariance_, problem.columns.grain).root
         self.precision_ = self._root @ self._root.T
         self.support_, self.dist_ = self.inlier_mask_, self._distances(X)
@@ -93,9 +95,9 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RobustEstimat
     components_, mean_, explained_variance_, explained_variance_ratio_, n_components_
         As in ``PCA``, for the clean rows.
     weights_ : ndarray of shape (n_samples,)
-        The chance that each training row is clean; 0 for a row with no sample weight.
+        The probability that each training row is clean; 0 for a row with no sample weight.
     inlier_mask_ : ndarray of shape (n_samples,)
-        Where that chance is at least one half.
+        Where that probability is at least one half.
     contamination_ : float
         The estimated share of outliers.
     """
@@ -119,18 +121,20 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RobustEstimat
         """Fit to the rows of `X`. `y` is ignored; whole sample weights count copies of a row."""
         X = validate_data(self, X, dtype=np.float64, ensure_min_samples=2)
         sample = self._read_sample(sample_weight, len(X))
-        X, asked = X[sample.rows], self.n_components
+        asked, (nrows, ncols) = self.n_components, X[sample.rows].shape
         is_share = isinstance(asked, Real) and 0 < float(asked) < 1
         # With more components than this, a subspace could pass through the outliers.
-        count: Any = min(X.shape[1], max(len(X) // 4, 1)) if asked is None or is_share else asked
-        fit: Any = self._estimate(PCA(X, count, counts=sample.counts))
+        count: Any = min(ncols, max(nrows // 4, 1)) if asked is None or is_share else asked
+        fit: Any = self._estimate(_counted(PCA, X, sample, count))
         self._report(fit, sample)
 
-        variances = fit.shape.variances
+        params, variances = fit.params, fit.shape.variances
         shares = variances / (variances.sum() or 1.0)
         if is_share:
-            count = min(count, 1 + int(np.sum(shares.cumsum() <= asked)))
-        self.mean_, self.components_ = fit.params[0], fit.params[1 : 1 + count]
+            count = min(nrows, ncols, 1 + int(np.sum(shares.cumsum() <= asked)))
+        if count >= len(params):  # The share needs more components than judged the rows.
+            params = _counted(PCA, X, sample, count).describe(fit.weights).params
+        self.mean_, self.components_ = params[0], params[1 : 1 + count]
         self.explained_variance_, self.explained_variance_ratio_ = variances[:count], shares[:count]
         self.n_components_ = self._n_features_out = count
         return self
@@ -150,3 +154,11 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RobustEstimat
     def _units(self) -> Array:
         variances = self.explained_variance_
         return np.sqrt(np.where(self.whiten & (variances > 0), variances, 1))
+
+
+def _counted(model: type, X: Array, sample: Sample, *args: Any) -> Any:
+    """Declare a model of the rows in use. Its own `counts` argument takes only whole numbers."""
+    whole = None if sample.counts is None else np.ceil(sample.counts)
+    problem = model(X[sample.rows], *args, counts=whole)
+    problem.counts = sample.counts
+    return problem

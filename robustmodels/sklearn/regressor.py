@@ -8,6 +8,7 @@ from sklearn.utils import check_array
 from statsmodels.genmod.families import Gaussian
 
 from robustmodels.arrays import Array
+from robustmodels.backends.shrinkage import PenalizedDesign
 from robustmodels.core.fit import Fit, Remoteness
 from robustmodels.core.problem import nothing_remote
 from robustmodels.models.penalized import Penalized
@@ -61,9 +62,9 @@ class RobustRegressor(RegressorMixin, Supervised):
     Attributes
     ----------
     weights_ : ndarray of shape (n_samples,)
-        The chance that each training row is clean; 0 for a row with no sample weight.
+        The probability that each training row is clean; 0 for a row with no sample weight.
     inlier_mask_ : ndarray of shape (n_samples,)
-        Where that chance is at least one half.
+        Where that probability is at least one half.
     contamination_ : float
         The estimated share of outliers.
     coef_, intercept_ : ndarray of shape (n_features,), float
@@ -103,18 +104,22 @@ class RobustRegressor(RegressorMixin, Supervised):
     def _read_target(self, y: Array, sample: Sample) -> Array:
         return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
 
-    def _fit_linear(self, X: Array, y: Array, counts: Array | None) -> Fit:
-        data = regression_data(X, y, self._names(), self.fit_intercept, Gaussian(), counts=counts)
-        fit = self._estimate(
-            Penalized(data, self.alpha, self.l1_ratio) if self.alpha else Regression(data)
+    def _fit_linear(self, X: Array, y: Array, sample: Sample) -> Fit:
+        data = regression_data(
+            X, y, self._names(), self.fit_intercept, Gaussian(), counts=sample.counts
         )
+        problem = Penalized(data, self.alpha, self.l1_ratio) if self.alpha else Regression(data)
+        if self.alpha and not self.fit_intercept:
+            # `Penalized` would take a constant column for the intercept, and spare it.
+            problem.design = PenalizedDesign(X, np.ones(X.shape[1], bool))
+        fit = self._estimate(problem)
         self.coef_ = fit.params[-X.shape[1] :]
         self.intercept_ = float(fit.params[0]) if self.fit_intercept else 0.0
         return fit
 
-    def _judge(self, folds: Folds, counts: Array | None) -> Judge:
+    def _judge(self, folds: Folds) -> Judge:
         def judge(weights: Array) -> Fit:
-            predictions = folds.held_out(weights, lambda fitted, X: np.ravel(fitted.predict(X)))
-            return self._estimate(Stacked(folds.y, predictions, counts))
+            guesses = folds.held_out(self.estimator, weights, lambda fit, X: fit.predict(X))
+            return self._estimate(Stacked(folds.y, guesses.ravel(), folds.sample.counts))
 
         return judge

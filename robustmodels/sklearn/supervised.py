@@ -11,7 +11,7 @@ from robustmodels.arrays import Array
 from robustmodels.core.driver import Status
 from robustmodels.core.fit import Fit
 from robustmodels.sklearn.base import RobustEstimator, Sample
-from robustmodels.sklearn.heldout import Folds, HeldOut, Judge
+from robustmodels.sklearn.heldout import Folds, Judge, cross_fit, requests
 
 
 class Supervised(RobustEstimator, ABC):
@@ -24,8 +24,8 @@ class Supervised(RobustEstimator, ABC):
     # The most rounds of refits that a wrapped estimator gets.
     _rounds: int
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the model, and weight each row by the chance that it is clean.
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit the model, and weight each row by the probability that it is clean.
 
         Parameters
         ----------
@@ -34,6 +34,8 @@ class Supervised(RobustEstimator, ABC):
         y : array_like of shape (n_samples,)
         sample_weight : array_like of shape (n_samples,), optional
             Whole numbers count copies of a row. Other weights are relative.
+        groups : array_like of shape (n_samples,), optional
+            For a wrapped estimator, rows that must share a fold.
 
         Returns
         -------
@@ -47,13 +49,28 @@ class Supervised(RobustEstimator, ABC):
         sample = self._read_sample(sample_weight, len(y))
         y = self._read_target(y, sample)
         if self.estimator is None:
-            verdict = self._fit_linear(X[sample.rows], y[sample.rows], sample.counts)
-        else:
-            folds = Folds(self.estimator, X, y, sample, self.cv, self._seed())
-            verdict = self._fit_wrapped(folds, sample.counts)
-            self.estimator_ = folds.fit(verdict.weights)
-        self._report(verdict, sample)
+            self._report(self._fit_linear(X[sample.rows], y[sample.rows], sample), sample)
+            return self
+        folds = Folds(self.estimator, X, y, groups, sample, self.cv, self._seed())
+        fit = Fit(
+            params=None,
+            weights=np.ones(len(folds.y)),
+            status=Status.CONVERGED,
+            history=[],
+            contamination=0.0,
+        )
+        if self._doubts_rows:
+            fit = cross_fit(self._judge(folds), fit.weights, sample.counts, self._rounds)
+        self.estimator_ = folds.fit(self.estimator, self._final_weights(fit, folds.y, sample))
+        self._report(fit, sample)
         return self
+
+    def get_metadata_routing(self) -> Any:
+        """Ask for `groups` if `cv` needs them, and otherwise leave them to other steps."""
+        routing = super().get_metadata_routing()
+        if routing.fit.requests["groups"] is None:
+            routing.fit.add_request(param="groups", alias=requests(self.cv, "split", "groups"))
+        return routing
 
     @property
     def _doubts_rows(self) -> bool:
@@ -65,20 +82,16 @@ class Supervised(RobustEstimator, ABC):
         """Check that the target suits this kind of estimator."""
 
     @abstractmethod
-    def _fit_linear(self, X: Array, y: Array, counts: Array | None) -> Fit:
+    def _fit_linear(self, X: Array, y: Array, sample: Sample) -> Fit:
         """Set `coef_` and `intercept_`."""
 
     @abstractmethod
-    def _judge(self, folds: Folds, counts: Array | None) -> Judge:
+    def _judge(self, folds: Folds) -> Judge:
         """Return what weights the rows by their held-out predictions, given the last weights."""
 
-    def _fit_wrapped(self, folds: Folds, counts: Array | None) -> Fit:
-        ones = np.ones(len(folds.y))
-        if not self._doubts_rows:
-            return Fit(
-                params=None, weights=ones, status=Status.CONVERGED, history=[], contamination=0.0
-            )
-        return HeldOut(self._judge(folds, counts), counts).run(ones, self._rounds)
+    def _final_weights(self, fit: Fit, y: Array, sample: Sample) -> Array:
+        """Return what multiplies the sample weights in the reported fit."""
+        return fit.weights
 
     def _linear(self, X: Any) -> Array:
         check_is_fitted(self)
