@@ -92,22 +92,18 @@ class Convex(BaseProblem):
         return np.where(np.isnan(losses), np.inf, losses)
 
     def solve(self, weights: Array, start: Any = None) -> Array:
-        # The weights are constants: as a cvxpy Parameter they would need memory of order n².
-        variable, rows = _twin(self._variable), np.flatnonzero(weights)
-        loss, penalty, *constraints = (
-            substitute(part, self._variable, variable)
-            for part in [self._loss, self._penalty, *self._constraints]
-        )
-        cost = weights[rows] @ _on_rows(loss, rows) + weights.sum() * penalty
         try:
-            minimise(cost, constraints, None, SUBJECT)
+            params = self._minimise(weights, _twin(self._variable))
         except ValueError as error:  # The constraints are known to be feasible.
             raise ValueError(
                 "cvxpy could not minimise the weighted loss. Check that it is bounded below, and "
                 "rescale the data: conic solvers fail on numbers far from 1."
             ) from error
-        value = variable.value
-        return np.array(value.toarray() if issparse(value) else value, dtype=float)
+        # A solver's error grows with its answer, so a large one is corrected by a second solve.
+        if np.abs(params).max() > 1e4 and not any(self._variable.attributes.values()):
+            with suppress(ValueError):
+                params = self._minimise(weights, _twin(self._variable) + params)
+        return params
 
     def starts(self, rng: np.random.Generator) -> Iterator[Array]:
         """Yield the usual starts, but for those in which a gross row defeats the solver."""
@@ -124,6 +120,18 @@ class Convex(BaseProblem):
         if params.shape != self._variable.shape or not np.isfinite(params).all():
             raise ValueError(f"start must be finite, and of shape {self._variable.shape}")
         return params
+
+    def _minimise(self, weights: Array, unknown: Any) -> Array:
+        # The weights are constants: as a cvxpy Parameter they would need memory of order n².
+        rows = np.flatnonzero(weights)
+        loss, penalty, *constraints = (
+            substitute(part, self._variable, unknown)
+            for part in [self._loss, self._penalty, *self._constraints]
+        )
+        cost = weights[rows] @ _on_rows(loss, rows) + weights.sum() * penalty
+        minimise(cost, constraints, None, SUBJECT)
+        value = unknown.value
+        return np.array(value.toarray() if issparse(value) else value, dtype=float)
 
 
 def _on_rows(loss: Any, rows: Array) -> Any:

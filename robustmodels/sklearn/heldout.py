@@ -112,6 +112,12 @@ def _weight_keyword(estimator: Any) -> str:
     if isinstance(estimator, Pipeline):
         name, last = estimator.steps[-1]
         return f"{name}__{_weight_keyword(last)}"
+    members = [part for _, part in getattr(estimator, "estimators", []) if part != "drop"]
+    if any(_weight_keyword(member) != "sample_weight" for member in members):
+        raise TypeError(
+            f"{type(estimator).__name__} passes weights to a pipeline only by metadata routing. "
+            "Enable it, and call set_fit_request(sample_weight=True) on the last steps."
+        )
     if has_fit_parameter(estimator, "sample_weight"):
         return "sample_weight"
     if not getfullargspec(unwrap(estimator.fit)).varkw:
@@ -119,13 +125,6 @@ def _weight_keyword(estimator: Any) -> str:
             f"{type(estimator).__name__}.fit takes no sample_weight, so rows cannot be "
             "down-weighted. Wrap an estimator that does, such as gradient boosting."
         )
-    # A meta-estimator hands its keywords on to what it holds.
+    # A search, or a transformation of the target, hands its keywords on to what it holds.
     inner = getattr(estimator, "estimator", getattr(estimator, "regressor", None))
-    members = [inner, *dict(getattr(estimator, "estimators", [])).values()]
-    keywords = {_weight_keyword(member) for member in members if hasattr(member, "fit")}
-    if inner is None and hasattr(estimator, "estimators") and keywords - {"sample_weight"}:
-        raise TypeError(
-            f"{type(estimator).__name__} passes weights to a pipeline only by metadata routing. "
-            "Enable it, and call set_fit_request(sample_weight=True) on the last steps."
-        )
-    return keywords.pop() if keywords else "sample_weight"
+    return "sample_weight" if inner is None else _weight_keyword(inner)

@@ -86,6 +86,7 @@ def test_the_regressor(l1_ratio, intercept, weights):
     assert_same(RobustRegressor(**options), theirs, X, y, WEIGHTS[weights](300))
 
 
+@pytest.mark.filterwarnings("ignore:'C' was deprecated:FutureWarning")
 @pytest.mark.parametrize("weights", WEIGHTS)
 @pytest.mark.parametrize("nclasses", [2, 4])
 @pytest.mark.parametrize(

@@ -122,10 +122,22 @@ def test_scores_for_pairs_of_classes_do_not_judge_the_labels(nclasses):
 
 
 @pytest.mark.parametrize("cv", [5, GroupKFold(5)], ids=repr)
-def test_copies_of_a_row_share_a_fold(cv):
-    X, y, _ = curve(200, 20)
-    X, y, groups = X.repeat(3, axis=0), y.repeat(3), np.arange(600) // 3
-    assert RobustRegressor(TREES, cv=cv).fit(X, y, groups=groups).inlier_mask_[:60].mean() < 0.1
+def test_no_row_is_judged_by_a_fit_to_its_own_group(cv):
+    shared = []
+
+    class Spy(LinearRegression):
+        def fit(self, X, y, sample_weight=None):
+            self.seen_ = X[:, 0]
+            return super().fit(X, y, sample_weight)
+
+        def predict(self, X):
+            shared.append(np.isin(X[:, 0], self.seen_).any())
+            return super().predict(X)
+
+    X, y = (values.repeat(3, axis=0) for values in line(100, 10))
+    RobustRegressor(Spy(), cv=cv).fit(X, y, np.arange(300) != 50, groups=np.arange(300) // 3)
+    assert len(shared) >= 5
+    assert not any(shared)
 
 
 def test_groups_reach_a_wrapped_search():
