@@ -44,9 +44,9 @@ def trial(classifier, name, rate, seed):
     base = CLASSIFIERS[classifier]
     peer = CleanLearning(clone(base), seed=seed, find_label_issues_kwargs={"n_jobs": 1}).fit(X, y)
     fits = {"cleanlab": (peer, peer.label_issues_mask)}
-    ours = {"wrapped": RobustClassifier(base)}
+    ours = {"wrapped": RobustClassifier(base), "noisy": RobustClassifier(base, labels="noisy")}
     if classifier == "logistic":
-        ours["default"] = RobustClassifier()
+        ours |= {"default": RobustClassifier(), "default, noisy": RobustClassifier(labels="noisy")}
     fits |= {method: (model.fit(X, y), ~model.inlier_mask_) for method, model in ours.items()}
     row = {("accuracy", "plain"): clone(base).fit(X, y).score(X_test, y_test)}
     for method, (model, found) in fits.items():

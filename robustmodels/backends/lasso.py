@@ -7,7 +7,7 @@ correlated columns cost nothing extra, and a warm start with the right signs nee
 import numpy as np
 from scipy.linalg import lapack
 
-from robustmodels.arrays import Array, blocks
+from robustmodels.arrays import Array
 
 # Each round may double the support, so a cold start needs few passes over a wide design.
 LEAST_ENTRANTS = 10
@@ -42,14 +42,12 @@ def solve_lasso(
         if round_number and not (excess > 0).any():
             break
         support = np.flatnonzero(penalized & (params != 0))
-        # Without a ridge, columns beyond the number of rows would only have to leave again.
-        room = len(support) if ridge else min(len(support), len(exog) - len(support))
-        entrants = np.argsort(-excess)[: max(LEAST_ENTRANTS, room)]
+        entrants = np.argsort(-excess)[: max(LEAST_ENTRANTS, len(support))]
         chosen = np.append(support, entrants[excess[entrants] > 0])
 
         signs = np.sign(np.where(params == 0, pull, params))[chosen]
-        hessian = _centred_gram(exog, curvature, chosen, centre) * signs * signs[:, None]
-        hessian[np.diag_indices(len(chosen))] += ridge
+        columns = (exog[:, chosen] - centre[chosen]) * np.outer(np.sqrt(curvature), signs)
+        hessian = columns.T @ columns + ridge * np.eye(len(chosen))
         sizes = _descend(hessian, pull[chosen] * signs - lasso, np.abs(params[chosen]))
         step = np.zeros_like(params)
         step[chosen] = sizes * signs - params[chosen]
@@ -60,14 +58,6 @@ def solve_lasso(
     if curvature.any():
         params[free] += (level - centre @ (params - start)) / means[free]
     return params
-
-
-def _centred_gram(exog: Array, weights: Array, columns: Array, centre: Array) -> Array:
-    gram = np.zeros((len(columns), len(columns)))
-    for rows in blocks(len(exog), len(columns)):
-        block = (exog[rows][:, columns] - centre[columns]) * np.sqrt(weights[rows])[:, None]
-        gram += block.T @ block
-    return gram
 
 
 def _descend(hessian: Array, pull: Array, sizes: Array) -> Array:

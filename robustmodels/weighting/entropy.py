@@ -19,8 +19,6 @@ from robustmodels.weighting.rule import (
 # The driver stops when the objective fails to fall, so the constraint must hold almost exactly.
 ENTROPY_TOLERANCE = 1e-11
 MAX_NEWTON_STEPS = 200
-# exp(-x) is slow where its result is denormal, and such a weight is zero to any fit.
-NEGLIGIBLE_EXPONENT = 700.0
 
 
 class Entropy(Rule):
@@ -50,11 +48,7 @@ class Entropy(Rule):
         """Guess the temperature; zero if enough rows tie at the least loss."""
         if self.eps == 0:
             return math.inf
-        bulk_loss = quantile(excess, 1 - self.eps, counts)
-        # The last temperature is the better guess unless the losses have changed their scale.
-        if last is not None and bulk_loss / 20 < last.temperature < bulk_loss * 20:
-            return last.temperature
-        return max(bulk_loss, self.floor)
+        return max(quantile(excess, 1 - self.eps, counts), self.floor)
 
     def _closed_form(
         self, excess: Array, counts: Array | None, setting: float
@@ -70,8 +64,8 @@ class Entropy(Rule):
         log_t, low, high, reach = max(math.log(setting), coldest), -math.inf, math.inf, 2.0
         copies = np.ones(len(excess)) if counts is None else counts
         for _ in range(MAX_NEWTON_STEPS):
-            # On few rows each call costs more than its arithmetic, and `dot` costs the least.
-            exponents = np.maximum(excess * -math.exp(-log_t), -NEGLIGIBLE_EXPONENT)
+            # The cap changes no weight, and keeps zero times infinity out of the sums.
+            exponents = np.maximum(excess * -math.exp(-log_t), -1e3)
             weights = np.exp(exponents)
             partition, terms = float(weights.dot(copies)), counted(exponents, counts)
             mean = float(weights.dot(terms)) / partition
@@ -83,7 +77,6 @@ class Entropy(Rule):
             step = -math.copysign(min(abs(surplus) / slope, reach), surplus)
             trial, reach = max(log_t + step, coldest), min(2 * reach, 50)
             log_t = trial if low < trial < high else (low + high) / 2
-        weights[exponents == -NEGLIGIBLE_EXPONENT] = 0
         return weights * (rows / partition), self.floor if log_t == coldest else math.exp(log_t)
 
     def _convex_form(

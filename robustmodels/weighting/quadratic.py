@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from robustmodels.arrays import Array, counted, mean_of, pick, quantile, total
+from robustmodels.arrays import Array, mean_of, pick, quantile
 from robustmodels.weighting.program import WeightProgram
 from robustmodels.weighting.rule import (
     DEFAULT_EPS,
@@ -78,13 +78,10 @@ class Quadratic(Rule):
     ) -> tuple[Array, float]:
         if setting == 0:
             return normalised(1.0 * (excess == 0), counts), 0.0
-        scaled, n = np.minimum(excess / (2 * setting), HUGE_LOSS), total(len(excess), counts)
-        # The weights' sum is convex and piecewise linear in a, so Newton's method from above
-        # ends exactly, once it stops dropping rows.
-        level, previous = _level_bound(scaled, counts), np.inf
-        while level < previous:
-            active = counted(1.0 * (scaled < level), counts)
-            level, previous = (n + float(active.dot(scaled))) / float(active.sum()), level
+        scaled, order = np.minimum(excess / (2 * setting), HUGE_LOSS), np.argsort(excess)
+        copies = np.ones(len(excess)) if counts is None else counts[order]
+        # Sharing all the weight among the k best rows bounds a from above, and one k attains it.
+        level = np.min((copies.sum() + np.cumsum(copies * scaled[order])) / np.cumsum(copies))
         return np.maximum(level - scaled, 0), setting
 
     def _convex_form(
@@ -92,8 +89,9 @@ class Quadratic(Rule):
     ) -> tuple[Array, float]:
         if setting == 0:
             return program.solve(program.mean_loss(compressed(excess / least_gap(excess))), []), 0.0
-        scaled = excess / (2 * setting)
-        scaled = compressed(scaled, 2 * _level_bound(scaled, program.counts))
+        # The closed form only chooses the cap, so that the compressed rows weigh nothing.
+        level = self._closed_form(excess, program.counts, setting)[0].max()
+        scaled = compressed(excess / (2 * setting), 2 * level + 2)
         return program.solve(program.mean_loss(scaled) + program.spread() / 2, []), setting
 
     def _objective(
@@ -106,9 +104,3 @@ def _mean_loss(losses: Array, counts: Array | None) -> float:
     finite = np.isfinite(losses)
     mean = mean_of(losses[finite], pick(counts, finite))
     return float(mean - min(losses.min(), 0))
-
-
-def _level_bound(scaled: Array, counts: Array | None) -> float:
-    """Bound a from above: by then half the rows, or the best row alone, carry all the weight."""
-    least_count = 1.0 if counts is None else counts[scaled.argmin()]
-    return min(2 + quantile(scaled, 0.5, counts), total(len(scaled), counts) / least_count)
