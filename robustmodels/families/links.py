@@ -47,12 +47,6 @@ class Link:
 class Identity(Link):
     """mean = eta."""
 
-    def predictor(self, mean: Array) -> Array:
-        return mean
-
-    def mean(self, eta: Array) -> Array:
-        return eta
-
     def slope(self, eta: Array, mean: Array) -> PerRow:
         return 1.0
 
@@ -76,15 +70,9 @@ class NegativeBinomial(Link):
     def mean(self, eta: Array) -> Array:
         return 1 / (self.source.alpha * np.expm1(-eta))
 
-    def slope(self, eta: Array, mean: Array) -> PerRow:
-        return mean * (1 + self.source.alpha * mean)
-
 
 class Logit(Link):
     """mean = 1 / (1 + exp(-eta))."""
-
-    def predictor(self, mean: Array) -> Array:
-        return special.logit(mean)
 
     def slope(self, eta: Array, mean: Array) -> PerRow:
         return mean * (1 - mean)
@@ -96,9 +84,6 @@ class Logit(Link):
 
 class Probit(Link):
     """mean = Φ(eta)."""
-
-    def predictor(self, mean: Array) -> Array:
-        return special.ndtri(mean)
 
     def mean(self, eta: Array) -> Array:
         return special.ndtr(eta)
@@ -113,9 +98,6 @@ class Probit(Link):
 class CLogLog(Link):
     """mean = 1 - exp(-exp(eta))."""
 
-    def predictor(self, mean: Array) -> Array:
-        return np.log(-np.log1p(-mean))
-
     def mean(self, eta: Array) -> Array:
         return -np.expm1(-np.exp(eta))
 
@@ -129,9 +111,6 @@ class CLogLog(Link):
 
 class LogLog(CLogLog):
     """mean = exp(-exp(-eta)), the mirror image of `CLogLog`."""
-
-    def predictor(self, mean: Array) -> Array:
-        return -np.log(-np.log(mean))
 
     def mean(self, eta: Array) -> Array:
         return np.exp(-np.exp(-eta))

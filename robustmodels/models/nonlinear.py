@@ -19,7 +19,6 @@ from robustmodels.backends.newton import NewtonStep
 from robustmodels.core.fit import Fit, Remoteness
 from robustmodels.core.problem import Estimating, nothing_remote
 from robustmodels.data import Labels, MatrixEncoder, RegressionData, align, as_floats
-from robustmodels.data.columns import is_table
 from robustmodels.data.rows import all_rows, first_label, narrow, require_rows
 from robustmodels.models.estimability import with_inestimable
 from robustmodels.models.regression import Regression
@@ -169,7 +168,7 @@ class Nonlinear(Regression):
 
 def _read_x(x: Any, f: Callable[..., Any], start: Array) -> Any:
     """Copy x, with its numbers in double precision, so that f neither rounds nor overflows."""
-    if isinstance(x, list | tuple | np.ndarray | pd.Series | Real) and not is_table(x):
+    if isinstance(x, list | tuple | np.ndarray | pd.Series | Real):
         wide = np.array(as_floats(x, "x"), ndmin=1)  # As ``curve_fit`` does.
     else:
         wide = _widened(x, np.float64)
@@ -201,10 +200,6 @@ def _widened(x: Any, integers: type) -> Any:
     wide = {"f": np.float64, "i": integers, "u": integers}
     if isinstance(x, pd.DataFrame):
         return x.astype({name: wide.get(dtype.kind, dtype) for name, dtype in x.dtypes.items()})
-    if isinstance(x, np.ndarray) and x.dtype.names:
-        return x.astype(
-            [(name, wide.get(x[name].dtype.kind, x.dtype[name])) for name in x.dtype.names]
-        )
     if isinstance(x, np.ndarray | pd.Series):
         return x.astype(wide.get(x.dtype.kind, x.dtype))
     return deepcopy(x)

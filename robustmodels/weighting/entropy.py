@@ -1,14 +1,15 @@
 """The entropy-constrained rule of Osama, Zachariah and Stoica (2020)."""
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy.special import xlogy
 
 from robustmodels.arrays import Array, counted, mean_of, quantile, total
-from robustmodels.weighting.program import WeightProgram
 from robustmodels.weighting.rule import (
     HUGE_LOSS,
+    Program,
     Rule,
     Weighting,
     compressed,
@@ -42,26 +43,19 @@ class Entropy(Rule):
     array([1.33, 1.33, 1.33, 0.  ])
     """
 
-    def _setting(
-        self, losses: Array, excess: Array, counts: Array | None, last: Weighting | None
-    ) -> float:
-        """Guess the temperature; zero if enough rows tie at the least loss."""
-        if self.eps == 0:
-            return math.inf
-        return max(quantile(excess, 1 - self.eps, counts), self.floor)
-
     def _closed_form(
-        self, excess: Array, counts: Array | None, setting: float
-    ) -> tuple[Array, float]:
-        if setting == 0:
-            return normalised(1.0 * (excess == 0), counts), 0.0
-        if setting == math.inf:
-            return np.ones_like(excess), math.inf
+        self, losses: Array, excess: Array, counts: Array | None, last: Weighting | None
+    ) -> Weighting:
+        if self.eps == 0:
+            return Weighting(np.ones_like(excess), temperature=math.inf)
+        guess = max(quantile(excess, 1 - self.eps, counts), self.floor)
+        if guess == 0:  # Enough rows tie at the least loss.
+            return Weighting(normalised(1.0 * (excess == 0), counts), temperature=0.0)
 
         # Newton's method on log T, within a shrinking bracket. The entropy rises with T.
         rows = total(len(excess), counts)
         target, coldest = math.log((1 - self.eps) * rows), math.log(self.floor or 1 / HUGE_LOSS)
-        log_t, low, high, reach = max(math.log(setting), coldest), -math.inf, math.inf, 2.0
+        log_t, low, high, reach = max(math.log(guess), coldest), -math.inf, math.inf, 2.0
         copies = np.ones(len(excess)) if counts is None else counts
         for _ in range(MAX_NEWTON_STEPS):
             # The cap changes no weight, and keeps zero times infinity out of the sums.
@@ -77,19 +71,18 @@ class Entropy(Rule):
             step = -math.copysign(min(abs(surplus) / slope, reach), surplus)
             trial, reach = max(log_t + step, coldest), min(2 * reach, 50)
             log_t = trial if low < trial < high else (low + high) / 2
-        return weights * (rows / partition), self.floor if log_t == coldest else math.exp(log_t)
+        temperature = self.floor if log_t == coldest else math.exp(log_t)
+        return Weighting(weights * (rows / partition), temperature=temperature)
 
-    def _convex_form(
-        self, program: WeightProgram, excess: Array, setting: float
-    ) -> tuple[Array, float]:
-        if setting == math.inf:
-            return program.solve(program.spread(), [program.w == 1]), math.inf
-        # The closed form only chooses the unit, so that the compressed rows weigh nothing.
-        temperature = self._closed_form(excess, program.counts, setting)[1]
-        unit = temperature or least_gap(excess)
-        surplus = program.entropy() - math.log(1 - self.eps)
-        cost = program.mean_loss(compressed(excess / unit)) - self.floor / unit * surplus
-        return program.solve(cost, [surplus >= 0]), np.nan if self.constraints else temperature
+    def _convex_form(self, w: Any, shares: Array, excess: Array, closed: Weighting) -> Program:
+        import cvxpy
+
+        if self.eps == 0:
+            return 0, [w == 1]
+        unit = closed.temperature or least_gap(excess)
+        surplus = shares @ cvxpy.entr(w) - math.log(1 - self.eps)
+        cost = (shares * compressed(excess / unit)) @ w - self.floor / unit * surplus
+        return cost, [surplus >= 0]
 
     def _objective(
         self, mean_loss: float, weights: Array, counts: Array | None, temperature: float

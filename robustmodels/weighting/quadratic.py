@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from robustmodels.arrays import Array, mean_of, pick, quantile
-from robustmodels.weighting.program import WeightProgram
 from robustmodels.weighting.rule import (
     DEFAULT_EPS,
     HUGE_LOSS,
+    Program,
     Rule,
     Weighting,
     compressed,
@@ -61,38 +61,32 @@ class Quadratic(Rule):
             return self
         return self.adjusted(beta=_mean_loss(classical_losses(), counts))
 
-    def _setting(
+    def _closed_form(
         self, losses: Array, excess: Array, counts: Array | None, last: Weighting | None
-    ) -> float:
-        """Return beta."""
+    ) -> Weighting:
         if self.beta is None:
             beta = min(quantile(excess, 1 - self.eps, counts), last.temperature if last else np.inf)
         elif self.beta == "mean":
             beta = last.temperature if last else _mean_loss(losses, counts)
         else:
             beta = float(self.beta)
-        return max(beta, self.floor)
-
-    def _closed_form(
-        self, excess: Array, counts: Array | None, setting: float
-    ) -> tuple[Array, float]:
-        if setting == 0:
-            return normalised(1.0 * (excess == 0), counts), 0.0
-        scaled, order = np.minimum(excess / (2 * setting), HUGE_LOSS), np.argsort(excess)
+        beta = max(beta, self.floor)
+        if beta == 0:
+            return Weighting(normalised(1.0 * (excess == 0), counts), temperature=0.0)
+        scaled, order = np.minimum(excess / (2 * beta), HUGE_LOSS), np.argsort(excess)
         copies = np.ones(len(excess)) if counts is None else counts[order]
         # Sharing all the weight among the k best rows bounds a from above, and one k attains it.
         level = np.min((copies.sum() + np.cumsum(copies * scaled[order])) / np.cumsum(copies))
-        return np.maximum(level - scaled, 0), setting
+        return Weighting(np.maximum(level - scaled, 0), temperature=beta)
 
-    def _convex_form(
-        self, program: WeightProgram, excess: Array, setting: float
-    ) -> tuple[Array, float]:
-        if setting == 0:
-            return program.solve(program.mean_loss(compressed(excess / least_gap(excess))), []), 0.0
-        # The closed form only chooses the cap, so that the compressed rows weigh nothing.
-        level = self._closed_form(excess, program.counts, setting)[0].max()
-        scaled = compressed(excess / (2 * setting), 2 * level + 2)
-        return program.solve(program.mean_loss(scaled) + program.spread() / 2, []), setting
+    def _convex_form(self, w: Any, shares: Array, excess: Array, closed: Weighting) -> Program:
+        import cvxpy
+
+        if closed.temperature == 0:
+            return (shares * compressed(excess / least_gap(excess))) @ w, []
+        scaled = compressed(excess / (2 * closed.temperature), 2 * closed.weights.max() + 2)
+        spread = cvxpy.sum_squares(cvxpy.multiply(np.sqrt(shares), w - 1))
+        return (shares * scaled) @ w + spread / 2, []
 
     def _objective(
         self, mean_loss: float, weights: Array, counts: Array | None, temperature: float

@@ -1,4 +1,4 @@
-"""What the driver asks of a weighting rule, and what the papers' rules have in common."""
+"""What the alternation asks of a weighting rule, and what the papers' rules have in common."""
 
 import math
 from abc import ABC, abstractmethod
@@ -11,12 +11,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from robustmodels.arrays import Array, counted, mean_of, total
-from robustmodels.weighting.program import WeightProgram
+from robustmodels.backends.conic import as_constraints, minimise
 
 # Stands in for an infinite loss, and leaves room for arithmetic.
 HUGE_LOSS = 1e300
 # In a rule's own unit of loss, a row this bad has no weight, and far worse would defeat a solver.
 CONVEX_LOSS_CAP = 50.0
+# An interior-point solver takes about ten seconds a step at this size.
+CONVEX_MAX_ROWS = 100_000
 
 
 class Unset(float):
@@ -24,6 +26,8 @@ class Unset(float):
 
 
 DEFAULT_EPS = Unset(0.2)
+# A cvxpy cost, and its constraints.
+Program = tuple[Any, list[Any]]
 
 
 class Weighting(NamedTuple):
@@ -103,14 +107,10 @@ class Rule(ABC):
         if not math.isfinite(least):
             raise ValueError(f"the losses cannot be weighted: their minimum is {least}")
         excess = np.minimum(losses - least, HUGE_LOSS)
-        setting = self._setting(losses, excess, counts, last)
-        if self.solver is None and self.constraints is None:
-            weights, temperature = self._closed_form(excess, counts, setting)
-        else:
-            program = WeightProgram(len(losses), counts, self.solver, self.constraints)
-            weights, temperature = self._convex_form(program, excess, setting)
-            if self.constraints is None:
-                weights = _shared_among_ties(weights, excess, counts)
+        found = self._closed_form(losses, excess, counts, last)
+        if self.solver is not None or self.constraints is not None:
+            found = self._solved(excess, counts, found)
+        weights, temperature = found.weights, found.temperature
         if losses.max() == math.inf:
             weights = normalised(weights * np.isfinite(losses), counts)
             losses = np.where(weights > 0, losses, 0)
@@ -128,23 +128,39 @@ class Rule(ABC):
         """Fix any setting that is defined by the classical fit."""
         return self
 
-    @abstractmethod
-    def _setting(
-        self, losses: Array, excess: Array, counts: Array | None, last: Weighting | None
-    ) -> float:
-        """Return the one number that both forms of the weight problem start from."""
+    def _solved(self, excess: Array, counts: Array | None, closed: Weighting) -> Weighting:
+        """Solve in cvxpy, with any side constraints. The closed form only sets the units."""
+        import cvxpy
+
+        if (nobs := len(excess)) > CONVEX_MAX_ROWS:
+            raise ValueError(
+                f"weights are solved in cvxpy for at most {CONVEX_MAX_ROWS:,} rows; got {nobs:,}. "
+                "Leave out solver= and constraints= to use the closed form."
+            )
+        w, copies = cvxpy.Variable(nobs, nonneg=True), np.ones(nobs) if counts is None else counts
+        # Side constraints see only w, and a group's share must count frequency weights.
+        vars(w)["counts"] = copies
+        shares, subject = copies / copies.sum(), "the constraints on the weights"
+        cost, own = self._convex_form(w, shares, excess, closed)
+        side = as_constraints(self.constraints(w), subject) if self.constraints else []
+        # Sums, not means: the solvers' tolerances are absolute.
+        minimise(nobs * cost, [(nobs * shares) @ w == nobs, *own, *side], self.solver, subject)
+        weights = normalised(np.asarray(w.value).clip(0), counts)
+        if self.constraints is None:
+            # Choose the even one among equally good solutions, as the closed forms do.
+            tie = np.unique(excess, return_inverse=True)[1]
+            weights = (np.bincount(tie, weights * copies) / np.bincount(tie, copies))[tie]
+        return closed._replace(weights=weights)
 
     @abstractmethod
     def _closed_form(
-        self, excess: Array, counts: Array | None, setting: float
-    ) -> tuple[Array, float]:
-        """Return the weights and the temperature, for losses less their minimum."""
+        self, losses: Array, excess: Array, counts: Array | None, last: Weighting | None
+    ) -> Weighting:
+        """Return the weights and the temperature. `excess` is the losses less their minimum."""
 
     @abstractmethod
-    def _convex_form(
-        self, program: WeightProgram, excess: Array, setting: float
-    ) -> tuple[Array, float]:
-        """Solve the same problem in cvxpy."""
+    def _convex_form(self, w: Any, shares: Array, excess: Array, closed: Weighting) -> Program:
+        """State the same problem in cvxpy, for rows that are these shares of the data."""
 
     @abstractmethod
     def _objective(
@@ -181,9 +197,3 @@ def compressed(losses: Array, cap: float = CONVEX_LOSS_CAP) -> Array:
 def least_gap(excess: Array) -> float:
     """Return the least positive excess loss: the unit of loss when the bulk ties."""
     return excess[excess > 0].min(initial=HUGE_LOSS)
-
-
-def _shared_among_ties(weights: Array, losses: Array, counts: Array | None) -> Array:
-    """Choose the even one among equally good solutions, as the closed forms do."""
-    tie = np.unique(losses, return_inverse=True)[1]
-    return (np.bincount(tie, counted(weights, counts)) / np.bincount(tie, counts))[tie]

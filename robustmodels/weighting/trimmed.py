@@ -1,10 +1,11 @@
 """Least trimmed loss."""
 
+from typing import Any
+
 import numpy as np
 
 from robustmodels.arrays import Array, counted, mean_of, quantile, total
-from robustmodels.weighting.program import WeightProgram
-from robustmodels.weighting.rule import Rule, Weighting, compressed, least_gap
+from robustmodels.weighting.rule import Program, Rule, Weighting, compressed, least_gap
 
 
 class Trimmed(Rule):
@@ -28,31 +29,23 @@ class Trimmed(Rule):
     array([1.25, 1.25, 0.  , 1.25, 1.25])
     """
 
-    def _setting(
-        self, losses: Array, excess: Array, counts: Array | None, last: Weighting | None
-    ) -> float:
-        """Return the share of the rows to keep."""
-        within_noise = mean_of(losses <= self.floor, counts) if self.floor else 0.0
-        return max(1 - self.eps, within_noise)
-
     def _closed_form(
-        self, excess: Array, counts: Array | None, setting: float
-    ) -> tuple[Array, float]:
-        cutoff = quantile(excess, setting, counts)
+        self, losses: Array, excess: Array, counts: Array | None, last: Weighting | None
+    ) -> Weighting:
+        within_noise = mean_of(losses <= self.floor, counts) if self.floor else 0.0
+        share = max(1 - self.eps, within_noise)
+        cutoff = quantile(excess, share, counts)
         kept, tied = 1.0 * (excess < cutoff), excess == cutoff
-        left = setting * total(len(excess), counts) - counted(kept, counts).sum()
+        left = share * total(len(excess), counts) - counted(kept, counts).sum()
         kept[tied] = min(left / counted(tied, counts).sum(), 1)
-        return kept / setting, cutoff
+        return Weighting(kept / share, temperature=cutoff, state=share)
 
-    def _convex_form(
-        self, program: WeightProgram, excess: Array, setting: float
-    ) -> tuple[Array, float]:
-        cutoff = quantile(excess, setting, program.counts)
+    def _convex_form(self, w: Any, shares: Array, excess: Array, closed: Weighting) -> Program:
         # The solver must tell apart the rows on either side of the cut-off, so they set the unit.
-        gaps = np.abs(excess - cutoff)
+        gaps = np.abs(excess - closed.temperature)
         unit = quantile(gaps, 0.25) or least_gap(gaps)
-        cost = program.mean_loss(np.copysign(compressed(gaps / unit), excess - cutoff))
-        return program.solve(cost, [program.w <= 1 / setting]), cutoff
+        costs = np.copysign(compressed(gaps / unit), excess - closed.temperature)
+        return (shares * costs) @ w, [w <= 1 / closed.state]
 
     def _objective(
         self, mean_loss: float, weights: Array, counts: Array | None, temperature: float

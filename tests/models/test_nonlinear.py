@@ -151,7 +151,6 @@ CONTAINERS = {
     "nullable frame": lambda columns: pd.DataFrame(columns).convert_dtypes(),
     "dict": dict,
     "dict of series": lambda columns: dict(pd.DataFrame(columns)),
-    "records": lambda columns: pd.DataFrame(columns).to_records(index=False),
     "polars": lambda columns: pytest.importorskip("polars").DataFrame(columns),
     "namespace": lambda columns: SimpleNamespace(**columns),
     "dataclass": lambda columns: make_dataclass("Data", columns, frozen=True)(**columns),
