@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+from scipy import stats
 from scipy.special import gammaln
 
 from robustmodels.arrays import Array, PerRow
@@ -53,14 +54,10 @@ class Counts(Family):
         excess = np.maximum(dispersion * (1 + self.alpha * mean) - 1, LEAST_EXCESS)
         sd = np.sqrt(count * (1 + excess))
         values, widths = count_grid(count - 7 * sd, count + 7 * sd + 20 * excess + 8)
-        log_probabilities = log_negative_binomial(values, count, count / excess)
-        # For vast counts the log-gamma terms cancel badly, and the saddlepoint is as good.
-        vast = np.broadcast_to(count > 1e9, values.shape)
-        if vast.any():
-            saddlepoint = -self.deviance(values / size, mean, size) / (2 * dispersion)
-            saddlepoint -= np.log((values + 1) * (1 + values * excess / count)) / 2
-            log_probabilities = np.where(vast, saddlepoint, log_probabilities)
-        return values / size, widths * np.exp(log_probabilities)
+        # The negative binomial's mass by the beta density, which stays accurate for vast counts.
+        shape = count / excess
+        masses = stats.beta.pdf(excess / (1 + excess), values + 1, shape) / (values + shape)
+        return values / size, widths * masses
 
     def observed_predictor(self, endog: Array, size: PerRow) -> Array:
         counts = endog * size

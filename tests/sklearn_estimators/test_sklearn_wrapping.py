@@ -174,3 +174,9 @@ def test_ours_work_inside_meta_estimators(outer):
     X, y = line()
     assert np.std((y - outer.fit(X, y, sample_weight=np.ones(300)).predict(X))[30:]) < 1.1
     assert abs(np.mean((y - outer.predict(X))[30:])) < 0.2
+
+
+@pytest.mark.parametrize("nclasses", [2, 4])
+def test_weights_near_zero_or_one_are_rounded(nclasses):
+    weights = RobustClassifier(LogisticRegression()).fit(*blobs(nclasses)[:2]).weights_
+    assert np.isin(weights, [0, 1]).mean() > 0.9
