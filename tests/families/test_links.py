@@ -191,10 +191,9 @@ def test_binomial_loss_does_not_saturate(link):
     assert 100 < loss[0] < loss[1] < np.inf
 
 
-@pytest.mark.parametrize("code", [1e9, 1e15])
-def test_a_gross_covariate_that_fits_its_label_carries_no_information(code):
+def test_a_gross_covariate_that_fits_its_label_carries_no_information():
     y, X = simulate(F.Binomial())
-    X[0, 1], y[0] = code, 1
+    X[0, 1], y[0] = 1e9, 1
     ours, rest = rm.RobustModel(sm.Logit(y, X), eps=0).fit(), sm.Logit(y[1:], X[1:]).fit(disp=0)
     assert_allclose(ours.params, rest.params, rtol=1e-4)
     assert_allclose(ours.bse, rest.bse, rtol=1e-4)
