@@ -109,15 +109,12 @@ class CLogLog(Link):
         return np.log(-np.expm1(-hazard)), -hazard
 
 
-class LogLog(CLogLog):
+class LogLog(Link):
     """mean = exp(-exp(-eta)), the mirror image of `CLogLog`."""
 
-    def mean(self, eta: Array) -> Array:
-        return np.exp(-np.exp(-eta))
-
     def log_tails(self, eta: Array) -> tuple[Array, Array]:
-        log_complement, log_mean = super().log_tails(-eta)
-        return log_mean, log_complement
+        hazard = np.exp(np.clip(-eta, -700, 300))
+        return -hazard, np.log(-np.expm1(-hazard))
 
 
 def read_link(link: Any) -> Link:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import gammaln, logsumexp
+from scipy.special import boxcox, gammaln, logsumexp
 
 from robustmodels.arrays import Array, PerRow
 from robustmodels.families.family import Family
@@ -37,9 +37,9 @@ class Tweedie(Family):
         ratio = endog / mean
         if self.power == 2:
             return 2 * size * (ratio - 1 - np.log(ratio))
-        # Box-Cox terms in the log ratio keep their accuracy when the response is near its mean.
-        log_ratio = np.log(np.maximum(ratio, 1e-300))
-        relative = ratio * _box_cox(log_ratio, 1 - self.power) - _box_cox(log_ratio, 2 - self.power)
+        # Box-Cox terms keep their accuracy when the response is near its mean.
+        floored = np.maximum(ratio, 1e-300)
+        relative = ratio * boxcox(floored, 1 - self.power) - boxcox(floored, 2 - self.power)
         return 2 * size * mean ** (2 - self.power) * np.maximum(relative, 0)
 
     def variance(self, mean: Array, size: PerRow) -> PerRow:
@@ -73,13 +73,10 @@ class CompoundPoisson(Tweedie):
 
     def outcomes(self, mean: Array, size: Array, dispersion: PerRow) -> tuple[Array, Array]:
         values, masses = super().outcomes(mean, size, dispersion)
-        zero = np.exp(-self._rate(mean, size) / dispersion)
+        jumps = size * mean ** (2 - self.power) / (2 - self.power) / dispersion
+        zero = np.exp(-jumps)
         masses *= (1 - zero) / masses.sum(axis=1, keepdims=True).clip(1e-300)
         return np.hstack([0 * zero, values]), np.hstack([zero, masses])
-
-    def _rate(self, mean: Array, size: PerRow) -> Array:
-        """Return the expected number of jumps at a dispersion of one."""
-        return size * mean ** (2 - self.power) / (2 - self.power)
 
     def _log_density(self, log_ratio: Array, cv2: Array) -> Array:
         log_density = super()._log_density(log_ratio, cv2)
@@ -94,7 +91,3 @@ class CompoundPoisson(Tweedie):
         terms -= gammaln(jumps + 1) + gammaln(jumps * jump_shape)
         log_density[few] = logsumexp(terms, axis=0) - rate - np.exp(log_sum)
         return log_density
-
-
-def _box_cox(log_value: Array, exponent: float) -> Array:
-    return np.expm1(exponent * log_value) / exponent if exponent else log_value

@@ -58,7 +58,7 @@ class Nonlinear(Regression):
     """
 
     # The checks and repairs that a free regression gets assume a linear predictor.
-    is_free = has_cells = False
+    is_free = is_linear = has_cells = False
 
     def __init__(
         self, f: Callable[..., Any], x: Any, y: Any, start: Any, sigma: Any = None
@@ -99,10 +99,6 @@ class Nonlinear(Regression):
     @property
     def dimension(self) -> int:  # type: ignore[override]
         return self.design.ncols
-
-    @property
-    def is_linear(self) -> bool:
-        return False
 
     @property
     def covariates(self) -> Array:

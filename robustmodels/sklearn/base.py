@@ -61,9 +61,8 @@ class Sample:
         rows = slice(None) if weights.all() else np.flatnonzero(weights)
         weights = weights[rows]
         unit = 1.0 if np.all(weights == weights.round()) else weights.mean()
-        return cls(
-            nrows, rows, weights, None if np.allclose(weights / unit, 1) else weights / unit, unit
-        )
+        counts = None if np.allclose(weights / unit, 1) else weights / unit
+        return cls(nrows, rows, weights, counts, unit)
 
 
 class RobustEstimator(BaseEstimator):

@@ -136,10 +136,6 @@ class RobustClassifier(ClassifierMixin, Supervised):
     def _assumptions(self) -> Assumptions:
         return read_assumptions(labels=self.labels)
 
-    @property
-    def _doubts_rows(self) -> bool:
-        return super()._doubts_rows and self.labels != "trusted"
-
     def _read_target(self, y: Array, sample: Sample) -> Array:
         check_classification_targets(y)
         self.classes_ = np.unique(y[sample.rows])

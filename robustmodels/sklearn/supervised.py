@@ -75,7 +75,7 @@ class Supervised(RobustEstimator, ABC):
     @property
     def _doubts_rows(self) -> bool:
         """Whether a response may be found wrong."""
-        return self.eps > 0
+        return self.eps > 0 and self._assumptions().labels != "trusted"
 
     @abstractmethod
     def _read_target(self, y: Array, sample: Sample) -> Array:
