@@ -210,8 +210,8 @@ class RobustClassifier(ClassifierMixin, Supervised):
         classes, scores = np.searchsorted(self.classes_, folds.y), list[Array]()
 
         def judge(weights: Array) -> Fit:
-            # Pooling the rounds, each on other folds, averages away the luck of any one.
-            scores.append(folds.held_out(scorer, weights, self._scores, deal=len(scores)))
+            # Pooling the rounds averages away the luck of any one, which matters for forests.
+            scores.append(folds.held_out(scorer, weights, self._scores))
             ranked = Ranked(np.sum(scores, axis=0).T, classes, folds.sample.counts)
             with np.errstate(all="ignore"):
                 return judge_by_ranks(ranked, self.labels == "noisy")

@@ -52,12 +52,16 @@ class Folds:
         self.is_routed = routing and requests(estimator, "fit", "sample_weight")
         self.keyword = "sample_weight" if self.is_routed else _weight_keyword(estimator)
         self.X = X if isinstance(sample.rows, slice) else _safe_indexing(X, sample.rows)
-        self.y, self.sample, self.seed = y[sample.rows], sample, seed
+        self.y, self.sample = y[sample.rows], sample
         if len(self.y) < 2:
             raise ValueError("held-out folds need two rows or more; got 1 sample")
         self.groups = None if groups is None else np.asarray(groups)[sample.rows]
         if isinstance(cv, Integral) and groups is None:
-            self.cv = check_scalar(cv, "cv", Integral, min_val=2)
+            check_scalar(cv, "cv", Integral, min_val=2)
+            # Dealt out in order of response, each fold has its share of every kind of row.
+            shuffled = np.random.default_rng(seed).permutation(len(self.y))
+            ranks = np.argsort(shuffled[np.argsort(self.y[shuffled], kind="stable")])
+            self.splits = list(PredefinedSplit(ranks % cv).split())
             return
         splitter = GroupKFold(cv) if isinstance(cv, Integral) else check_cv(cv)
         # The user's splits count all the rows, and ours only those that have some weight.
@@ -68,7 +72,7 @@ class Folds:
         ]
         if not np.array_equal(np.sort(np.hstack([test for _, test in splits])), range(len(used))):
             raise ValueError("cv must hold out every row exactly once, as KFold does")
-        self.cv = [(train, test) for train, test in splits if len(test)]
+        self.splits = [(train, test) for train, test in splits if len(test)]
 
     def fit(self, estimator: Any, weights: Array) -> Any:
         """Fit a copy of the estimator to the rows that have some weight."""
@@ -80,26 +84,15 @@ class Folds:
         with config_context(enable_metadata_routing=self.is_routed):
             return clone(estimator).fit(_safe_indexing(self.X, rows), self.y[rows], **options)
 
-    def held_out(
-        self, estimator: Any, weights: Array, predict: Callable[[Any, Any], Array], deal: int = 0
-    ) -> Array:
-        """Apply `predict(fitted, X)` to each fold, with the estimator fitted to the others.
-
-        Each value of `deal` deals the rows out differently, unless the user gave the folds.
-        """
-        parts, splits = [], self.cv if isinstance(self.cv, list) else self._dealt(self.seed + deal)
-        for train, test in splits:
+    def held_out(self, estimator: Any, weights: Array, predict: Callable[..., Array]) -> Array:
+        """Apply `predict(fitted, X)` to each fold, with the estimator fitted to the others."""
+        parts = []
+        for train, test in self.splits:
             seen = np.zeros(len(weights))
             seen[train] = weights[train]
             parts.append(predict(self.fit(estimator, seen), _safe_indexing(self.X, test)))
-        order = np.concatenate([test for _, test in splits])
+        order = np.concatenate([test for _, test in self.splits])
         return np.concatenate(parts, dtype=float)[np.argsort(order)]
-
-    def _dealt(self, seed: int) -> list[tuple[Array, Array]]:
-        """Deal the rows out in order of response, so each fold has its share of every kind."""
-        shuffled = np.random.default_rng(seed).permutation(len(self.y))
-        ranks = np.argsort(shuffled[np.argsort(self.y[shuffled], kind="stable")])
-        return list(PredefinedSplit(ranks % self.cv).split())
 
 
 def requests(consumer: Any, method: str, name: str) -> bool:
