@@ -50,8 +50,10 @@ def trial(rng, f, x, truth, start, noise, share, signs):
     y = mean + noise * rng.normal(size=len(x))
     bad = rng.permutation(len(x)) < round(share * len(x))
     y[bad] += noise * rng.uniform(6, 15, bad.sum()) * rng.choice(signs, bad.sum())
-    results = rm.RobustModel(rm.Nonlinear(f, x, y, start)).fit()
+    curve = rm.Nonlinear(f, x, y, start)
+    results = rm.RobustModel(curve).fit()
     fits = {"oracle": scipy_fit(f, x[~bad], y[~bad], start), "ours": results.params}
+    fits["family"] = rm.RobustModel(curve, tails="family").fit().params
     fits["curve_fit"] = scipy_fit(f, x, y, start)
     fits["soft_l1"] = scipy_fit(f, x, y, start, "soft_l1", noise)
     # The Cauchy loss is not convex, and from a rough start it often stays in a poor optimum.
@@ -69,7 +71,7 @@ def main(reps):
     for curve in CURVES:
         for name, contamination in CONTAMINATION.items():
             row = pd.DataFrame([trial(rng, *curve, *contamination) for _ in range(reps)]).mean()
-            row[["ours", "curve_fit", "soft_l1", "cauchy"]] /= row["oracle"]
+            row[["ours", "family", "curve_fit", "soft_l1", "cauchy"]] /= row["oracle"]
             table[curve[0].__name__, name] = row.drop("oracle")
     print(pd.DataFrame(table).T.round(2).to_string())
 
