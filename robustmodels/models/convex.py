@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from robustmodels.arrays import Array
 from robustmodels.backends.conic import as_constraints, minimise, substitute
@@ -45,6 +46,14 @@ class Convex(BaseProblem):
 
         if not isinstance(loss, cvxpy.Expression) or not isinstance(variable, cvxpy.Variable):
             raise TypeError("loss must be a cvxpy expression, and variable a cvxpy Variable")
+        if (
+            variable.is_complex()
+            or variable.attributes["boolean"]
+            or variable.attributes["integer"]
+        ):
+            raise ValueError(
+                "variable must be real and continuous: not complex, integer or boolean"
+            )
         if loss.ndim != 1:
             raise ValueError(f"loss must hold one value per row, unsummed; got shape {loss.shape}")
         if loss.size > MAX_ROWS:
@@ -83,21 +92,18 @@ class Convex(BaseProblem):
         return np.where(np.isnan(losses), np.inf, losses)
 
     def solve(self, weights: Array, start: Any = None) -> Array:
-        # The weights are constants: as a cvxpy Parameter they would need memory of order n².
-        variable, rows = _twin(self._variable), np.flatnonzero(weights)
-        loss, penalty, *constraints = (
-            substitute(part, self._variable, variable)
-            for part in [self._loss, self._penalty, *self._constraints]
-        )
-        cost = weights[rows] @ _on_rows(loss, rows) + weights.sum() * penalty
         try:
-            minimise(cost, constraints, None, SUBJECT)
+            params = self._minimise(weights, _twin(self._variable))
         except ValueError as error:  # The constraints are known to be feasible.
             raise ValueError(
                 "cvxpy could not minimise the weighted loss. Check that it is bounded below, and "
                 "rescale the data: conic solvers fail on numbers far from 1."
             ) from error
-        return np.array(variable.value, dtype=float)
+        # A solver's error grows with its answer, so a large one is corrected by a second solve.
+        if np.abs(params).max() > 1e4 and not any(self._variable.attributes.values()):
+            with suppress(ValueError):
+                params = self._minimise(weights, _twin(self._variable) + params)
+        return params
 
     def starts(self, rng: np.random.Generator) -> Iterator[Array]:
         """Yield the usual starts, but for those in which a gross row defeats the solver."""
@@ -115,6 +121,18 @@ class Convex(BaseProblem):
             raise ValueError(f"start must be finite, and of shape {self._variable.shape}")
         return params
 
+    def _minimise(self, weights: Array, unknown: Any) -> Array:
+        # The weights are constants: as a cvxpy Parameter they would need memory of order n².
+        rows = np.flatnonzero(weights)
+        loss, penalty, *constraints = (
+            substitute(part, self._variable, unknown)
+            for part in [self._loss, self._penalty, *self._constraints]
+        )
+        cost = weights[rows] @ _on_rows(loss, rows) + weights.sum() * penalty
+        minimise(cost, constraints, None, SUBJECT)
+        value = unknown.value
+        return np.array(value.toarray() if issparse(value) else value, dtype=float)
+
 
 def _on_rows(loss: Any, rows: Array) -> Any:
     """Select rows inside the loss. Indexing it from outside would leave the rest in the program."""
@@ -124,9 +142,10 @@ def _on_rows(loss: Any, rows: Array) -> Any:
 
     if loss.size == 1:
         return loss
-    if not loss.is_affine() and isinstance(
-        loss, Elementwise | AddExpression | DivExpression | multiply
-    ):
+    by_entry = isinstance(loss, Elementwise | AddExpression | DivExpression | multiply)
+    by_row = getattr(loss, "axis", None) == 1
+    is_aligned = all(part.size == 1 or part.shape[: loss.ndim] == loss.shape for part in loss.args)
+    if (by_entry or by_row) and is_aligned and not loss.is_affine():
         return loss.copy([_on_rows(part, rows) for part in loss.args])
     return loss[rows]
 

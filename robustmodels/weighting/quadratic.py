@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from robustmodels.arrays import Array, counted, mean_of, pick, quantile, total
-from robustmodels.weighting.program import WeightProgram
+from robustmodels.arrays import Array, mean_of, pick, quantile
 from robustmodels.weighting.rule import (
     DEFAULT_EPS,
     HUGE_LOSS,
+    Program,
     Rule,
     Weighting,
     compressed,
@@ -61,40 +61,32 @@ class Quadratic(Rule):
             return self
         return self.adjusted(beta=_mean_loss(classical_losses(), counts))
 
-    def _setting(
+    def _closed_form(
         self, losses: Array, excess: Array, counts: Array | None, last: Weighting | None
-    ) -> float:
-        """Return beta."""
+    ) -> Weighting:
         if self.beta is None:
             beta = min(quantile(excess, 1 - self.eps, counts), last.temperature if last else np.inf)
         elif self.beta == "mean":
             beta = last.temperature if last else _mean_loss(losses, counts)
         else:
             beta = float(self.beta)
-        return max(beta, self.floor)
+        beta = max(beta, self.floor)
+        if beta == 0:
+            return Weighting(normalised(1.0 * (excess == 0), counts), temperature=0.0)
+        scaled, order = np.minimum(excess / (2 * beta), HUGE_LOSS), np.argsort(excess)
+        copies = np.ones(len(excess)) if counts is None else counts[order]
+        # Sharing all the weight among the k best rows bounds a from above, and one k attains it.
+        level = np.min((copies.sum() + np.cumsum(copies * scaled[order])) / np.cumsum(copies))
+        return Weighting(np.maximum(level - scaled, 0), temperature=beta)
 
-    def _closed_form(
-        self, excess: Array, counts: Array | None, setting: float
-    ) -> tuple[Array, float]:
-        if setting == 0:
-            return normalised(1.0 * (excess == 0), counts), 0.0
-        scaled, n = np.minimum(excess / (2 * setting), HUGE_LOSS), total(len(excess), counts)
-        # The weights' sum is convex and piecewise linear in a, so Newton's method from above
-        # ends exactly, once it stops dropping rows.
-        level, previous = _level_bound(scaled, counts), np.inf
-        while level < previous:
-            active = counted(1.0 * (scaled < level), counts)
-            level, previous = (n + float(active.dot(scaled))) / float(active.sum()), level
-        return np.maximum(level - scaled, 0), setting
+    def _convex_form(self, w: Any, shares: Array, excess: Array, closed: Weighting) -> Program:
+        import cvxpy
 
-    def _convex_form(
-        self, program: WeightProgram, excess: Array, setting: float
-    ) -> tuple[Array, float]:
-        if setting == 0:
-            return program.solve(program.mean_loss(compressed(excess / least_gap(excess))), []), 0.0
-        scaled = excess / (2 * setting)
-        scaled = compressed(scaled, 2 * _level_bound(scaled, program.counts))
-        return program.solve(program.mean_loss(scaled) + program.spread() / 2, []), setting
+        if closed.temperature == 0:
+            return (shares * compressed(excess / least_gap(excess))) @ w, []
+        scaled = compressed(excess / (2 * closed.temperature), 2 * closed.weights.max() + 2)
+        spread = cvxpy.sum_squares(cvxpy.multiply(np.sqrt(shares), w - 1))
+        return (shares * scaled) @ w + spread / 2, []
 
     def _objective(
         self, mean_loss: float, weights: Array, counts: Array | None, temperature: float
@@ -106,9 +98,3 @@ def _mean_loss(losses: Array, counts: Array | None) -> float:
     finite = np.isfinite(losses)
     mean = mean_of(losses[finite], pick(counts, finite))
     return float(mean - min(losses.min(), 0))
-
-
-def _level_bound(scaled: Array, counts: Array | None) -> float:
-    """Bound a from above: by then half the rows, or the best row alone, carry all the weight."""
-    least_count = 1.0 if counts is None else counts[scaled.argmin()]
-    return min(2 + quantile(scaled, 0.5, counts), total(len(scaled), counts) / least_count)
