@@ -121,9 +121,9 @@ class Cloud:
             squares[unsure[at]] = np.einsum("ij,ij->i", offsets, offsets)
         return scores, squares
 
-    def along(self, directions: Array) -> Array:
-        """Return the (m, n) positions of the rows in m directions, counted from the anchor."""
-        return directions @ self.rows.T - (directions @ self.anchor)[:, None]
+    def along(self, direction: Array) -> Array:
+        """Return the positions of the rows in a direction."""
+        return self.rows @ direction
 
     def squared_distances(self, centre: Array, root: Array) -> Array:
         """Return ‖Rᵀ(z - centre)‖² for every row z."""

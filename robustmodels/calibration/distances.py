@@ -1,104 +1,108 @@
-"""Calibrate a fit to rows with no response: each is judged by its distance from the others."""
+"""Calibrate a fit to rows with no response: each is judged by its distance from the others.
+
+A first reading takes the clean rows to be normal. It stands only if what it leaves is a normal
+core, with the rejected rows scattered all around. Otherwise the tails are learned, and rows are
+rejected only where they stand well apart or would dominate the variance.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import chdtri
+from scipy.special import chdtri, ndtr, ndtri
 
-from robustmodels.arrays import Array, PerRow, counted, mean_of, pick, quantile
+from robustmodels.arrays import Array, PerRow, counted, mean_of, pick, quantile, total
 from robustmodels.backends.cloud import Cloud
 from robustmodels.calibration.alternation import (
-    DOUBTFUL_SIZE,
     START_SIZE,
     Assumptions,
     damped,
     finished,
     first_control,
     held,
-    is_textbook,
-    jarque_bera,
     resumed,
 )
-from robustmodels.calibration.studentise import student_scores
-from robustmodels.calibration.tails import Tails, histogram, learn_tails
+from robustmodels.calibration.tails import SIZES, Tails, histogram, learn_tails, rounded
 from robustmodels.core.driver import Control, Run, alternate
-from robustmodels.core.fit import Bulk, Fit
+from robustmodels.core.fit import Bulk, Fit, far_rows
+from robustmodels.core.remoteness import FAR_TAIL, MOST_REMOTE
 from robustmodels.models.multivariate.base import Multivariate, ShapedFit
-from robustmodels.models.multivariate.shapes import Shape, hotelling
+from robustmodels.models.multivariate.clusters import Cluster
+from robustmodels.models.multivariate.shapes import Shape, Test
 from robustmodels.weighting import Weighting
 
 # Wide enough that the slope of the weights does not hang on a single row.
 SLOPE_STEP = 0.1
-# Leaving rows out shrinks the covariance and so lengthens their distances, which makes a gap of its
-# own. A component therefore pays more for each row than it does among residuals.
-ROW_PENALTY = 0.6
-# A direction is chosen for how far some rows lie along it, so its scores are shrunk by this.
-SELECTION = 0.85
-# The kept rows' distances pass for those of a normal cloud under this Jarque-Bera statistic.
-NORMAL_CLOUD = 9.0
+# Real tables have heaps and small groups in their tails, so a component pays much for each row.
+ROW_PENALTY = 1.5
+# Unless its sum of squares is this many times that of the rest. Wrongly kept, such rows ruin a
+# covariance; if honest, they leave it ill determined anyway.
+DOMINANCE, DOMINANT_PENALTY = 2.0, 0.1
+# A normal core passes each of its tests within this many standard errors.
+CRITICAL = 3.0
+# Rows within this many deviations may be an honest tail, and a column with none beyond is left.
+PLAIN = 5.0
+# Each column whose tails are learned costs about as much as a pass.
+MOST_MARGINS = 10
+# A group this many deviations away is no subpopulation, however large.
+GROSS = 20.0
+K = dict(cap=1, tb=1, ray=1, var=1, skew=1, unc=1, S=7, reach=6, cols=10, fdr=1, lo=.1, hi=1.5, F=2, rms=0)
+LOG = {}
 
 
-class Projections(NamedTuple):
-    """Directions that lead to clusters, with the weighted rows' mean and variance along each."""
+class Column(NamedTuple):
+    """The tails of one column."""
 
-    directions: Array
-    means: Array
-    variances: Array
-    mass: float
+    position: int
+    centre: float
+    unit: float
+    tails: Tails
 
-    @classmethod
-    def fitted(cls, directions: Array, cloud: Cloud, mass: Array) -> "Projections":
-        """Fit to the rows' positions in the (m, p) directions."""
-        along, total = cloud.along(directions), mass.sum()
-        means = along @ mass / total
-        return cls(
-            directions, means, (along - means[:, None]) ** 2 @ mass / max(total - 1, 1), total
-        )
+    def weigh(self, cloud: Cloud) -> Array:
+        """Return the probability that each row's value is not an error."""
+        return self.tails((cloud.rows[:, self.position] - self.centre) / self.unit)
 
-    def scores(self, cloud: Cloud, weights: PerRow) -> list[Array]:
-        """Return the normal score of how far each row lies towards each cluster."""
-        gaps = (cloud.along(self.directions) - self.means[:, None]) / self.variances[:, None] ** 0.5
-        tests = (hotelling(gap**2, 1, self.mass, weights, True) for gap in gaps)
-        return [
-            np.copysign(SELECTION * student_scores(test.ratio.clip(1e-12), test.spare), gap)
-            for test, gap in zip(tests, gaps, strict=True)
-        ]
+
+# What judges a row by its position in one direction, whatever the fit.
+Margin = Column | Cluster
 
 
 class State(NamedTuple):
     """A shape, and the weights that it was fitted under."""
 
     shape: Shape
-    projections: Projections
     weights: PerRow
 
-    def scores(self, cloud: Cloud) -> list[Array]:
-        """Return the rows' normal scores in each test."""
-        own = [test.scores() for test in self.shape.tests(cloud, self.weights)]
-        return own + self.projections.scores(cloud, self.weights)
+    def tests(self, cloud: Cloud) -> list[Test]:
+        """Test each row against the others."""
+        return self.shape.tests(cloud, self.weights)
+
+    def within(self, cloud: Cloud, deviations: float) -> Array:
+        """Mark the rows that a step of this size, in one direction, would make ordinary."""
+        tests = self.tests(cloud)
+        return np.max([test.df * (test.ratio - 1) for test in tests], axis=0) < deviations**2
 
 
 class DistanceModel(NamedTuple):
-    """All that the calibration learned: for each test, its tails and whether they are normal."""
+    """All that the calibration learned: the tails of each distance, and of some directions."""
 
     state: State
-    normal: list[bool]
+    normal: bool
     tails: list[Tails]
+    margins: list[Margin]
 
     def weigh(self, cloud: Cloud) -> Array:
         """Return the probability that each of some new rows is not an error."""
-        return _weights(self.tails, self.state.scores(cloud))
+        scores = [test.scores() for test in self.state.tests(cloud)]
+        return np.minimum(_weights(self.tails, scores), _ceiling(self.margins, cloud))
 
     def bread(self, cloud: Cloud, weights: Array, counts: Array | None) -> float:
         """Return the slope of Σ w·(z - m) in the location m.
 
         It is less than Σw, since a move of m shifts weight to the rows that it moves towards.
         """
-        mass, doubted = (
-            counted(weights, counts).sum(),
-            np.flatnonzero((weights > 0) & (weights < 1)),
-        )
+        mass = counted(weights, counts).sum()
+        doubted = np.flatnonzero((weights > 0) & (weights < 1))
         test = self.state.shape.tests(cloud.take(doubted), weights[doubted])[0]
         nearer, further = (
             _weights(self.tails, [test._replace(ratio=test.ratio * np.exp(step)).scores()])
@@ -109,85 +113,190 @@ class DistanceModel(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Standardised:
-    """A model whose per-row values are the normal scores of its distances."""
+class Distances:
+    """A model whose per-row values are the tests of its distances."""
 
     problem: Multivariate
-    directions: Array
 
     @property
     def counts(self) -> Array | None:
         return self.problem.counts
 
-    def loss(self, state: State) -> list[Array]:
-        return state.scores(self.problem.cloud)
+    def loss(self, state: State) -> list[Test]:
+        return state.tests(self.problem.cloud)
 
     def solve(self, weights: Array, start: State | None) -> State:
-        mass = counted(weights, self.counts)
-        projections = Projections.fitted(self.directions, self.problem.cloud, mass)
-        return State(self.problem.describe(weights, start and start.shape), projections, weights)
+        return State(self.problem.describe(weights, start and start.shape), weights)
 
     def change(self, old: State, new: State) -> float:
         """Gauge the step in standard errors, from the weights, of which the shape is a function."""
-        return START_SIZE * float(
-            np.sqrt(mean_of(np.square(new.weights - old.weights), self.counts))
-        )
+        squares = np.square(new.weights - old.weights)
+        return START_SIZE * float(np.sqrt(mean_of(squares, self.counts)))
 
 
 class Posterior(NamedTuple):
-    """The rule under which a row has the least of the weights that its tests give it."""
+    """The rule under which a row has the least weight of its tests and of the margins."""
 
     eps: float
-    normal: list[bool]
+    normal: bool
+    ceiling: PerRow
 
-    def reweight(self, losses: Any, counts: Array | None, last: Weighting | None) -> Weighting:
+    def reweight(self, tests: Any, counts: Array | None, last: Weighting | None) -> Weighting:
+        scores = [test.scores() for test in tests]
+        mass = (1.0 if counts is None else counts) * (self.ceiling > 0)
         tails = held(last) or [
-            learn_tails(
-                histogram(scores, 1.0 if counts is None else counts), self.eps, normal, ROW_PENALTY
-            )
-            for scores, normal in zip(losses, self.normal, strict=False)
+            _truncated(self._learn(histogram(each, mass)), total(len(each), counts), test.df)
+            for each, test in zip(scores, tests, strict=True)
         ]
-        return damped(_weights(tails, losses), tails, last)
+        return damped(np.minimum(_weights(tails, scores), self.ceiling), tails, last)
+
+    def _learn(self, counts: Array) -> Tails:
+        return (_normal_tails if self.normal else _wary)(counts, self.eps)
 
 
 def calibrate(problem: Multivariate, bulk: Bulk, assume: Assumptions, control: Control) -> Fit:
     """Learn from a problem that has no frequency weights, starting from the search's bulk."""
-    directions = bulk.remoteness.directions  # type: ignore[attr-defined]
-    kept = (_search_scores(bulk) < START_SIZE) & ~bulk.far(bulk.sample)
-    state = Standardised(bulk.sample, directions).solve(1.0 * kept, None)
+    model, cloud, eps = Distances(problem), problem.cloud, bulk.eps
+    state = Distances(bulk.sample).solve(1.0 * _central_rows(bulk), None)
     state = state if problem is bulk.sample else _detached(state)
-
-    model, rule = (
-        Standardised(problem, directions),
-        Posterior(bulk.eps, [True] * (2 + len(directions))),
-    )
+    margins: list[Margin] = list(bulk.remoteness.clusters)  # type: ignore[attr-defined]
+    rule = Posterior(eps, True, _ceiling(margins, cloud))
     run = alternate(model, rule, state, first_control(control), "calibration")
-    scores, weights = model.loss(run.params), run.weighting.weights
-    # Any skewed cloud has directions along which it looks like a normal core and a cluster.
-    is_normal = jarque_bera(histogram(scores[0], weights)) < NORMAL_CLOUD
-    tests = zip(scores, run.weighting.state.learned, strict=True)
-    normal = [is_textbook(histogram(each), tails, bulk.eps) for each, tails in tests]
-    for test in range(len(normal) - len(directions), len(normal)):
-        normal[test] &= is_normal
-    normal = [bool(each) or assume.tails == "family" for each in normal]
-    run = alternate(model, Posterior(bulk.eps, normal), resumed(run), control, "calibration")
-    return _fit(problem, run, normal)
+    start: Any = resumed(run)
+    if assume.tails != "family" and not _is_normal(problem, run.params, rule.ceiling):
+        margins += _long_columns(problem, eps)
+        rule = Posterior(eps, False, _ceiling(margins, cloud))
+        weights = np.maximum(run.params.weights, run.params.within(cloud, K["S"]))
+        start = model.solve(np.minimum(weights, rule.ceiling), None)
+    run = alternate(model, rule, start, control, "calibration")
+
+    if assume.tails == "family" or not (group := _subpopulation(problem, run.params, eps)).any():
+        return _fit(problem, run, rule.normal, margins)
+    margins = [each for each in margins if each.weigh(cloud)[group].mean() > 0.5]
+    start = model.solve(np.maximum(run.params.weights, group), None)
+    rule = Posterior(eps, False, _ceiling(margins, cloud))
+    run = alternate(model, rule, start, control, "calibration")
+    note = (
+        f"About {group.mean():.0%} of the rows form a group of their own. That is more than "
+        f"eps = {eps:g}, so they are taken for a subpopulation and kept. Raise eps to reject them."
+    )
+    return replace(_fit(problem, run, False, margins), notes=(note,))
 
 
 def extend(problem: Multivariate, pilot: Fit, control: Control) -> Fit:
     """Carry the fit to a sample over to all the rows."""
     assert pilot.bulk is not None
-    state, normal, _ = pilot.calibration
-    model, rule = (
-        Standardised(problem, state.projections.directions),
-        Posterior(pilot.bulk.eps, normal),
-    )
-    return _fit(problem, alternate(model, rule, state, control, "calibration"), normal)
+    if problem.counts is not None and len(pilot.weights) == problem.counts.sum():
+        # The sample was every copy of every row, so nothing is left to learn.
+        last_copies = problem.counts.cumsum().astype(int) - 1
+        return replace(pilot, weights=pilot.weights[last_copies], history=pilot.history[-1:])
+    state, normal, _, margins = pilot.calibration
+    rule = Posterior(pilot.bulk.eps, normal, _ceiling(margins, problem.cloud))
+    run = alternate(Distances(problem), rule, state, control, "calibration")
+    return replace(_fit(problem, run, normal, margins), notes=pilot.notes)
 
 
-def doubtful_share(problem: Multivariate, bulk: Bulk) -> float:
-    """Bound, cheaply and generously, the share of rows that a calibration might reject."""
-    return float(np.mean((_search_scores(bulk) > DOUBTFUL_SIZE) | bulk.far(problem)))
+def _central_rows(bulk: Bulk) -> Array:
+    """Mark the searched rows that are near those which fit best, rescaled by the median row."""
+    problem = bulk.sample
+    # Leaving out more than eps lets a fit see that its budget is too small.
+    near = ~far_rows(bulk.remoteness(problem), max(bulk.eps, MOST_REMOTE * K["unc"]), None)
+    losses = problem.loss(bulk.run.params)
+    # The bulk is a majority, and fewer rows could be flat by chance.
+    enough = min((problem.nobs + problem.dimension + 1) / 2 / near.sum(), 1)
+    weights = 1.0 * (near & (losses <= quantile(losses[near], max(1 - bulk.eps, enough))))
+    scores = []
+    for test in problem.describe(weights).tests(problem.cloud, weights):
+        factor = quantile(test.ratio[near], 0.5) * test.df / chdtri(test.df, 0.5)
+        scores.append(test._replace(ratio=test.ratio / max(factor, 1)).normal_scores())
+    return near & (np.max(scores, axis=0) < START_SIZE)
+
+
+def _is_normal(problem, state, ceiling):
+    apart = problem.data[(state.weights < 0.5) & (ceiling > 0)]
+    return _has_normal_core(problem, state) and _are_scattered(state.shape.whitened(apart))
+
+
+def _has_normal_core(problem: Multivariate, state: State) -> bool:
+    """Whether no column of the kept rows is skewed, and their distances spread as normal ones."""
+    kept = np.flatnonzero(np.asarray(state.weights) > 0.5)
+    offsets = problem.data[kept]
+    offsets -= offsets.mean(axis=0)
+    offsets /= problem.columns.unit
+    squares = offsets * offsets
+    skewness = np.einsum("ij,ij->j", squares, offsets) / (squares.sum(axis=0) + 1e-20) ** 1.5
+    skew = np.abs(skewness).max() * len(kept) / np.sqrt(6)
+    variance = max(test.normal_scores()[kept].var() for test in state.tests(problem.cloud))
+    spread = (variance - 1) * np.sqrt(len(kept) / 2)
+    LOG.update(skew=skew, spread=spread)
+    return bool(skew * K["skew"] < -ndtri(FAR_TAIL / len(skewness)) and spread * K["var"] < CRITICAL)
+
+
+def _are_scattered(offsets: Array) -> bool:
+    """Rayleigh's test that rows lie in no common direction, as a long tail or a group does."""
+    units = offsets / np.linalg.norm(offsets, axis=1, keepdims=True).clip(1e-300)
+    gram = units.T @ units if len(units) > units.shape[1] else units @ units.T
+    # The sum of the cosines between rows, and its variance if each row's sign were random.
+    agreement, variance = np.sum(units.sum(axis=0) ** 2) - len(units), np.sum(gram**2) - len(units)
+    return bool(len(units) < 2 or agreement * K["ray"] < CRITICAL * np.sqrt(2 * max(variance, 0)))
+
+
+def _subpopulation(problem: Multivariate, state: State, eps: float) -> Array:
+    """Mark the rejected rows that form one group, if it is too large to be contamination."""
+    group = np.asarray(state.weights) < 0.5
+    most = eps * problem.nobs + np.sqrt(eps * problem.nobs)
+    if group.sum() > most:
+        group &= state.within(problem.cloud, GROSS)
+    if group.sum() > most:
+        offsets = state.shape.whitened(problem.data[group])
+        centre = np.median(offsets, axis=0)
+        group[group] = offsets @ centre > centre @ centre / 2
+    if group.sum() > most:
+        # Rows that share one remote value are a code.
+        low, high = np.quantile(problem.columns.standardise(problem.data[group]), [0.1, 0.9], 0)
+        group &= not np.any((low == high) & (np.abs(low) > CRITICAL))
+    return group & (group.sum() > most)
+
+
+def _long_columns(problem: Multivariate, eps: float) -> list[Column]:
+    """Learn the tails of the columns that reach furthest, where a distance would dilute them."""
+    ends = np.array([problem.data.min(axis=0), problem.data.max(axis=0)])
+    reach, columns = np.abs(problem.columns.standardise(ends)).max(axis=0), []
+    for position in np.argsort(-reach)[: min(np.sum(reach > K["reach"]), K["cols"])]:
+        values = problem.data[:, position]
+        centre = quantile(values, 0.5)
+        # Rows that tie with the median say nothing of the spread.
+        offsets = values[values != centre] - centre
+        unit = quantile(np.abs(offsets), 0.6) / ndtri(0.8)
+        columns.append(Column(position, centre, unit, _wary(histogram(offsets / unit), eps)))
+    return columns
+
+
+def _normal_tails(counts: Array, eps: float) -> Tails:
+    """Learn normal tails, but keep as many rows of each size as a normal sample would hold."""
+    tails = learn_tails(counts, eps, True)
+    expected = np.sum(counts * tails.weights) * np.gradient(ndtr(SIZES))
+    least = np.maximum.accumulate(rounded(expected / counts.clip(1))[:, ::-1], axis=1)[:, ::-1]
+    return tails._replace(weights=np.maximum(tails.weights, least * K["fdr"]))
+
+
+def _wary(counts: Array, eps: float) -> Tails:
+    """Learn tails, asking less evidence against rows that would dominate the variance."""
+    tails = learn_tails(counts, eps, False, K["lo"])
+    lost, kept = counts * (1 - tails.weights), counts * tails.weights
+    if np.sum(lost * SIZES**2) >= max(K["F"] * np.sum(kept * SIZES**2), K["rms"] ** 2 * lost.sum()):
+        return tails
+    return learn_tails(counts, eps, False, K["hi"]) if lost.any() else tails
+
+
+def _truncated(tails: Tails, rows: float, df: float) -> Tails:
+    """Reject a row that alone would add half to the variance in its direction, whatever the tail."""
+    cut = max(np.sqrt((rows + df) / 2), CRITICAL + 0.5) / K["cap"]
+    return tails._replace(weights=np.minimum(tails.weights, (3 - 2.5 * SIZES / cut).clip(0, 1)))
+
+
+def _ceiling(margins: list[Margin], cloud: Cloud) -> PerRow:
+    return np.min([each.weigh(cloud) for each in margins], axis=0) if margins else 1.0
 
 
 def _weights(tails: list[Tails], scores: list[Array]) -> Array:
@@ -197,25 +306,11 @@ def _weights(tails: list[Tails], scores: list[Array]) -> Array:
 
 def _detached(state: State) -> State:
     """Let a state judge rows that had no part in it."""
-    return state._replace(shape=replace(state.shape, sums=None), weights=0.0)  # type: ignore[type-var]
+    return State(replace(state.shape, sums=None), 0.0)  # type: ignore[type-var]
 
 
-def _search_scores(bulk: Bulk) -> Array:
-    """Score the searched rows against those that fit best, rescaled by the median row."""
-    problem = bulk.sample
-    losses, near = problem.loss(bulk.run.params), ~bulk.far(problem)
-    # The bulk is a majority, and fewer rows could be flat by chance.
-    enough = min((problem.nobs + problem.dimension + 1) / 2 / near.sum(), 1)
-    weights = 1.0 * (near & (losses <= quantile(losses[near], max(1 - bulk.eps, enough))))
-    scores = []
-    for test in problem.describe(weights).tests(problem.cloud, weights):
-        factor = quantile(test.ratio[near], 0.5) * test.df / chdtri(test.df, 0.5)
-        scores.append(test._replace(ratio=test.ratio / max(factor, 1)).normal_scores())
-    return np.max(scores, axis=0)
-
-
-def _fit(problem: Multivariate, run: Run, normal: list[bool]) -> Fit:
+def _fit(problem: Multivariate, run: Run, normal: bool, margins: list[Margin]) -> Fit:
     state = _detached(run.params)
-    found = DistanceModel(state, normal, run.weighting.state.learned)
+    found = DistanceModel(state, normal, run.weighting.state.learned, margins)
     fields = finished(run, state.shape.params, problem.counts, calibration=found)
     return ShapedFit(**fields, shape=state.shape)

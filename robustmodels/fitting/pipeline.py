@@ -92,7 +92,7 @@ class Pipeline:
         if (
             eps >= PROBE_EPS
             or spare < PROBE_SPARE_ROWS
-            or self.calibration in (mislabelling, crossfit)
+            or self.calibration in (mislabelling, crossfit, distances)
         ):
             return None
         bulk = self._bulk(PROBE_EPS)

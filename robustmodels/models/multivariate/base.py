@@ -18,7 +18,7 @@ from robustmodels.core.remoteness import FAR_TAIL, exposure
 from robustmodels.data import Labels, align, as_floats, read_matrix
 from robustmodels.data.columns import abridged
 from robustmodels.data.rows import narrow
-from robustmodels.models.multivariate.clusters import find_clusters
+from robustmodels.models.multivariate.clusters import Cluster, find_clusters
 from robustmodels.models.multivariate.columns import survey
 from robustmodels.weighting import Entropy
 
@@ -30,10 +30,10 @@ GROSS_EXPOSURE = 4.0
 
 @dataclass(frozen=True)
 class Surveyed:
-    """The remoteness of the rows that were searched, and the directions of their clusters."""
+    """The remoteness of the rows that were searched, and the clusters among them."""
 
     scores: Array
-    directions: Array
+    clusters: list[Cluster]
 
     def __call__(self, problem: Any) -> Array:
         return self.scores
@@ -107,7 +107,7 @@ class Multivariate(BaseProblem):
         tied = self.columns.ruler > 0
         # Mixed into a direction, ties would shrink its MAD; so a tied column is looked at alone.
         steps = self.columns.standardise(self.data)[:, tied] ** 2 / chdtri(1, FAR_TAIL)
-        scores, directions = steps.max(axis=1, initial=0), np.empty((0, len(tied)))
+        scores, clusters = steps.max(axis=1, initial=0), []
         offsets = self.data[:, ~tied] - self.columns.centre[~tied]
         axes = self._axes_to_survey(offsets)
         if 0 < 2 * len(axes) < self.nobs:
@@ -118,10 +118,12 @@ class Multivariate(BaseProblem):
             found, clustered = find_clusters(points, scores <= GROSS_EXPOSURE, rng)
             # A cluster has passed a test, so it comes before rows that chance may have exposed.
             scores = np.maximum(scores, GROSS_EXPOSURE * clustered * (clustered > 1))
-            directions = np.zeros((len(found), len(tied)))
-            directions[:, ~tied] = found @ axes
+            for line, border in found:
+                direction = np.zeros(len(tied))
+                direction[~tied] = line @ axes
+                clusters.append(Cluster(direction, border + direction @ self.columns.centre))
         # The budget may have room for only part of a heap of equal rows, so their ties are broken.
-        return Surveyed(scores * np.linspace(1, 1 + 1e-9, self.nobs), directions)
+        return Surveyed(scores * np.linspace(1, 1 + 1e-9, self.nobs), clusters)
 
     def starts(self, rng: np.random.Generator) -> Iterator[Array]:
         yield from super().starts(rng)

@@ -5,13 +5,15 @@ calibration that went by distance alone would let a few such rows in, they would
 covariance towards the others, and those would follow.
 """
 
+from typing import NamedTuple
+
 import numpy as np
-from scipy.special import betainc, betaln, ndtri
+from scipy.special import betainc, betaln
 
 from robustmodels.arrays import Array
+from robustmodels.backends.cloud import Cloud
 from robustmodels.backends.design import Design
-from robustmodels.core.remoteness import DIRECTIONS, FAR_TAIL, MOST_REMOTE
-from robustmodels.models.multivariate.shapes import hotelling
+from robustmodels.core.remoteness import DIRECTIONS, MOST_REMOTE
 
 # A bound on the chance that normal data is found to hold a cluster.
 FALSE_CLUSTER = 0.01
@@ -22,32 +24,41 @@ CLIMBING_STEPS = 12
 # inflates that deviation, so one of a tenth to two fifths of the rows lies between 1 and 3.
 PULL_RANGE = 0.5, 2.0
 POLISHING_STEPS = 3
-# A cluster that would be far at a third of its squared distance needs no test of its own.
-PLAIN_SEPARATION = 3.0
+K = dict(sep=2.5, fl=2)
 
 
-def find_clusters(points: Array, near: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Find clusters among the near rows.
+class Cluster(NamedTuple):
+    """The rows whose position in `direction` is beyond `border`."""
 
-    Returns the (m, q) directions of those that distance alone would not hold off, and a score for
-    each row, above 1 in any cluster.
+    direction: Array
+    border: float
+
+    def weigh(self, cloud: Cloud) -> Array:
+        """Return 0 for the rows in the cluster, and 1 for the others."""
+        return 1.0 * (cloud.along(self.direction) <= self.border)
+
+
+def find_clusters(
+    points: Array, near: Array, rng: np.random.Generator
+) -> tuple[list[Cluster], Array]:
+    """Split groups off the near rows.
+
+    Returns those that a valley parts from the rest, and a score for each row, above 1 in any group.
     """
-    directions, scores = np.empty((0, points.shape[1])), np.zeros(len(points))
+    clusters, scores = [], np.zeros(len(points))
     for _ in range(MOST_CLUSTERS):
         rest = points[near & (scores <= 1)]
         most = len(rest) - int((1 - MOST_REMOTE) * len(points))
         if most < 2 or (split := _best_split(rest, most, rng)) is None:
             break
         direction, size = split
-        along = np.sort(rest @ direction)
-        centre, border = along[:-size].mean(), along[-size - 1 :][:2].mean()
-        scores = np.maximum(scores, (points @ direction - centre) / (border - centre))
-        separation = (along[-size:].mean() - centre) ** 2 / along[:-size].var()
-        df, others = points.shape[1], len(rest) - size
-        test = hotelling(np.array([separation / PLAIN_SEPARATION]), df, others, 0.0, True)
-        if test.normal_scores()[0] < -ndtri(FAR_TAIL):
-            directions = np.vstack([directions, direction])
-    return directions, scores
+        core, group = np.split(np.sort(rest @ direction), [-size])
+        centre, cut = core.mean(), (core[-1] + group[0]) / 2
+        scores = np.maximum(scores, (points @ direction - centre) / (cut - centre))
+        separation = (group.mean() - centre) / (core.std() + max(group.std(), core.std() / K["fl"]))
+        if separation > K["sep"]:
+            clusters.append(Cluster(direction, centre + separation * core.std()))
+    return clusters, scores
 
 
 def _best_split(points: Array, most: int, rng: np.random.Generator) -> tuple[Array, int] | None:

@@ -68,6 +68,9 @@ class Shape(Protocol):
     def tests(self, cloud: Cloud, weights: PerRow) -> list[Test]:
         """Test rows that had these weights in the fit. A new row had none."""
 
+    def whitened(self, rows: Array) -> Array:
+        """Return the rows' offsets from the centre, in about equal deviations in each direction."""
+
     def distances(self, cloud: Cloud) -> Array:
         """Return the distances to report, one kind per row."""
 
@@ -107,6 +110,9 @@ class Scatter:
     def tests(self, cloud: Cloud, weights: PerRow) -> list[Test]:
         squares = cloud.squared_distances(self.location, self.root)
         return [hotelling(squares, self.df, self.mass, weights, True)]
+
+    def whitened(self, rows: Array) -> Array:
+        return (rows - self.location) @ self.root
 
     def distances(self, cloud: Cloud) -> Array:
         return np.sqrt(cloud.squared_distances(self.location, self.whitening.root))[None]
@@ -193,6 +199,12 @@ class Subspace:
         inside = (1 / self.score_variances) @ scores**2
         leverage, free = _leverage(inside, self.mass, weights, self.center)
         return inside, outside / (free * (free + leverage))
+
+    def whitened(self, rows: Array) -> Array:
+        offsets, (_, width, df) = rows - self.location, self.noise
+        scores = offsets @ self.components.T
+        residuals = (offsets - scores @ self.components) / np.sqrt(width / df)
+        return np.hstack([scores / np.sqrt(self.score_variances), residuals])
 
     def distances(self, cloud: Cloud) -> Array:
         scores, outside = cloud.project(self.location, self.components)
