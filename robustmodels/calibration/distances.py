@@ -33,38 +33,33 @@ from robustmodels.weighting import Weighting
 
 # Wide enough that the slope of the weights does not hang on a single row.
 SLOPE_STEP = 0.1
-# Real tables have heaps and small groups in their tails, so a component pays much for each row.
-ROW_PENALTY = 1.5
-# Unless its sum of squares is this many times that of the rest. Wrongly kept, such rows ruin a
-# covariance; if honest, they leave it ill determined anyway.
-DOMINANCE, DOMINANT_PENALTY = 2.0, 0.1
 # A normal core passes each of its tests within this many standard errors.
 CRITICAL = 3.0
-# Rows within this many deviations may be an honest tail, and a column with none beyond is left.
-PLAIN = 5.0
-# Each column whose tails are learned costs about as much as a pass.
-MOST_MARGINS = 10
-# A group this many deviations away is no subpopulation, however large.
 GROSS = 20.0
-K = dict(cap=1, tb=1, ray=1, var=1, skew=1, unc=1, S=7, reach=6, cols=10, fdr=1, lo=.1, hi=1.5, F=2, rms=0)
+K = dict(cap=1, S=7, reach=4, cols=10, fdr=1, lo=.05, dom=2, cn=4.5, dn=8, far=12, G=2, var=1, skew=1, ray=1)
 LOG = {}
+
+
+class Margin(NamedTuple):
+    """The tails of one variable, about its `centre`; call it on the values."""
+
+    tails: Tails
+    centre: float = 0.0
+    unit: float = 1.0
+
+    def __call__(self, values: Array) -> Array:
+        return self.tails((values - self.centre) / self.unit)
 
 
 class Column(NamedTuple):
     """The tails of one column."""
 
     position: int
-    centre: float
-    unit: float
-    tails: Tails
+    margin: Margin
 
     def weigh(self, cloud: Cloud) -> Array:
         """Return the probability that each row's value is not an error."""
-        return self.tails((cloud.rows[:, self.position] - self.centre) / self.unit)
-
-
-# What judges a row by its position in one direction, whatever the fit.
-Margin = Column | Cluster
+        return self.margin(cloud.rows[:, self.position])
 
 
 class State(NamedTuple):
@@ -88,8 +83,8 @@ class DistanceModel(NamedTuple):
 
     state: State
     normal: bool
-    tails: list[Tails]
-    margins: list[Margin]
+    tails: list[Margin]
+    margins: list[Column | Cluster]
 
     def weigh(self, cloud: Cloud) -> Array:
         """Return the probability that each of some new rows is not an error."""
@@ -143,15 +138,24 @@ class Posterior(NamedTuple):
 
     def reweight(self, tests: Any, counts: Array | None, last: Weighting | None) -> Weighting:
         scores = [test.scores() for test in tests]
-        mass = (1.0 if counts is None else counts) * (self.ceiling > 0)
+        free = np.broadcast_to(self.ceiling > 0, len(scores[0]))
+        rows, counts = total(len(free), counts), pick(counts, free)
         tails = held(last) or [
-            _truncated(self._learn(histogram(each, mass)), total(len(each), counts), test.df)
+            self._learn(each[free], counts, rows + test.df)
             for each, test in zip(scores, tests, strict=True)
         ]
         return damped(np.minimum(_weights(tails, scores), self.ceiling), tails, last)
 
-    def _learn(self, counts: Array) -> Tails:
-        return (_normal_tails if self.normal else _wary)(counts, self.eps)
+    def _learn(self, scores: Array, counts: Array | None, rows: float) -> Margin:
+        if self.normal:
+            margin = Margin(_normal_tails(histogram(scores, 1.0 if counts is None else counts), self.eps))
+        else:
+            margin = learn_margin(scores, counts, self.eps, K["dn"], 1.0)
+        cut = max(np.sqrt(rows / 2), CRITICAL + 0.5) * K["cap"]
+        ramp = (3 - 2.5 * (margin.centre + margin.unit * SIZES) / cut).clip(0, 1)
+        weights = np.minimum(margin.tails.weights, ramp)
+        weights[0] = weights[1, 0] = 1
+        return margin._replace(tails=margin.tails._replace(weights=weights))
 
 
 def calibrate(problem: Multivariate, bulk: Bulk, assume: Assumptions, control: Control) -> Fit:
@@ -159,12 +163,15 @@ def calibrate(problem: Multivariate, bulk: Bulk, assume: Assumptions, control: C
     model, cloud, eps = Distances(problem), problem.cloud, bulk.eps
     state = Distances(bulk.sample).solve(1.0 * _central_rows(bulk), None)
     state = state if problem is bulk.sample else _detached(state)
-    margins: list[Margin] = list(bulk.remoteness.clusters)  # type: ignore[attr-defined]
+    margins: list[Column | Cluster] = list(bulk.remoteness.clusters)  # type: ignore[attr-defined]
     rule = Posterior(eps, True, _ceiling(margins, cloud))
     run = alternate(model, rule, state, first_control(control), "calibration")
     start: Any = resumed(run)
-    if assume.tails != "family" and not _is_normal(problem, run.params, rule.ceiling):
-        margins += _long_columns(problem, eps)
+    has_core = assume.tails == "family" or _has_normal_core(problem, run.params)
+    apart = problem.data[(run.params.weights < 0.5) & (rule.ceiling > 0)]
+    LOG.update(core=has_core, first=np.mean(run.params.weights < .5), cl=len(margins))
+    if assume.tails != "family" and not (has_core and _are_scattered(run.params.shape.whitened(apart))):
+        margins = margins * has_core + _long_columns(problem, eps)
         rule = Posterior(eps, False, _ceiling(margins, cloud))
         weights = np.maximum(run.params.weights, run.params.within(cloud, K["S"]))
         start = model.solve(np.minimum(weights, rule.ceiling), None)
@@ -200,7 +207,7 @@ def _central_rows(bulk: Bulk) -> Array:
     """Mark the searched rows that are near those which fit best, rescaled by the median row."""
     problem = bulk.sample
     # Leaving out more than eps lets a fit see that its budget is too small.
-    near = ~far_rows(bulk.remoteness(problem), max(bulk.eps, MOST_REMOTE * K["unc"]), None)
+    near = ~far_rows(bulk.remoteness(problem), max(bulk.eps, MOST_REMOTE), None)
     losses = problem.loss(bulk.run.params)
     # The bulk is a majority, and fewer rows could be flat by chance.
     enough = min((problem.nobs + problem.dimension + 1) / 2 / near.sum(), 1)
@@ -210,11 +217,6 @@ def _central_rows(bulk: Bulk) -> Array:
         factor = quantile(test.ratio[near], 0.5) * test.df / chdtri(test.df, 0.5)
         scores.append(test._replace(ratio=test.ratio / max(factor, 1)).normal_scores())
     return near & (np.max(scores, axis=0) < START_SIZE)
-
-
-def _is_normal(problem, state, ceiling):
-    apart = problem.data[(state.weights < 0.5) & (ceiling > 0)]
-    return _has_normal_core(problem, state) and _are_scattered(state.shape.whitened(apart))
 
 
 def _has_normal_core(problem: Multivariate, state: State) -> bool:
@@ -263,12 +265,9 @@ def _long_columns(problem: Multivariate, eps: float) -> list[Column]:
     ends = np.array([problem.data.min(axis=0), problem.data.max(axis=0)])
     reach, columns = np.abs(problem.columns.standardise(ends)).max(axis=0), []
     for position in np.argsort(-reach)[: min(np.sum(reach > K["reach"]), K["cols"])]:
-        values = problem.data[:, position]
-        centre = quantile(values, 0.5)
-        # Rows that tie with the median say nothing of the spread.
-        offsets = values[values != centre] - centre
-        unit = quantile(np.abs(offsets), 0.6) / ndtri(0.8)
-        columns.append(Column(position, centre, unit, _wary(histogram(offsets / unit), eps)))
+        margin = learn_margin(problem.data[:, position], problem.counts, eps, K["cn"])
+        if np.any(margin(ends[:, position]) < 1):
+            columns.append(Column(position, margin))
     return columns
 
 
@@ -280,28 +279,55 @@ def _normal_tails(counts: Array, eps: float) -> Tails:
     return tails._replace(weights=np.maximum(tails.weights, least * K["fdr"]))
 
 
-def _wary(counts: Array, eps: float) -> Tails:
-    """Learn tails, asking less evidence against rows that would dominate the variance."""
-    tails = learn_tails(counts, eps, False, K["lo"])
-    lost, kept = counts * (1 - tails.weights), counts * tails.weights
-    if np.sum(lost * SIZES**2) >= max(K["F"] * np.sum(kept * SIZES**2), K["rms"] ** 2 * lost.sum()):
-        return tails
-    return learn_tails(counts, eps, False, K["hi"]) if lost.any() else tails
+def learn_margin(values, counts, eps, near, least=0.0):
+    centre = quantile(values, 0.5, counts)
+    # Rows that tie with the median say nothing of the spread.
+    untied = values != centre
+    offsets, mass = values[untied] - centre, pick(counts, untied)
+    unit = max(quantile(np.abs(offsets), 0.6, mass) / ndtri(0.8), least) if len(offsets) else 1.0
+    seen = histogram(offsets / unit, 1.0 if mass is None else mass)
+    if least:
+        seen[0] = 0
+    tails, inside = learn_tails(seen, eps*(2 if least else 1), False, K["lo"]), _inside_gap(seen)
+    seen = seen * inside
+    weights = _widened(seen, tails.weights, near)
+    squares = seen * SIZES**2
+    if np.sum(squares * (1 - weights)) <= K["dom"] * np.sum(squares * weights):
+        weights = _widened(seen, weights, K["far"])
+    if least:
+        inside = _widened(histogram(offsets[offsets>0] / unit, 1.0 if mass is None else mass[offsets>0]), inside, near)
+    return Margin(tails._replace(weights=np.minimum(weights, inside)), centre, unit)
 
 
-def _truncated(tails: Tails, rows: float, df: float) -> Tails:
-    """Reject a row that alone would add half to the variance in its direction, whatever the tail."""
-    cut = max(np.sqrt((rows + df) / 2), CRITICAL + 0.5) / K["cap"]
-    return tails._replace(weights=np.minimum(tails.weights, (3 - 2.5 * SIZES / cut).clip(0, 1)))
+def _inside_gap(counts):
+    inside = np.ones_like(counts)
+    for side, c in enumerate(counts):
+        held = np.flatnonzero(c > 1e-9)
+        inner, outer = SIZES[held[:-1]].clip(2), SIZES[held[1:]]
+        beyond, r = c.sum() - c[held[:-1]].cumsum(), outer / inner
+        wide = np.flatnonzero((r > K["G"]) & (beyond * np.log(r.clip(1)) > 4))
+        inside[side] = np.sqrt(inner * outer)[wide].min(initial=np.inf) > SIZES
+    return inside
 
 
-def _ceiling(margins: list[Margin], cloud: Cloud) -> PerRow:
+def _widened(counts, weights, deviations):
+    for _ in SIZES:
+        kept = counts * weights
+        reach = deviations * np.sqrt((np.sum(kept * SIZES**2) + 1) / (kept.sum() + 1))
+        wider = np.maximum(weights, (6 - 5 * SIZES / reach).clip(0, 1))
+        if np.sum(counts * (wider - weights)) < 0.01:
+            break
+        weights = wider
+    return wider
+
+
+def _ceiling(margins: list[Column | Cluster], cloud: Cloud) -> PerRow:
     return np.min([each.weigh(cloud) for each in margins], axis=0) if margins else 1.0
 
 
-def _weights(tails: list[Tails], scores: list[Array]) -> Array:
+def _weights(tails: list[Margin], scores: list[Array]) -> Array:
     # No row is too near the centre.
-    return np.min([each(np.maximum(z, 0)) for each, z in zip(tails, scores, strict=False)], axis=0)
+    return np.min([each(np.maximum(z, each.centre)) for each, z in zip(tails, scores, strict=False)], axis=0)
 
 
 def _detached(state: State) -> State:
@@ -309,7 +335,7 @@ def _detached(state: State) -> State:
     return State(replace(state.shape, sums=None), 0.0)  # type: ignore[type-var]
 
 
-def _fit(problem: Multivariate, run: Run, normal: bool, margins: list[Margin]) -> Fit:
+def _fit(problem: Multivariate, run: Run, normal: bool, margins: list[Column | Cluster]) -> Fit:
     state = _detached(run.params)
     found = DistanceModel(state, normal, run.weighting.state.learned, margins)
     fields = finished(run, state.shape.params, problem.counts, calibration=found)
