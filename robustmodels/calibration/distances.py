@@ -22,6 +22,7 @@ from robustmodels.calibration.alternation import (
     held,
     resumed,
 )
+from robustmodels.calibration.margins import K, Margin, column_margin, distance_margin
 from robustmodels.calibration.tails import SIZES, Tails, histogram, learn_tails, rounded
 from robustmodels.core.driver import Control, Run, alternate
 from robustmodels.core.fit import Bulk, Fit, far_rows
@@ -36,19 +37,7 @@ SLOPE_STEP = 0.1
 # A normal core passes each of its tests within this many standard errors.
 CRITICAL = 3.0
 GROSS = 20.0
-K = dict(cap=1, S=7, reach=4, cols=10, fdr=1, lo=.05, dom=2, cn=4.5, dn=8, far=12, G=2, var=1, skew=1, ray=1)
 LOG = {}
-
-
-class Margin(NamedTuple):
-    """The tails of one variable, about its `centre`; call it on the values."""
-
-    tails: Tails
-    centre: float = 0.0
-    unit: float = 1.0
-
-    def __call__(self, values: Array) -> Array:
-        return self.tails((values - self.centre) / self.unit)
 
 
 class Column(NamedTuple):
@@ -150,12 +139,8 @@ class Posterior(NamedTuple):
         if self.normal:
             margin = Margin(_normal_tails(histogram(scores, 1.0 if counts is None else counts), self.eps))
         else:
-            margin = learn_margin(scores, counts, self.eps, K["dn"], 1.0)
-        cut = max(np.sqrt(rows / 2), CRITICAL + 0.5) * K["cap"]
-        ramp = (3 - 2.5 * (margin.centre + margin.unit * SIZES) / cut).clip(0, 1)
-        weights = np.minimum(margin.tails.weights, ramp)
-        weights[0] = weights[1, 0] = 1
-        return margin._replace(tails=margin.tails._replace(weights=weights))
+            margin = distance_margin(scores, counts, self.eps)
+        return margin.capped(max(np.sqrt(rows / 2), CRITICAL + 0.5) * K["cap"])
 
 
 def calibrate(problem: Multivariate, bulk: Bulk, assume: Assumptions, control: Control) -> Fit:
@@ -168,12 +153,12 @@ def calibrate(problem: Multivariate, bulk: Bulk, assume: Assumptions, control: C
     run = alternate(model, rule, state, first_control(control), "calibration")
     start: Any = resumed(run)
     has_core = assume.tails == "family" or _has_normal_core(problem, run.params)
-    apart = problem.data[(run.params.weights < 0.5) & (rule.ceiling > 0)]
+    apart = problem.data[(run.params.weights < 0.5) & (rule.ceiling > 0) & run.params.within(cloud, K["S"])]
     LOG.update(core=has_core, first=np.mean(run.params.weights < .5), cl=len(margins))
     if assume.tails != "family" and not (has_core and _are_scattered(run.params.shape.whitened(apart))):
         margins = margins * has_core + _long_columns(problem, eps)
         rule = Posterior(eps, False, _ceiling(margins, cloud))
-        weights = np.maximum(run.params.weights, run.params.within(cloud, K["S"]))
+        weights = np.maximum(run.params.weights, run.params.within(cloud, K["start"]))
         start = model.solve(np.minimum(weights, rule.ceiling), None)
     run = alternate(model, rule, start, control, "calibration")
 
@@ -231,7 +216,7 @@ def _has_normal_core(problem: Multivariate, state: State) -> bool:
     variance = max(test.normal_scores()[kept].var() for test in state.tests(problem.cloud))
     spread = (variance - 1) * np.sqrt(len(kept) / 2)
     LOG.update(skew=skew, spread=spread)
-    return bool(skew * K["skew"] < -ndtri(FAR_TAIL / len(skewness)) and spread * K["var"] < CRITICAL)
+    return bool(skew < -ndtri(FAR_TAIL / len(skewness)) and spread < CRITICAL and (spread > -CRITICAL or variance > .9))
 
 
 def _are_scattered(offsets: Array) -> bool:
@@ -240,7 +225,7 @@ def _are_scattered(offsets: Array) -> bool:
     gram = units.T @ units if len(units) > units.shape[1] else units @ units.T
     # The sum of the cosines between rows, and its variance if each row's sign were random.
     agreement, variance = np.sum(units.sum(axis=0) ** 2) - len(units), np.sum(gram**2) - len(units)
-    return bool(len(units) < 2 or agreement * K["ray"] < CRITICAL * np.sqrt(2 * max(variance, 0)))
+    return bool(len(units) < 2 or agreement < CRITICAL * np.sqrt(2 * max(variance, 0)))
 
 
 def _subpopulation(problem: Multivariate, state: State, eps: float) -> Array:
@@ -265,7 +250,7 @@ def _long_columns(problem: Multivariate, eps: float) -> list[Column]:
     ends = np.array([problem.data.min(axis=0), problem.data.max(axis=0)])
     reach, columns = np.abs(problem.columns.standardise(ends)).max(axis=0), []
     for position in np.argsort(-reach)[: min(np.sum(reach > K["reach"]), K["cols"])]:
-        margin = learn_margin(problem.data[:, position], problem.counts, eps, K["cn"])
+        margin = column_margin(problem.data[:, position], problem.counts, eps)
         if np.any(margin(ends[:, position]) < 1):
             columns.append(Column(position, margin))
     return columns
@@ -277,48 +262,6 @@ def _normal_tails(counts: Array, eps: float) -> Tails:
     expected = np.sum(counts * tails.weights) * np.gradient(ndtr(SIZES))
     least = np.maximum.accumulate(rounded(expected / counts.clip(1))[:, ::-1], axis=1)[:, ::-1]
     return tails._replace(weights=np.maximum(tails.weights, least * K["fdr"]))
-
-
-def learn_margin(values, counts, eps, near, least=0.0):
-    centre = quantile(values, 0.5, counts)
-    # Rows that tie with the median say nothing of the spread.
-    untied = values != centre
-    offsets, mass = values[untied] - centre, pick(counts, untied)
-    unit = max(quantile(np.abs(offsets), 0.6, mass) / ndtri(0.8), least) if len(offsets) else 1.0
-    seen = histogram(offsets / unit, 1.0 if mass is None else mass)
-    if least:
-        seen[0] = 0
-    tails, inside = learn_tails(seen, eps*(2 if least else 1), False, K["lo"]), _inside_gap(seen)
-    seen = seen * inside
-    weights = _widened(seen, tails.weights, near)
-    squares = seen * SIZES**2
-    if np.sum(squares * (1 - weights)) <= K["dom"] * np.sum(squares * weights):
-        weights = _widened(seen, weights, K["far"])
-    if least:
-        inside = _widened(histogram(offsets[offsets>0] / unit, 1.0 if mass is None else mass[offsets>0]), inside, near)
-    return Margin(tails._replace(weights=np.minimum(weights, inside)), centre, unit)
-
-
-def _inside_gap(counts):
-    inside = np.ones_like(counts)
-    for side, c in enumerate(counts):
-        held = np.flatnonzero(c > 1e-9)
-        inner, outer = SIZES[held[:-1]].clip(2), SIZES[held[1:]]
-        beyond, r = c.sum() - c[held[:-1]].cumsum(), outer / inner
-        wide = np.flatnonzero((r > K["G"]) & (beyond * np.log(r.clip(1)) > 4))
-        inside[side] = np.sqrt(inner * outer)[wide].min(initial=np.inf) > SIZES
-    return inside
-
-
-def _widened(counts, weights, deviations):
-    for _ in SIZES:
-        kept = counts * weights
-        reach = deviations * np.sqrt((np.sum(kept * SIZES**2) + 1) / (kept.sum() + 1))
-        wider = np.maximum(weights, (6 - 5 * SIZES / reach).clip(0, 1))
-        if np.sum(counts * (wider - weights)) < 0.01:
-            break
-        weights = wider
-    return wider
 
 
 def _ceiling(margins: list[Column | Cluster], cloud: Cloud) -> PerRow:

@@ -1,0 +1,93 @@
+"""Learn which values of one variable are errors, when nothing is known of its shape.
+
+Real columns have long tails, heaps and second modes, which a mixture readily takes for
+contamination. So its verdict stands only for values that are very far out, or that would dominate
+the variance. Values beyond a wide gap are errors whatever the mixture says.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from robustmodels.arrays import Array, pick, quantile
+from robustmodels.calibration.tails import SIZES, Tails, histogram, learn_tails
+
+K = dict(cap=1, S=7, start=7, reach=4, cols=10, fdr=1, lo=.05, dom=2, cn=5, far=13, G=2, ev=0, clip=2)
+# A gap is wide if the values beyond it are this many times as far out as those before it.
+GAP_RATIO = 2.0
+
+
+class Margin(NamedTuple):
+    """The tails of one variable about its centre; call it on values to weigh them."""
+
+    tails: Tails
+    centre: float = 0.0
+    unit: float = 1.0
+
+    def __call__(self, values: Array) -> Array:
+        return self.tails((values - self.centre) / self.unit)
+
+    def capped(self, most: float) -> "Margin":
+        """Also reject the values above `most`, and none below the centre."""
+        weights = np.minimum(self.tails.weights, _ramp(self.centre + self.unit * SIZES, most))
+        weights[0] = weights[1, 0] = 1
+        return self._replace(tails=self.tails._replace(weights=weights))
+
+
+def column_margin(values: Array, counts: Array | None, eps: float) -> Margin:
+    """Learn the tails of a column."""
+    centre, unit, seen = _standardised(values, counts, 0.0)
+    tails, inside = learn_tails(seen, eps, False, K["lo"]), _inside_gap(seen)
+    seen = seen * inside
+    weights, squares = _widened(seen, tails.weights, K["cn"]), seen * SIZES**2
+    if np.sum(squares * (1 - weights)) <= K["dom"] * np.sum(squares * weights):
+        weights = _widened(seen, weights, K["far"])
+    return Margin(tails._replace(weights=np.minimum(weights, inside)), centre, unit)
+
+
+def distance_margin(scores: Array, counts: Array | None, eps: float) -> Margin:
+    """Learn the upper tail of the normal scores of a distance."""
+    centre, unit, seen = _standardised(scores, counts, 1.0)
+    seen[0] = 0
+    # Half of the rows are left, so the budget is twice the share of them.
+    tails, inside = learn_tails(seen, 2 * eps, False, K["lo"]), _inside_gap(seen)
+    weights = _widened(seen * inside, tails.weights, K["far"])
+    return Margin(tails._replace(weights=np.minimum(weights, inside)), centre, unit)
+
+
+def _standardised(values: Array, counts: Array | None, least: float) -> tuple[float, float, Array]:
+    """Return the median, a scale of at least `least`, and the histogram in those terms."""
+    centre = quantile(values, 0.5, counts)
+    # Rows that tie with the median say nothing of the spread.
+    untied = values != centre
+    offsets, counts = values[untied] - centre, pick(counts, untied)
+    unit = max(quantile(np.abs(offsets), 0.6, counts) / ndtri(0.8), least) if untied.any() else 1.0
+    return centre, unit, histogram(offsets / unit, 1.0 if counts is None else counts)
+
+
+def _inside_gap(counts: Array) -> Array:
+    """Mark the nodes of a histogram that lie inside the first wide gap on their side."""
+    inside = np.ones_like(counts)
+    for side, filled in enumerate(counts > 1e-9):
+        sizes = np.append(0, SIZES[filled]).clip(K["clip"])
+        wide = sizes[1:] > K["G"] * sizes[:-1]
+        beyond = counts[side][filled][::-1].cumsum()[::-1]
+        wide &= beyond * np.log(sizes[1:] / sizes[:-1]) >= K["ev"]
+        inside[side] = np.sqrt(sizes[1:] * sizes[:-1])[wide].min(initial=np.inf) > SIZES
+    return inside
+
+
+def _widened(counts: Array, weights: Array, deviations: float) -> Array:
+    """Readmit the values within so many deviations of the kept ones, until no more come in."""
+    while True:
+        kept = counts * weights
+        spread = np.sqrt((np.sum(kept * SIZES**2) + 1) / (kept.sum() + 1))
+        weights = np.maximum(weights, _ramp(SIZES, deviations * spread))
+        if not np.sum(counts * weights - kept) > 0.01:
+            return weights
+
+
+def _ramp(sizes: Array, cut: float) -> Array:
+    """Return weights that fall from one to zero within a fifth of the cut, so that none jumps."""
+    return (3 - 2.5 * sizes / cut).clip(0, 1)
