@@ -1,8 +1,8 @@
 """Calibrate a fit to rows with no response: each is judged by its distance from the others.
 
-A first reading takes the clean rows to be normal. It stands only if what it leaves is a normal
-core, with the rejected rows scattered all around. Otherwise the tails are learned, and rows are
-rejected only where they stand well apart or would dominate the variance.
+The first reading takes the clean rows to be normal, and rejects clusters and distant rows. It
+stands only if the rows that it keeps are normal, and those that it rejects are no honest tail or
+subpopulation. Otherwise nothing is assumed of the shape, and only rows that stand apart go.
 """
 
 from dataclasses import dataclass, replace
@@ -23,7 +23,7 @@ from robustmodels.calibration.alternation import (
     resumed,
 )
 from robustmodels.calibration.margins import K, Margin, column_margin, distance_margin
-from robustmodels.calibration.tails import SIZES, Tails, histogram, learn_tails, rounded
+from robustmodels.calibration.tails import SIZES, histogram, learn_tails, rounded
 from robustmodels.core.driver import Control, Run, alternate
 from robustmodels.core.fit import Bulk, Fit, far_rows
 from robustmodels.core.remoteness import FAR_TAIL, MOST_REMOTE
@@ -32,12 +32,12 @@ from robustmodels.models.multivariate.clusters import Cluster
 from robustmodels.models.multivariate.shapes import Shape, Test
 from robustmodels.weighting import Weighting
 
-# Wide enough that the slope of the weights does not hang on a single row.
-SLOPE_STEP = 0.1
-# A normal core passes each of its tests within this many standard errors.
+# The normal reading passes each of its tests within this many standard errors.
 CRITICAL = 3.0
-GROSS = 20.0
-LOG = {}
+# An honest tail shows within this many deviations of a normal core, and a subpopulation in twice.
+TAIL_REACH = 7.0
+# Each column that is judged alone costs time, and may cost an honest row.
+MOST_MARGINS = 10
 
 
 class Column(NamedTuple):
@@ -61,24 +61,33 @@ class State(NamedTuple):
         """Test each row against the others."""
         return self.shape.tests(cloud, self.weights)
 
-    def within(self, cloud: Cloud, deviations: float) -> Array:
-        """Mark the rows that a step of this size, in one direction, would make ordinary."""
-        tests = self.tests(cloud)
-        return np.max([test.df * (test.ratio - 1) for test in tests], axis=0) < deviations**2
+    def detached(self) -> "State":
+        """Return the state that judges rows which had no part in the fit."""
+        return State(replace(self.shape, sums=None), 0.0)  # type: ignore[type-var]
 
 
 class DistanceModel(NamedTuple):
-    """All that the calibration learned: the tails of each distance, and of some directions."""
+    """All that the calibration learned.
+
+    Attributes
+    ----------
+    normal : bool
+        Whether the clean rows are taken to be normal.
+    margins : list of Margin
+        The tail of each distance.
+    projections : list
+        The columns and clusters, which judge a row in one direction whatever the fit.
+    """
 
     state: State
     normal: bool
-    tails: list[Margin]
-    margins: list[Column | Cluster]
+    margins: list[Margin]
+    projections: list[Column | Cluster]
 
     def weigh(self, cloud: Cloud) -> Array:
         """Return the probability that each of some new rows is not an error."""
         scores = [test.scores() for test in self.state.tests(cloud)]
-        return np.minimum(_weights(self.tails, scores), _ceiling(self.margins, cloud))
+        return np.minimum(_weights(self.margins, scores), _ceiling(self.projections, cloud))
 
     def bread(self, cloud: Cloud, weights: Array, counts: Array | None) -> float:
         """Return the slope of Σ w·(z - m) in the location m.
@@ -88,11 +97,12 @@ class DistanceModel(NamedTuple):
         mass = counted(weights, counts).sum()
         doubted = np.flatnonzero((weights > 0) & (weights < 1))
         test = self.state.shape.tests(cloud.take(doubted), weights[doubted])[0]
+        step = 0.1  # Wide enough that the slope does not hang on a single row.
         nearer, further = (
-            _weights(self.tails, [test._replace(ratio=test.ratio * np.exp(step)).scores()])
-            for step in (-SLOPE_STEP, SLOPE_STEP)
+            self.margins[0](test._replace(ratio=test.ratio * np.exp(change)).scores())
+            for change in (-step, step)
         )
-        slope = counted(further - nearer, pick(counts, doubted)).sum() / SLOPE_STEP / test.df
+        slope = counted(further - nearer, pick(counts, doubted)).sum() / step / test.df
         return max(mass + slope, mass / 2)
 
 
@@ -119,60 +129,52 @@ class Distances:
 
 
 class Posterior(NamedTuple):
-    """The rule under which a row has the least weight of its tests and of the margins."""
+    """The rule under which a row has the least weight of its distances, and at most `ceiling`."""
 
     eps: float
     normal: bool
-    ceiling: PerRow
+    ceiling: Array
 
     def reweight(self, tests: Any, counts: Array | None, last: Weighting | None) -> Weighting:
         scores = [test.scores() for test in tests]
-        free = np.broadcast_to(self.ceiling > 0, len(scores[0]))
-        rows, counts = total(len(free), counts), pick(counts, free)
-        tails = held(last) or [
-            self._learn(each[free], counts, rows + test.df)
+        free, rows = self.ceiling > 0, total(len(self.ceiling), counts)
+        margins = held(last) or [
+            self._learn(each[free], pick(counts, free), rows + test.df)
             for each, test in zip(scores, tests, strict=True)
         ]
-        return damped(np.minimum(_weights(tails, scores), self.ceiling), tails, last)
+        return damped(np.minimum(_weights(margins, scores), self.ceiling), margins, last)
 
     def _learn(self, scores: Array, counts: Array | None, rows: float) -> Margin:
-        if self.normal:
-            margin = Margin(_normal_tails(histogram(scores, 1.0 if counts is None else counts), self.eps))
-        else:
-            margin = distance_margin(scores, counts, self.eps)
-        return margin.capped(max(np.sqrt(rows / 2), CRITICAL + 0.5) * K["cap"])
+        margin = (_normal_margin if self.normal else distance_margin)(scores, counts, self.eps)
+        # Few rows cannot show a tail, so one that alone adds half to a variance goes in any case.
+        return margin.capped(max(np.sqrt(rows / 2), 3.5) * K["cap"])
 
 
 def calibrate(problem: Multivariate, bulk: Bulk, assume: Assumptions, control: Control) -> Fit:
     """Learn from a problem that has no frequency weights, starting from the search's bulk."""
-    model, cloud, eps = Distances(problem), problem.cloud, bulk.eps
-    state = Distances(bulk.sample).solve(1.0 * _central_rows(bulk), None)
-    state = state if problem is bulk.sample else _detached(state)
-    margins: list[Column | Cluster] = list(bulk.remoteness.clusters)  # type: ignore[attr-defined]
-    rule = Posterior(eps, True, _ceiling(margins, cloud))
-    run = alternate(model, rule, state, first_control(control), "calibration")
-    start: Any = resumed(run)
-    has_core = assume.tails == "family" or _has_normal_core(problem, run.params)
-    apart = problem.data[(run.params.weights < 0.5) & (rule.ceiling > 0) & run.params.within(cloud, K["S"])]
-    LOG.update(core=has_core, first=np.mean(run.params.weights < .5), cl=len(margins))
-    if assume.tails != "family" and not (has_core and _are_scattered(run.params.shape.whitened(apart))):
-        margins = margins * has_core + _long_columns(problem, eps)
-        rule = Posterior(eps, False, _ceiling(margins, cloud))
-        weights = np.maximum(run.params.weights, run.params.within(cloud, K["start"]))
-        start = model.solve(np.minimum(weights, rule.ceiling), None)
-    run = alternate(model, rule, start, control, "calibration")
+    model, eps = Distances(problem), bulk.eps
+    start = Distances(bulk.sample).solve(1.0 * _central_rows(bulk), None)
+    start = start if problem is bulk.sample else start.detached()
+    projections: list[Column | Cluster] = list(bulk.remoteness.clusters)  # type: ignore[attr-defined]
+    rule = Posterior(eps, True, _ceiling(projections, problem.cloud))
+    first = alternate(model, rule, start, first_control(control), "calibration")
 
-    if assume.tails == "family" or not (group := _subpopulation(problem, run.params, eps)).any():
-        return _fit(problem, run, rule.normal, margins)
-    margins = [each for each in margins if each.weigh(cloud)[group].mean() > 0.5]
-    start = model.solve(np.maximum(run.params.weights, group), None)
-    rule = Posterior(eps, False, _ceiling(margins, cloud))
-    run = alternate(model, rule, start, control, "calibration")
+    if assume.tails != "family":
+        has_core = _has_normal_core(problem, first.params, eps)
+        if not (has_core and _has_no_tail(problem, first.params, rule.ceiling)):
+            projections = (projections if has_core else []) + _long_columns(problem, eps)
+            rule = Posterior(eps, False, _ceiling(projections, problem.cloud))
+    run = alternate(model, rule, resumed(first), control, "calibration")
+
+    fit = _fit(problem, run, rule.normal, projections)
+    spared = np.mean(fit.kept & (first.weighting.weights < 0.5))
+    if rule.normal or spared < eps / 2:
+        return fit
     note = (
-        f"About {group.mean():.0%} of the rows form a group of their own. That is more than "
-        f"eps = {eps:g}, so they are taken for a subpopulation and kept. Raise eps to reject them."
+        f"About {spared:.0%} of the rows would be outliers in normal data, but are kept as a long "
+        'tail or a subpopulation. tails="family" rejects them.'
     )
-    return replace(_fit(problem, run, False, margins), notes=(note,))
+    return replace(fit, notes=(note,))
 
 
 def extend(problem: Multivariate, pilot: Fit, control: Control) -> Fit:
@@ -182,10 +184,14 @@ def extend(problem: Multivariate, pilot: Fit, control: Control) -> Fit:
         # The sample was every copy of every row, so nothing is left to learn.
         last_copies = problem.counts.cumsum().astype(int) - 1
         return replace(pilot, weights=pilot.weights[last_copies], history=pilot.history[-1:])
-    state, normal, _, margins = pilot.calibration
-    rule = Posterior(pilot.bulk.eps, normal, _ceiling(margins, problem.cloud))
+    (state, normal, _, projections), eps = pilot.calibration, pilot.bulk.eps
+    if not normal:
+        # More rows reach further, and fill the sample's gaps.
+        clusters = [each for each in projections if isinstance(each, Cluster)]
+        projections = [*clusters, *_long_columns(problem, eps)]
+    rule = Posterior(eps, normal, _ceiling(projections, problem.cloud))
     run = alternate(Distances(problem), rule, state, control, "calibration")
-    return replace(_fit(problem, run, normal, margins), notes=pilot.notes)
+    return replace(_fit(problem, run, normal, projections), notes=pilot.notes)
 
 
 def _central_rows(bulk: Bulk) -> Array:
@@ -204,82 +210,75 @@ def _central_rows(bulk: Bulk) -> Array:
     return near & (np.max(scores, axis=0) < START_SIZE)
 
 
-def _has_normal_core(problem: Multivariate, state: State) -> bool:
-    """Whether no column of the kept rows is skewed, and their distances spread as normal ones."""
+def _has_normal_core(problem: Multivariate, state: State, eps: float) -> bool:
+    """Whether the kept rows pass for normal ones, and leave no more than `eps` nearby."""
+    nearby = _rejected_within(problem, state, 2 * TAIL_REACH)
+    if nearby.mean() > eps + np.sqrt(eps / problem.nobs):
+        return False
     kept = np.flatnonzero(np.asarray(state.weights) > 0.5)
-    offsets = problem.data[kept]
+    offsets = problem.columns.standardise(problem.data[kept])
     offsets -= offsets.mean(axis=0)
-    offsets /= problem.columns.unit
     squares = offsets * offsets
     skewness = np.einsum("ij,ij->j", squares, offsets) / (squares.sum(axis=0) + 1e-20) ** 1.5
-    skew = np.abs(skewness).max() * len(kept) / np.sqrt(6)
+    if np.abs(skewness).max() * len(kept) / np.sqrt(6) > -ndtri(FAR_TAIL / len(skewness)):
+        return False
     variance = max(test.normal_scores()[kept].var() for test in state.tests(problem.cloud))
-    spread = (variance - 1) * np.sqrt(len(kept) / 2)
-    LOG.update(skew=skew, spread=spread)
-    return bool(skew < -ndtri(FAR_TAIL / len(skewness)) and spread < CRITICAL and (spread > -CRITICAL or variance > .9))
+    margin = CRITICAL * np.sqrt(2 / len(kept))
+    # Trimming alone takes up to a tenth from the variance of the scores.
+    return bool(1 - max(margin, 0.1) < variance < 1 + margin)
 
 
-def _are_scattered(offsets: Array) -> bool:
-    """Rayleigh's test that rows lie in no common direction, as a long tail or a group does."""
+def _has_no_tail(problem: Multivariate, state: State, ceiling: Array) -> bool:
+    """Rayleigh's test that the nearer rejected rows, clusters aside, lie in no common direction."""
+    nearby = _rejected_within(problem, state, TAIL_REACH) & (ceiling > 0)
+    offsets = state.shape.whitened(problem.data[nearby])
     units = offsets / np.linalg.norm(offsets, axis=1, keepdims=True).clip(1e-300)
     gram = units.T @ units if len(units) > units.shape[1] else units @ units.T
     # The sum of the cosines between rows, and its variance if each row's sign were random.
     agreement, variance = np.sum(units.sum(axis=0) ** 2) - len(units), np.sum(gram**2) - len(units)
-    return bool(len(units) < 2 or agreement < CRITICAL * np.sqrt(2 * max(variance, 0)))
+    return bool(len(units) < 2 or agreement * K["ray"] < CRITICAL * np.sqrt(2 * max(variance, 0)))
 
 
-def _subpopulation(problem: Multivariate, state: State, eps: float) -> Array:
-    """Mark the rejected rows that form one group, if it is too large to be contamination."""
-    group = np.asarray(state.weights) < 0.5
-    most = eps * problem.nobs + np.sqrt(eps * problem.nobs)
-    if group.sum() > most:
-        group &= state.within(problem.cloud, GROSS)
-    if group.sum() > most:
-        offsets = state.shape.whitened(problem.data[group])
-        centre = np.median(offsets, axis=0)
-        group[group] = offsets @ centre > centre @ centre / 2
-    if group.sum() > most:
-        # Rows that share one remote value are a code.
-        low, high = np.quantile(problem.columns.standardise(problem.data[group]), [0.1, 0.9], 0)
-        group &= not np.any((low == high) & (np.abs(low) > CRITICAL))
-    return group & (group.sum() > most)
+def _rejected_within(problem: Multivariate, state: State, deviations: float) -> Array:
+    """Mark the rejected rows that a step of this size, in one direction, would make ordinary."""
+    excess = np.max([test.df * (test.ratio - 1) for test in state.tests(problem.cloud)], axis=0)
+    return (np.asarray(state.weights) < 0.5) & (excess < deviations**2)
 
 
 def _long_columns(problem: Multivariate, eps: float) -> list[Column]:
     """Learn the tails of the columns that reach furthest, where a distance would dilute them."""
     ends = np.array([problem.data.min(axis=0), problem.data.max(axis=0)])
-    reach, columns = np.abs(problem.columns.standardise(ends)).max(axis=0), []
-    for position in np.argsort(-reach)[: min(np.sum(reach > K["reach"]), K["cols"])]:
-        margin = column_margin(problem.data[:, position], problem.counts, eps)
-        if np.any(margin(ends[:, position]) < 1):
-            columns.append(Column(position, margin))
-    return columns
+    reach = np.abs(problem.columns.standardise(ends)).max(axis=0)
+    most = min(MOST_MARGINS, int(total(problem.nobs, problem.counts)) // 20)
+    return [
+        Column(position, column_margin(problem.data[:, position], problem.counts, eps))
+        for position in np.argsort(-reach)[:most]
+        if reach[position] > CRITICAL
+    ]
 
 
-def _normal_tails(counts: Array, eps: float) -> Tails:
+def _normal_margin(scores: Array, counts: Array | None, eps: float) -> Margin:
     """Learn normal tails, but keep as many rows of each size as a normal sample would hold."""
-    tails = learn_tails(counts, eps, True)
-    expected = np.sum(counts * tails.weights) * np.gradient(ndtr(SIZES))
-    least = np.maximum.accumulate(rounded(expected / counts.clip(1))[:, ::-1], axis=1)[:, ::-1]
-    return tails._replace(weights=np.maximum(tails.weights, least * K["fdr"]))
+    seen = histogram(scores, 1.0 if counts is None else counts)
+    tails = learn_tails(seen, eps, True)
+    expected = np.sum(seen * tails.weights) * np.gradient(ndtr(SIZES))
+    least = np.maximum.accumulate(rounded(expected / seen.clip(1))[:, ::-1], axis=1)[:, ::-1]
+    return Margin(tails._replace(weights=np.maximum(tails.weights, least * K["fdr"])))
 
 
-def _ceiling(margins: list[Column | Cluster], cloud: Cloud) -> PerRow:
-    return np.min([each.weigh(cloud) for each in margins], axis=0) if margins else 1.0
+def _ceiling(projections: list[Column | Cluster], cloud: Cloud) -> Array:
+    weights = np.ones(len(cloud.rows))
+    for each in projections:
+        np.minimum(weights, each.weigh(cloud), out=weights)
+    return weights
 
 
-def _weights(tails: list[Margin], scores: list[Array]) -> Array:
-    # No row is too near the centre.
-    return np.min([each(np.maximum(z, each.centre)) for each, z in zip(tails, scores, strict=False)], axis=0)
+def _weights(margins: list[Margin], scores: list[Array]) -> Array:
+    return np.min([margin(each) for margin, each in zip(margins, scores, strict=True)], axis=0)
 
 
-def _detached(state: State) -> State:
-    """Let a state judge rows that had no part in it."""
-    return State(replace(state.shape, sums=None), 0.0)  # type: ignore[type-var]
-
-
-def _fit(problem: Multivariate, run: Run, normal: bool, margins: list[Column | Cluster]) -> Fit:
-    state = _detached(run.params)
-    found = DistanceModel(state, normal, run.weighting.state.learned, margins)
+def _fit(problem: Multivariate, run: Run, normal: bool, projections: list[Column | Cluster]) -> Fit:
+    state = run.params.detached()
+    found = DistanceModel(state, normal, run.weighting.state.learned, projections)
     fields = finished(run, state.shape.params, problem.counts, calibration=found)
     return ShapedFit(**fields, shape=state.shape)

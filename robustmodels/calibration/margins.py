@@ -13,7 +13,7 @@ from scipy.special import ndtri
 from robustmodels.arrays import Array, pick, quantile
 from robustmodels.calibration.tails import SIZES, Tails, histogram, learn_tails
 
-K = dict(cap=1, S=7, start=7, reach=4, cols=10, fdr=1, lo=.05, dom=2, cn=5, far=13, G=2, ev=0, clip=2)
+K = dict(ray=1, cap=1, S=7, start=7, reach=4, cols=10, fdr=1, lo=.05, dom=2, cn=5, far=13, G=2, ev=0, clip=2)
 # A gap is wide if the values beyond it are this many times as far out as those before it.
 GAP_RATIO = 2.0
 

@@ -104,11 +104,13 @@ class Multivariate(BaseProblem):
         return tolerant
 
     def remoteness(self, rng: np.random.Generator) -> Remoteness:
-        tied = self.columns.ruler > 0
+        # A cluster is found or not, so neither the seed nor the rows' order may have a say.
+        order, rng = np.argsort(self._sizes()), np.random.default_rng(0)
+        data, tied = self.data[order], self.columns.ruler > 0
         # Mixed into a direction, ties would shrink its MAD; so a tied column is looked at alone.
-        steps = self.columns.standardise(self.data)[:, tied] ** 2 / chdtri(1, FAR_TAIL)
+        steps = self.columns.standardise(data)[:, tied] ** 2 / chdtri(1, FAR_TAIL)
         scores, clusters = steps.max(axis=1, initial=0), []
-        offsets = self.data[:, ~tied] - self.columns.centre[~tied]
+        offsets = data[:, ~tied] - self.columns.centre[~tied]
         axes = self._axes_to_survey(offsets)
         if 0 < 2 * len(axes) < self.nobs:
             # In a flat direction there is only rounding, whose patterns this noise drowns.
@@ -123,12 +125,12 @@ class Multivariate(BaseProblem):
                 direction[~tied] = line @ axes
                 clusters.append(Cluster(direction, border + direction @ self.columns.centre))
         # The budget may have room for only part of a heap of equal rows, so their ties are broken.
-        return Surveyed(scores * np.linspace(1, 1 + 1e-9, self.nobs), clusters)
+        scores = scores * np.linspace(1, 1 + 1e-9, self.nobs)
+        return Surveyed(scores[np.argsort(order)], clusters)
 
     def starts(self, rng: np.random.Generator) -> Iterator[Array]:
         yield from super().starts(rng)
-        sizes = np.abs(self.columns.standardise(self.data)).sum(axis=1)
-        yield self.solve(Entropy(0.5).weights(sizes), None)
+        yield self.solve(Entropy(0.5).weights(self._sizes()), None)
 
     def review(self, fit: Fit) -> Fit:
         """Attach the shape, and say what became of the tied columns."""
@@ -157,6 +159,10 @@ class Multivariate(BaseProblem):
     def _axes_to_survey(self, offsets: Array) -> Array:
         """Return, one per row, the axes along which to look for remote clusters."""
         return np.eye(offsets.shape[1])
+
+    def _sizes(self) -> Array:
+        """Return each row's city-block distance from the medians, in standardised columns."""
+        return np.abs(self.columns.standardise(self.data)).sum(axis=1)
 
     def _hold(self, data: Array) -> None:
         self.data, self.nobs = data, len(data)

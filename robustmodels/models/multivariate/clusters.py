@@ -24,7 +24,8 @@ CLIMBING_STEPS = 12
 # inflates that deviation, so one of a tenth to two fifths of the rows lies between 1 and 3.
 PULL_RANGE = 0.5, 2.0
 POLISHING_STEPS = 3
-K = dict(sep=2.5, fl=2)
+# A valley parts two groups whose means are this many times the sum of their deviations apart.
+SEPARATION = 2.5
 
 
 class Cluster(NamedTuple):
@@ -55,8 +56,9 @@ def find_clusters(
         core, group = np.split(np.sort(rest @ direction), [-size])
         centre, cut = core.mean(), (core[-1] + group[0]) / 2
         scores = np.maximum(scores, (points @ direction - centre) / (cut - centre))
-        separation = (group.mean() - centre) / (core.std() + max(group.std(), core.std() / K["fl"]))
-        if separation > K["sep"]:
+        separation = (group.mean() - centre) / (core.std() + max(group.std(), core.std() / 2))
+        # In few rows, the choice of the direction opens a valley in any skewed data.
+        if separation > SEPARATION + 40 / len(rest):
             clusters.append(Cluster(direction, centre + separation * core.std()))
     return clusters, scores
 
