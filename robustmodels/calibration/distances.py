@@ -22,7 +22,7 @@ from robustmodels.calibration.alternation import (
     held,
     resumed,
 )
-from robustmodels.calibration.margins import K, Margin, column_margin, distance_margin
+from robustmodels.calibration.margins import GAP_RATIO, Margin, column_margin, distance_margin
 from robustmodels.calibration.tails import SIZES, histogram, learn_tails, rounded
 from robustmodels.core.driver import Control, Run, alternate
 from robustmodels.core.fit import Bulk, Fit, far_rows
@@ -32,8 +32,9 @@ from robustmodels.models.multivariate.clusters import Cluster
 from robustmodels.models.multivariate.shapes import Shape, Test
 from robustmodels.weighting import Weighting
 
-# The normal reading passes each of its tests within this many standard errors.
-CRITICAL = 3.0
+# The normal reading fails a test at this many standard errors. The statistics are skewed, and a
+# false alarm lets every near outlier in.
+CRITICAL = 5.0
 # An honest tail shows within this many deviations of a normal core, and a subpopulation in twice.
 TAIL_REACH = 7.0
 # Each column that is judged alone costs time, and may cost an honest row.
@@ -147,7 +148,7 @@ class Posterior(NamedTuple):
     def _learn(self, scores: Array, counts: Array | None, rows: float) -> Margin:
         margin = (_normal_margin if self.normal else distance_margin)(scores, counts, self.eps)
         # Few rows cannot show a tail, so one that alone adds half to a variance goes in any case.
-        return margin.capped(max(np.sqrt(rows / 2), 3.5) * K["cap"])
+        return margin.capped(max(np.sqrt(rows / 2), 3.5))
 
 
 def calibrate(problem: Multivariate, bulk: Bulk, assume: Assumptions, control: Control) -> Fit:
@@ -161,7 +162,7 @@ def calibrate(problem: Multivariate, bulk: Bulk, assume: Assumptions, control: C
 
     if assume.tails != "family":
         has_core = _has_normal_core(problem, first.params, eps)
-        if not (has_core and _has_no_tail(problem, first.params, rule.ceiling)):
+        if not has_core or _has_long_tail(problem, first.params, rule.ceiling):
             projections = (projections if has_core else []) + _long_columns(problem, eps)
             rule = Posterior(eps, False, _ceiling(projections, problem.cloud))
     run = alternate(model, rule, resumed(first), control, "calibration")
@@ -216,27 +217,38 @@ def _has_normal_core(problem: Multivariate, state: State, eps: float) -> bool:
     if nearby.mean() > eps + np.sqrt(eps / problem.nobs):
         return False
     kept = np.flatnonzero(np.asarray(state.weights) > 0.5)
-    offsets = problem.columns.standardise(problem.data[kept])
-    offsets -= offsets.mean(axis=0)
-    squares = offsets * offsets
-    skewness = np.einsum("ij,ij->j", squares, offsets) / (squares.sum(axis=0) + 1e-20) ** 1.5
-    if np.abs(skewness).max() * len(kept) / np.sqrt(6) > -ndtri(FAR_TAIL / len(skewness)):
-        return False
     variance = max(test.normal_scores()[kept].var() for test in state.tests(problem.cloud))
-    margin = CRITICAL * np.sqrt(2 / len(kept))
-    # Trimming alone takes up to a tenth from the variance of the scores.
-    return bool(1 - max(margin, 0.1) < variance < 1 + margin)
+    if variance > 1 + CRITICAL * np.sqrt(2 / len(kept)):
+        return False
+    statistics = _jarque_bera(problem.columns.standardise(problem.data[kept]))
+    return bool(statistics.max(initial=0) < chdtri(2, FAR_TAIL / problem.data.shape[1]))
 
 
-def _has_no_tail(problem: Multivariate, state: State, ceiling: Array) -> bool:
-    """Rayleigh's test that the nearer rejected rows, clusters aside, lie in no common direction."""
-    nearby = _rejected_within(problem, state, TAIL_REACH) & (ceiling > 0)
+def _jarque_bera(rows: Array) -> Array:
+    """Measure how skewed or flat each varying column is; about χ²(2) at most if it is normal."""
+    offsets = (rows - rows.mean(axis=0))[:, np.ptp(rows, axis=0) > 0]
+    squares = offsets * offsets
+    variance = squares.mean(axis=0)
+    skewness = np.mean(squares * offsets, axis=0) / variance**1.5
+    # Trimming at three deviations leaves a kurtosis of 2.8. Long tails show in the distances.
+    flatness = (2.8 - np.mean(squares * squares, axis=0) / variance**2).clip(0)
+    # A sample's kurtosis seldom errs low, so that side has about half the textbook variance.
+    return len(rows) * (skewness**2 / 6 + flatness**2 / 12)
+
+
+def _has_long_tail(problem: Multivariate, state: State, ceiling: Array) -> bool:
+    """Whether the nearer rejected rows share a direction, with the clusters and without them."""
+    nearby = _rejected_within(problem, state, TAIL_REACH)
     offsets = state.shape.whitened(problem.data[nearby])
+    return _share_direction(offsets) and _share_direction(offsets[ceiling[nearby] > 0])
+
+
+def _share_direction(offsets: Array) -> bool:
+    """Rayleigh's test, which compares the sum of the cosines with that under random signs."""
     units = offsets / np.linalg.norm(offsets, axis=1, keepdims=True).clip(1e-300)
     gram = units.T @ units if len(units) > units.shape[1] else units @ units.T
-    # The sum of the cosines between rows, and its variance if each row's sign were random.
-    agreement, variance = np.sum(units.sum(axis=0) ** 2) - len(units), np.sum(gram**2) - len(units)
-    return bool(len(units) < 2 or agreement * K["ray"] < CRITICAL * np.sqrt(2 * max(variance, 0)))
+    cosines, squares = np.sum(units.sum(axis=0) ** 2) - len(units), np.sum(gram**2) - len(units)
+    return bool(len(units) > 1 and cosines > CRITICAL * np.sqrt(2 * max(squares, 0)))
 
 
 def _rejected_within(problem: Multivariate, state: State, deviations: float) -> Array:
@@ -250,10 +262,11 @@ def _long_columns(problem: Multivariate, eps: float) -> list[Column]:
     ends = np.array([problem.data.min(axis=0), problem.data.max(axis=0)])
     reach = np.abs(problem.columns.standardise(ends)).max(axis=0)
     most = min(MOST_MARGINS, int(total(problem.nobs, problem.counts)) // 20)
+    # No gap or dominant value is looked for within four deviations.
     return [
         Column(position, column_margin(problem.data[:, position], problem.counts, eps))
         for position in np.argsort(-reach)[:most]
-        if reach[position] > CRITICAL
+        if reach[position] > GAP_RATIO**2
     ]
 
 
@@ -263,7 +276,7 @@ def _normal_margin(scores: Array, counts: Array | None, eps: float) -> Margin:
     tails = learn_tails(seen, eps, True)
     expected = np.sum(seen * tails.weights) * np.gradient(ndtr(SIZES))
     least = np.maximum.accumulate(rounded(expected / seen.clip(1))[:, ::-1], axis=1)[:, ::-1]
-    return Margin(tails._replace(weights=np.maximum(tails.weights, least * K["fdr"])))
+    return Margin(tails._replace(weights=np.maximum(tails.weights, least)))
 
 
 def _ceiling(projections: list[Column | Cluster], cloud: Cloud) -> Array:

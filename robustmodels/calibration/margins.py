@@ -13,9 +13,13 @@ from scipy.special import ndtri
 from robustmodels.arrays import Array, pick, quantile
 from robustmodels.calibration.tails import SIZES, Tails, histogram, learn_tails
 
-K = dict(ray=1, cap=1, S=7, start=7, reach=4, cols=10, fdr=1, lo=.05, dom=2, cn=5, far=13, G=2, ev=0, clip=2)
 # A gap is wide if the values beyond it are this many times as far out as those before it.
 GAP_RATIO = 2.0
+# The mixture may reject a value beyond the first figure, in deviations of the values kept. It may
+# beyond the second if what it rejects has `DOMINANCE` times the sum of squares of the rest.
+FAR, NEAR, DOMINANCE = 13.0, 5.0, 2.0
+# Those limits guard the honest rows, so the mixture itself pays little for each row it claims.
+ROW_PENALTY = 0.05
 
 
 class Margin(NamedTuple):
@@ -38,11 +42,11 @@ class Margin(NamedTuple):
 def column_margin(values: Array, counts: Array | None, eps: float) -> Margin:
     """Learn the tails of a column."""
     centre, unit, seen = _standardised(values, counts, 0.0)
-    tails, inside = learn_tails(seen, eps, False, K["lo"]), _inside_gap(seen)
+    tails, inside = learn_tails(seen, eps, False, ROW_PENALTY), _inside_gap(seen)
     seen = seen * inside
-    weights, squares = _widened(seen, tails.weights, K["cn"]), seen * SIZES**2
-    if np.sum(squares * (1 - weights)) <= K["dom"] * np.sum(squares * weights):
-        weights = _widened(seen, weights, K["far"])
+    weights, squares = _widened(seen, tails.weights, NEAR), seen * SIZES**2
+    if np.sum(squares * (1 - weights)) <= DOMINANCE * np.sum(squares * weights):
+        weights = _widened(seen, weights, FAR)
     return Margin(tails._replace(weights=np.minimum(weights, inside)), centre, unit)
 
 
@@ -51,8 +55,8 @@ def distance_margin(scores: Array, counts: Array | None, eps: float) -> Margin:
     centre, unit, seen = _standardised(scores, counts, 1.0)
     seen[0] = 0
     # Half of the rows are left, so the budget is twice the share of them.
-    tails, inside = learn_tails(seen, 2 * eps, False, K["lo"]), _inside_gap(seen)
-    weights = _widened(seen * inside, tails.weights, K["far"])
+    tails, inside = learn_tails(seen, 2 * eps, False, ROW_PENALTY), _inside_gap(seen)
+    weights = _widened(seen * inside, tails.weights, FAR)
     return Margin(tails._replace(weights=np.minimum(weights, inside)), centre, unit)
 
 
@@ -70,10 +74,8 @@ def _inside_gap(counts: Array) -> Array:
     """Mark the nodes of a histogram that lie inside the first wide gap on their side."""
     inside = np.ones_like(counts)
     for side, filled in enumerate(counts > 1e-9):
-        sizes = np.append(0, SIZES[filled]).clip(K["clip"])
-        wide = sizes[1:] > K["G"] * sizes[:-1]
-        beyond = counts[side][filled][::-1].cumsum()[::-1]
-        wide &= beyond * np.log(sizes[1:] / sizes[:-1]) >= K["ev"]
+        sizes = np.append(0, SIZES[filled]).clip(GAP_RATIO)
+        wide = sizes[1:] > GAP_RATIO * sizes[:-1]
         inside[side] = np.sqrt(sizes[1:] * sizes[:-1])[wide].min(initial=np.inf) > SIZES
     return inside
 

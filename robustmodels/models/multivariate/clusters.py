@@ -24,8 +24,6 @@ CLIMBING_STEPS = 12
 # inflates that deviation, so one of a tenth to two fifths of the rows lies between 1 and 3.
 PULL_RANGE = 0.5, 2.0
 POLISHING_STEPS = 3
-# A valley parts two groups whose means are this many times the sum of their deviations apart.
-SEPARATION = 2.5
 
 
 class Cluster(NamedTuple):
@@ -56,10 +54,11 @@ def find_clusters(
         core, group = np.split(np.sort(rest @ direction), [-size])
         centre, cut = core.mean(), (core[-1] + group[0]) / 2
         scores = np.maximum(scores, (points @ direction - centre) / (cut - centre))
-        separation = (group.mean() - centre) / (core.std() + max(group.std(), core.std() / 2))
-        # In few rows, the choice of the direction opens a valley in any skewed data.
-        if separation > SEPARATION + 40 / len(rest):
-            clusters.append(Cluster(direction, centre + separation * core.std()))
+        # The border is as many deviations from each, though a heap is given some width.
+        border = centre + (group.mean() - centre) / (1 + max(group.std() / core.std(), 0.5))
+        # A long tail has no valley there. The few rows added stop chance from making one.
+        if np.sum(np.abs(rest @ direction - border) < core.std()) + 3 < size / 2:
+            clusters.append(Cluster(direction, border))
     return clusters, scores
 
 
