@@ -273,7 +273,8 @@ def _long_columns(problem: Multivariate, eps: float) -> list[Column]:
 def _normal_margin(scores: Array, counts: Array | None, eps: float) -> Margin:
     """Learn normal tails, but keep as many rows of each size as a normal sample would hold."""
     seen = histogram(scores, 1.0 if counts is None else counts)
-    tails = learn_tails(seen, eps, True)
+    # Held to a budget that is too small, the honest tail would swell to take the excess.
+    tails = learn_tails(seen, max(eps, MOST_REMOTE), True)
     expected = np.sum(seen * tails.weights) * np.gradient(ndtr(SIZES))
     least = np.maximum.accumulate(rounded(expected / seen.clip(1))[:, ::-1], axis=1)[:, ::-1]
     return Margin(tails._replace(weights=np.maximum(tails.weights, least)))

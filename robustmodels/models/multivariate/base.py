@@ -104,8 +104,7 @@ class Multivariate(BaseProblem):
         return tolerant
 
     def remoteness(self, rng: np.random.Generator) -> Remoteness:
-        # A cluster is found or not, so neither the seed nor the rows' order may have a say.
-        order, rng = np.argsort(self._sizes()), np.random.default_rng(0)
+        order, rng = self._fixed_draws()
         data, tied = self.data[order], self.columns.ruler > 0
         # Mixed into a direction, ties would shrink its MAD; so a tied column is looked at alone.
         steps = self.columns.standardise(data)[:, tied] ** 2 / chdtri(1, FAR_TAIL)
@@ -129,7 +128,8 @@ class Multivariate(BaseProblem):
         return Surveyed(scores[np.argsort(order)], clusters)
 
     def starts(self, rng: np.random.Generator) -> Iterator[Array]:
-        yield from super().starts(rng)
+        order, rng = self._fixed_draws()
+        yield from BaseProblem.starts(self.take(order), rng)
         yield self.solve(Entropy(0.5).weights(self._sizes()), None)
 
     def review(self, fit: Fit) -> Fit:
@@ -159,6 +159,13 @@ class Multivariate(BaseProblem):
     def _axes_to_survey(self, offsets: Array) -> Array:
         """Return, one per row, the axes along which to look for remote clusters."""
         return np.eye(offsets.shape[1])
+
+    def _fixed_draws(self) -> tuple[Array, np.random.Generator]:
+        """Return an order of the rows and a generator that no seed or shuffle changes.
+
+        A small sample can have two plausible bulks, and luck must not choose between them.
+        """
+        return np.argsort(self._sizes()), np.random.default_rng(0)
 
     def _sizes(self) -> Array:
         """Return each row's city-block distance from the medians, in standardised columns."""
