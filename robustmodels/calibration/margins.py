@@ -15,11 +15,11 @@ from robustmodels.calibration.tails import SIZES, Tails, histogram, learn_tails
 
 # A gap is wide if the values beyond it are this many times as far out as those before it.
 GAP_RATIO = 2.0
-# The mixture may reject a value beyond the first figure, in deviations of the values kept. It may
-# beyond the second if what it rejects has `DOMINANCE` times the sum of squares of the rest.
-FAR, NEAR, DOMINANCE = 13.0, 5.0, 2.0
-# Those limits guard the honest rows, so the mixture itself pays little for each row it claims.
-ROW_PENALTY = 0.05
+# A group dominates if its sum of squares is this many times that of the rest.
+DOMINANCE = 2.0
+# No value within so many deviations of the kept ones is rejected, unless a gap sets it apart: the
+# first figure for a column, and the second for a distance, if its group dominates; else the third.
+COLUMN_REACH, DISTANCE_REACH, FULL_REACH = 5.0, 7.0, 13.0
 
 
 class Margin(NamedTuple):
@@ -42,12 +42,7 @@ class Margin(NamedTuple):
 def column_margin(values: Array, counts: Array | None, eps: float) -> Margin:
     """Learn the tails of a column."""
     centre, unit, seen = _standardised(values, counts, 0.0)
-    tails, inside = learn_tails(seen, eps, False, ROW_PENALTY), _inside_gap(seen)
-    seen = seen * inside
-    weights, squares = _widened(seen, tails.weights, NEAR), seen * SIZES**2
-    if np.sum(squares * (1 - weights)) <= DOMINANCE * np.sum(squares * weights):
-        weights = _widened(seen, weights, FAR)
-    return Margin(tails._replace(weights=np.minimum(weights, inside)), centre, unit)
+    return Margin(_learn(seen, eps, COLUMN_REACH), centre, unit)
 
 
 def distance_margin(scores: Array, counts: Array | None, eps: float) -> Margin:
@@ -55,9 +50,19 @@ def distance_margin(scores: Array, counts: Array | None, eps: float) -> Margin:
     centre, unit, seen = _standardised(scores, counts, 1.0)
     seen[0] = 0
     # Half of the rows are left, so the budget is twice the share of them.
-    tails, inside = learn_tails(seen, 2 * eps, False, ROW_PENALTY), _inside_gap(seen)
-    weights = _widened(seen * inside, tails.weights, FAR)
-    return Margin(tails._replace(weights=np.minimum(weights, inside)), centre, unit)
+    return Margin(_learn(seen, 2 * eps, DISTANCE_REACH), centre, unit)
+
+
+def _learn(counts: Array, eps: float, reach: float) -> Tails:
+    """Reject what a lenient mixture claims if that dominates, and else what a strict one does."""
+    tails, inside = learn_tails(counts, eps, False, row_penalty=0.05), _inside_gap(counts)
+    seen = counts * inside
+    weights, squares = _widened(seen, tails.weights, reach), seen * SIZES**2
+    if np.sum(squares * (1 - weights)) <= DOMINANCE * np.sum(squares * weights):
+        weights = _widened(seen, weights, FULL_REACH)
+        if np.any(seen * (1 - weights)):
+            weights = np.maximum(weights, learn_tails(counts, eps, False, row_penalty=2).weights)
+    return tails._replace(weights=np.minimum(weights, inside))
 
 
 def _standardised(values: Array, counts: Array | None, least: float) -> tuple[float, float, Array]:
