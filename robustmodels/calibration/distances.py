@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import chdtri, ndtr, ndtri
+from scipy.special import chdtri, ndtr
 
 from robustmodels.arrays import Array, PerRow, counted, mean_of, pick, quantile, total
 from robustmodels.backends.cloud import Cloud
@@ -22,7 +22,13 @@ from robustmodels.calibration.alternation import (
     held,
     resumed,
 )
-from robustmodels.calibration.margins import GAP_RATIO, Margin, column_margin, distance_margin
+from robustmodels.calibration.margins import (
+    GAP_RATIO,
+    REACH,
+    Margin,
+    column_margin,
+    distance_margin,
+)
 from robustmodels.calibration.tails import SIZES, histogram, learn_tails, rounded
 from robustmodels.core.driver import Control, Run, alternate
 from robustmodels.core.fit import Bulk, Fit, far_rows
@@ -35,8 +41,6 @@ from robustmodels.weighting import Weighting
 # The normal reading fails a test at this many standard errors. The statistics are skewed, and a
 # false alarm lets every near outlier in.
 CRITICAL = 5.0
-# An honest tail shows within this many deviations of a normal core, and a subpopulation in twice.
-TAIL_REACH = 7.0
 # Each column that is judged alone costs time, and may cost an honest row.
 MOST_MARGINS = 10
 
@@ -213,7 +217,7 @@ def _central_rows(bulk: Bulk) -> Array:
 
 def _has_normal_core(problem: Multivariate, state: State, eps: float) -> bool:
     """Whether the kept rows pass for normal ones, and leave no more than `eps` nearby."""
-    nearby = _rejected_within(problem, state, 2 * TAIL_REACH)
+    nearby = _rejected_within(problem, state, 2 * REACH)
     if nearby.mean() > eps + np.sqrt(eps / problem.nobs):
         return False
     kept = np.flatnonzero(np.asarray(state.weights) > 0.5)
@@ -238,7 +242,7 @@ def _jarque_bera(rows: Array) -> Array:
 
 def _has_long_tail(problem: Multivariate, state: State, ceiling: Array) -> bool:
     """Whether the nearer rejected rows share a direction, with the clusters and without them."""
-    nearby = _rejected_within(problem, state, TAIL_REACH)
+    nearby = _rejected_within(problem, state, REACH)
     offsets = state.shape.whitened(problem.data[nearby])
     return _share_direction(offsets) and _share_direction(offsets[ceiling[nearby] > 0])
 
@@ -262,7 +266,7 @@ def _long_columns(problem: Multivariate, eps: float) -> list[Column]:
     ends = np.array([problem.data.min(axis=0), problem.data.max(axis=0)])
     reach = np.abs(problem.columns.standardise(ends)).max(axis=0)
     most = min(MOST_MARGINS, int(total(problem.nobs, problem.counts)) // 20)
-    # No gap or dominant value is looked for within four deviations.
+    # No gap ends nearer than this, and no value so near is rejected.
     return [
         Column(position, column_margin(problem.data[:, position], problem.counts, eps))
         for position in np.argsort(-reach)[:most]

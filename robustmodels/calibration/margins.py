@@ -11,15 +11,15 @@ import numpy as np
 from scipy.special import ndtri
 
 from robustmodels.arrays import Array, pick, quantile
-from robustmodels.calibration.tails import SIZES, Tails, histogram, learn_tails
+from robustmodels.calibration.tails import NEAREST, SIZES, Tails, histogram, learn_tails
 
 # A gap is wide if the values beyond it are this many times as far out as those before it.
 GAP_RATIO = 2.0
 # A group dominates if its sum of squares is this many times that of the rest.
 DOMINANCE = 2.0
-# No value within so many deviations of the kept ones is rejected, unless a gap sets it apart: the
-# first figure for a column, and the second for a distance, if its group dominates; else the third.
-COLUMN_REACH, DISTANCE_REACH, FULL_REACH = 5.0, 7.0, 13.0
+# An honest tail fills this many deviations, of a column and of a distance. Rows that do not
+# dominate are given twice the latter, which holds most subpopulations too.
+COLUMN_REACH, REACH = 5.0, 7.0
 
 
 class Margin(NamedTuple):
@@ -50,7 +50,7 @@ def distance_margin(scores: Array, counts: Array | None, eps: float) -> Margin:
     centre, unit, seen = _standardised(scores, counts, 1.0)
     seen[0] = 0
     # Half of the rows are left, so the budget is twice the share of them.
-    return Margin(_learn(seen, 2 * eps, DISTANCE_REACH), centre, unit)
+    return Margin(_learn(seen, 2 * eps, REACH), centre, unit)
 
 
 def _learn(counts: Array, eps: float, reach: float) -> Tails:
@@ -59,7 +59,7 @@ def _learn(counts: Array, eps: float, reach: float) -> Tails:
     seen = counts * inside
     weights, squares = _widened(seen, tails.weights, reach), seen * SIZES**2
     if np.sum(squares * (1 - weights)) <= DOMINANCE * np.sum(squares * weights):
-        weights = _widened(seen, weights, FULL_REACH)
+        weights = _widened(seen, weights, 2 * REACH)
         if np.any(seen * (1 - weights)):
             weights = np.maximum(weights, learn_tails(counts, eps, False, row_penalty=2).weights)
     return tails._replace(weights=np.minimum(weights, inside))
@@ -79,7 +79,7 @@ def _inside_gap(counts: Array) -> Array:
     """Mark the nodes of a histogram that lie inside the first wide gap on their side."""
     inside = np.ones_like(counts)
     for side, filled in enumerate(counts > 1e-9):
-        sizes = np.append(0, SIZES[filled]).clip(GAP_RATIO)
+        sizes = np.append(0, SIZES[filled]).clip(NEAREST / GAP_RATIO)
         wide = sizes[1:] > GAP_RATIO * sizes[:-1]
         inside[side] = np.sqrt(sizes[1:] * sizes[:-1])[wide].min(initial=np.inf) > SIZES
     return inside

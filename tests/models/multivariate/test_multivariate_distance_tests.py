@@ -1,0 +1,42 @@
+"""The parts from which a row's distance is tested."""
+
+import numpy as np
+import pytest
+from multivariate_samples import normal
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import robustmodels as rm
+from robustmodels.backends.cloud import Cloud
+from robustmodels.models.multivariate import shapes
+from robustmodels.models.multivariate.clusters import find_clusters
+
+
+@pytest.mark.parametrize(("df", "spare"), [(1, 4), (1, 500), (5, 15), (30, 1000), (400, 8000)])
+def test_normal_scores_match_the_f_distribution(df, spare):
+    scores = np.array([1.5, 2.5, 3.5, 5])
+    test = shapes.Test(stats.f.isf(stats.norm.sf(scores), df, spare), df, spare)
+    assert_allclose(test.normal_scores(), scores, atol=0.06)
+
+
+def test_a_row_is_tested_as_if_left_out():
+    data, ones = normal(15, 3), np.ones(15)
+    problem = rm.Covariance(data)
+    test = problem.describe(ones).tests(problem.cloud, ones)[0]
+    gap = data[0] - data[1:].mean(axis=0)
+    squared = gap @ np.linalg.solve(np.cov(data[1:].T), gap)
+    assert_allclose(test.ratio[0], squared * 14 / 15 * (14 - 3) / (13 * 3))
+
+
+def test_updated_sums_forget_a_gross_row():
+    data, mass = normal(50, 2), np.ones(50)
+    data[0] = 1e15
+    cloud = Cloud(data, np.zeros(2))
+    sums = cloud.sums(np.r_[0, mass[1:]], cloud.sums(mass))
+    assert_allclose(cloud.moments(sums)[1], np.cov(data[1:].T, ddof=0))
+
+
+def test_normal_data_seldom_holds_a_cluster():
+    near, rng = np.ones(40, bool), np.random.default_rng(0)
+    found = [find_clusters(normal(40, 4, seed), near, rng)[1].max() > 1 for seed in range(100)]
+    assert sum(found) <= 2
