@@ -15,8 +15,6 @@ CANCELLED = 1e-8
 FLAT = 1e-12
 # Values that agree to this share of their size differ only by rounding.
 ROUNDING = 1e-14
-# Up to this many matrix-vector products are faster than one product of matrices.
-FEW_LINES = 8
 
 
 class Sums(NamedTuple):
@@ -96,8 +94,8 @@ class Cloud:
 
     def improved_axes(self, mass: Array, centre: Array, axes: Array) -> Array:
         """Take one step of subspace iteration, which never raises the residual sum of squares."""
-        pulls = mass * (_thin_product(axes, self.rows.T) - (axes @ centre)[:, None])
-        moments = _thin_product(pulls, self.rows) - np.outer(pulls.sum(axis=1), centre)
+        pulls = mass * (axes @ self.rows.T - (axes @ centre)[:, None])
+        moments = pulls @ self.rows - np.outer(pulls.sum(axis=1), centre)
         return np.linalg.qr(moments.T)[0].T
 
     def project(self, centre: Array, axes: Array) -> tuple[Array, Array]:
@@ -106,7 +104,7 @@ class Cloud:
         lines = np.vstack([axes, shift])
         products = np.empty((len(lines), len(self.rows)))
         for at in blocks(*self.rows.shape):
-            products[:, at] = _thin_product(lines, self.rows[at].T)
+            products[:, at] = lines @ self.rows[at].T
         products -= (lines @ centre)[:, None]
         scores = products[:-1]
         squares = self.squares - 2 * products[-1] - shift @ shift
@@ -157,10 +155,6 @@ class Cloud:
         order = np.argsort(-np.abs(triangle).max(axis=0))
         _, spreads, axes = np.linalg.svd(triangle[:, order], full_matrices=False)
         return axes[:count, np.argsort(order)], spreads**2
-
-
-def _thin_product(lines: Array, matrix: Array) -> Array:
-    return (lines[:, None] @ matrix)[:, 0] if len(lines) <= FEW_LINES else lines @ matrix
 
 
 def whiten(covariance: Array, grain: Array) -> Whitening:

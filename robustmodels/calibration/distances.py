@@ -22,14 +22,8 @@ from robustmodels.calibration.alternation import (
     held,
     resumed,
 )
-from robustmodels.calibration.margins import (
-    GAP_RATIO,
-    REACH,
-    Margin,
-    column_margin,
-    distance_margin,
-)
-from robustmodels.calibration.tails import SIZES, histogram, learn_tails, rounded
+from robustmodels.calibration.margins import REACH, Margin, column_margin, distance_margin
+from robustmodels.calibration.tails import NEAREST, SIZES, histogram, learn_tails, rounded
 from robustmodels.core.driver import Control, Run, alternate
 from robustmodels.core.fit import Bulk, Fit, far_rows
 from robustmodels.core.remoteness import FAR_TAIL, MOST_REMOTE
@@ -266,11 +260,10 @@ def _long_columns(problem: Multivariate, eps: float) -> list[Column]:
     ends = np.array([problem.data.min(axis=0), problem.data.max(axis=0)])
     reach = np.abs(problem.columns.standardise(ends)).max(axis=0)
     most = min(MOST_MARGINS, int(total(problem.nobs, problem.counts)) // 20)
-    # No gap ends nearer than this, and no value so near is rejected.
     return [
         Column(position, column_margin(problem.data[:, position], problem.counts, eps))
         for position in np.argsort(-reach)[:most]
-        if reach[position] > GAP_RATIO**2
+        if reach[position] > NEAREST
     ]
 
 

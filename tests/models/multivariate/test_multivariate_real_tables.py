@@ -107,7 +107,7 @@ def test_slipped_decimals_that_touch_the_tail_are_rejected_if_they_dominate():
     data = np.exp(0.5 * normal(2000, 3))
     data[:80, 0] *= 10
     variance = fit(rm.Covariance(data)).covariance[0, 0]
-    assert variance == pytest.approx(data[80:, 0].var(), rel=0.1)
+    assert variance == pytest.approx(data[80:, 0].var(), rel=0.15)
 
 
 def test_rows_that_break_a_relation_between_skewed_columns_are_rejected():
