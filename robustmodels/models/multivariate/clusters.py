@@ -15,7 +15,7 @@ from robustmodels.backends.cloud import Cloud
 from robustmodels.backends.design import Design
 from robustmodels.core.remoteness import DIRECTIONS, MOST_REMOTE
 
-# A bound on the chance that normal data is found to hold a cluster.
+# A bound on the probability that normal data is found to hold a cluster.
 FALSE_CLUSTER = 0.01
 MOST_CLUSTERS = 3
 # From a row's own direction, this many steps reach a cluster's in some tens of columns.
@@ -23,7 +23,6 @@ CLIMBING_STEPS = 12
 # A row's pull on a direction grows between these many standard deviations along it. A cluster
 # inflates that deviation, so one of a tenth to two fifths of the rows lies between 1 and 3.
 PULL_RANGE = 0.5, 2.0
-POLISHING_STEPS = 3
 
 
 class Cluster(NamedTuple):
@@ -77,20 +76,19 @@ def _best_split(points: Array, most: int, rng: np.random.Generator) -> tuple[Arr
     # apart is a Beta variable. Multiplying by the number of such sets allows for the search.
     sizes = np.arange(1, most + 1)
     log_sets = -np.log(n + 1) - betaln(sizes + 1, n - sizes + 1)
-    for _ in range(POLISHING_STEPS):
-        along = _unit(lines) @ whitened.T
-        top = np.sort(along)[:, : -most - 1 : -1]
-        left = (1 - top.cumsum(axis=1) ** 2 / (sizes * (n - sizes))).clip(1e-15)
-        costs = log_sets + (n - rank - 1) / 2 * np.log(left)
-        # One row is no cluster, and its distance will judge it.
-        chosen = 1 + costs[:, 1:].argmin(axis=1)
-        lines = (along >= top[np.arange(len(top)), chosen, None]) @ whitened
-    best = costs[:, 1:].min(axis=1).argmin()
-    last = chosen[best]
-    chance = betainc((n - rank - 1) / 2, rank / 2, left[best, last])
-    # Where the chance underflows, the leading term of its logarithm stands in.
-    log_bound = np.log(chance) + log_sets[last] if chance > 0 else costs[best, last]
-    return (root @ lines[best], last + 1) if log_bound < np.log(FALSE_CLUSTER / most) else None
+    along = _unit(lines) @ whitened.T
+    top = np.sort(along)[:, : -most - 1 : -1]
+    left = (1 - top.cumsum(axis=1) ** 2 / (sizes * (n - sizes))).clip(1e-15)
+    costs = log_sets + (n - rank - 1) / 2 * np.log(left)
+    # One row is no cluster, and its distance will judge it.
+    costs[:, 0] = np.inf
+    best, last = np.unravel_index(costs.argmin(), costs.shape)
+    tail = betainc((n - rank - 1) / 2, rank / 2, left[best, last])
+    # Where the probability underflows, the leading term of its logarithm stands in.
+    log_bound = np.log(tail) + log_sets[last] if tail > 0 else costs[best, last]
+    if not log_bound < np.log(FALSE_CLUSTER / most):
+        return None
+    return root @ ((along[best] >= top[best, last]) @ whitened), int(last) + 1
 
 
 def _unit(lines: Array) -> Array:

@@ -28,6 +28,29 @@ def test_a_cluster_is_not_let_back_in(nobs, ncols, bad, spread, shift):
     assert np.mean(results.weights[bad:] < 0.5) <= 0.01
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_gross_rows_do_not_hide_a_cluster(seed):
+    data = normal(400, 12, seed)
+    data[:60] = 0.2 * data[:60] + 1.7
+    data[-15:] *= 1000
+    assert fit(rm.Covariance(data)).weights[:60].max() < 0.5
+
+
+def test_pca_finds_a_cluster_just_beyond_its_components():
+    data = normal(300, 30) * np.r_[10, 5, np.ones(28)]
+    data[:45, 2] += 6
+    assert fit(rm.PCA(data, 2)).weights[:45].mean() < 0.05
+
+
+def test_the_start_near_the_medians_finds_a_bare_majority():
+    found = 0
+    for seed in range(15):
+        data = normal(100, 10, seed)
+        data[:35] += 3
+        found += fit(rm.Covariance(data), 0.4).weights[:35].max() < 0.5
+    assert found >= 7  # Without that start, about four.
+
+
 def test_covariance_is_consistent_beside_nearby_outliers():
     data = normal(100_000, 2)
     data[:10_000] = 5.5 * data[:10_000] / np.linalg.norm(data[:10_000], axis=1, keepdims=True)

@@ -82,7 +82,7 @@ def test_hbk():
 
 def test_a_flat_column_shows_that_a_heap_lies_in_no_normal_table():
     data = np.c_[np.random.default_rng(0).uniform(size=1000), normal(1000, 2)]
-    data[:40, 1] = 4.5 + 0.2 * data[:40, 1]
+    data[:100, 1] = 5.5 + 0.5 * data[:100, 1]
     assert fit(rm.Covariance(data)).outliers.empty
 
 
@@ -93,7 +93,7 @@ def test_tails_that_are_long_in_every_direction_are_kept():
 
 def test_a_tail_on_one_side_of_a_normal_core_is_kept():
     data = normal(500, 3)
-    data[:25, 0] = 3 + np.random.default_rng(0).exponential(size=25)
+    data[:15, 0] = 4 + np.random.default_rng(0).exponential(size=15)
     assert len(fit(rm.Covariance(data)).outliers) <= 1
 
 
@@ -121,6 +121,11 @@ def test_a_large_skewed_table_keeps_its_tails():
     data = np.exp(normal(200_000, 3))
     data[:2000, 0] = 999
     assert_allclose(fit(rm.Covariance(data)).covariance, np.cov(data[2000:].T), atol=0.1)
+
+
+def test_a_large_table_seldom_takes_a_heavy_tail_for_a_group():
+    data = np.random.default_rng(0).standard_t(3, size=(100_000, 4))
+    assert len(fit(rm.Covariance(data)).outliers) < 35
 
 
 def test_a_wide_skewed_table_does_not_lose_a_row_to_each_column():
