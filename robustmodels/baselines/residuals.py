@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import chdtr, chdtrc, chdtri
 
 from robustmodels.arrays import Array, PerRow, counted, weighted_sum
-from robustmodels.backends.cloud import whiten
+from robustmodels.backends.matrix import whiten
 from robustmodels.backends.newton import backtrack
 from robustmodels.baselines.moments import Moments, clipped_moments, huber_weights
 from robustmodels.baselines.results import NotDefinedError
@@ -200,7 +200,7 @@ class ClippedDistances(ClippedOffsets):
 
     def _state(self, params: Array) -> State:
         root = whiten(params[1:], self.problem.columns.grain)[0]
-        return State(params, self.problem.cloud.squared_distances(params[0], root), 1.0)
+        return State(params, self.problem.matrix.squared_distances(params[0], root), 1.0)
 
 
 @singledispatch

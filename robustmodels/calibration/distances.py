@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import chdtri, ndtr
 
 from robustmodels.arrays import Array, PerRow, counted, mean_of, pick, quantile, total
-from robustmodels.backends.cloud import Cloud
+from robustmodels.backends.matrix import DataMatrix
 from robustmodels.calibration.alternation import (
     START_SIZE,
     Assumptions,
@@ -45,9 +45,9 @@ class Column(NamedTuple):
     position: int
     margin: Margin
 
-    def weigh(self, cloud: Cloud) -> Array:
+    def weigh(self, matrix: DataMatrix) -> Array:
         """Return the probability that each row's value is not an error."""
-        return self.margin(cloud.rows[:, self.position])
+        return self.margin(matrix.rows[:, self.position])
 
 
 class State(NamedTuple):
@@ -56,9 +56,9 @@ class State(NamedTuple):
     shape: Shape
     weights: PerRow
 
-    def tests(self, cloud: Cloud) -> list[Test]:
+    def tests(self, matrix: DataMatrix) -> list[Test]:
         """Test each row against the others."""
-        return self.shape.tests(cloud, self.weights)
+        return self.shape.tests(matrix, self.weights)
 
     def detached(self) -> "State":
         """Return the state that judges rows which had no part in the fit."""
@@ -83,19 +83,19 @@ class DistanceModel(NamedTuple):
     margins: list[Margin]
     projections: list[Column | Cluster]
 
-    def weigh(self, cloud: Cloud) -> Array:
+    def weigh(self, matrix: DataMatrix) -> Array:
         """Return the probability that each of some new rows is not an error."""
-        scores = [test.scores() for test in self.state.tests(cloud)]
-        return np.minimum(_weights(self.margins, scores), _ceiling(self.projections, cloud))
+        scores = [test.scores() for test in self.state.tests(matrix)]
+        return np.minimum(_weights(self.margins, scores), _ceiling(self.projections, matrix))
 
-    def bread(self, cloud: Cloud, weights: Array, counts: Array | None) -> float:
+    def bread(self, matrix: DataMatrix, weights: Array, counts: Array | None) -> float:
         """Return the slope of Σ w·(z - m) in the location m.
 
         It is less than Σw, since a move of m shifts weight to the rows that it moves towards.
         """
         mass = counted(weights, counts).sum()
         doubted = np.flatnonzero((weights > 0) & (weights < 1))
-        test = self.state.shape.tests(cloud.take(doubted), weights[doubted])[0]
+        test = self.state.shape.tests(matrix.take(doubted), weights[doubted])[0]
         step = 0.1  # Wide enough that the slope does not hang on a single row.
         nearer, further = (
             self.margins[0](test._replace(ratio=test.ratio * np.exp(change)).scores())
@@ -116,7 +116,7 @@ class Distances:
         return self.problem.counts
 
     def loss(self, state: State) -> list[Test]:
-        return state.tests(self.problem.cloud)
+        return state.tests(self.problem.matrix)
 
     def solve(self, weights: Array, start: State | None) -> State:
         return State(self.problem.describe(weights, start and start.shape), weights)
@@ -155,14 +155,14 @@ def calibrate(problem: Multivariate, bulk: Bulk, assume: Assumptions, control: C
     start = Distances(bulk.sample).solve(1.0 * _central_rows(bulk), None)
     start = start if problem is bulk.sample else start.detached()
     projections: list[Column | Cluster] = list(bulk.remoteness.clusters)  # type: ignore[attr-defined]
-    rule = Posterior(eps, True, _ceiling(projections, problem.cloud))
+    rule = Posterior(eps, True, _ceiling(projections, problem.matrix))
     first = alternate(model, rule, start, first_control(control), "calibration")
 
     if assume.tails != "family":
         has_core = _has_normal_core(problem, first.params, eps)
         if not has_core or _has_long_tail(problem, first.params, rule.ceiling):
             projections = (projections if has_core else []) + _long_columns(problem, eps)
-            rule = Posterior(eps, False, _ceiling(projections, problem.cloud))
+            rule = Posterior(eps, False, _ceiling(projections, problem.matrix))
     run = alternate(model, rule, resumed(first), control, "calibration")
 
     fit = _fit(problem, run, rule.normal, projections)
@@ -188,7 +188,7 @@ def extend(problem: Multivariate, pilot: Fit, control: Control) -> Fit:
         # More rows reach further, and fill the sample's gaps.
         clusters = [each for each in projections if isinstance(each, Cluster)]
         projections = [*clusters, *_long_columns(problem, eps)]
-    rule = Posterior(eps, normal, _ceiling(projections, problem.cloud))
+    rule = Posterior(eps, normal, _ceiling(projections, problem.matrix))
     run = alternate(Distances(problem), rule, state, control, "calibration")
     return replace(_fit(problem, run, normal, projections), notes=pilot.notes)
 
@@ -203,7 +203,7 @@ def _central_rows(bulk: Bulk) -> Array:
     enough = min((problem.nobs + problem.dimension + 1) / 2 / near.sum(), 1)
     weights = 1.0 * (near & (losses <= quantile(losses[near], max(1 - bulk.eps, enough))))
     scores = []
-    for test in problem.describe(weights).tests(problem.cloud, weights):
+    for test in problem.describe(weights).tests(problem.matrix, weights):
         factor = quantile(test.ratio[near], 0.5) * test.df / chdtri(test.df, 0.5)
         scores.append(test._replace(ratio=test.ratio / max(factor, 1)).normal_scores())
     return near & (np.max(scores, axis=0) < START_SIZE)
@@ -215,7 +215,7 @@ def _has_normal_core(problem: Multivariate, state: State, eps: float) -> bool:
     if nearby.mean() > eps + np.sqrt(eps / problem.nobs):
         return False
     kept = np.flatnonzero(np.asarray(state.weights) > 0.5)
-    variance = max(test.normal_scores()[kept].var() for test in state.tests(problem.cloud))
+    variance = max(test.normal_scores()[kept].var() for test in state.tests(problem.matrix))
     if variance > 1 + CRITICAL * np.sqrt(2 / len(kept)):
         return False
     statistics = _jarque_bera(problem.columns.standardise(problem.data[kept]))
@@ -251,7 +251,7 @@ def _share_direction(offsets: Array) -> bool:
 
 def _rejected_within(problem: Multivariate, state: State, deviations: float) -> Array:
     """Mark the rejected rows that a step of this size, in one direction, would make ordinary."""
-    excess = np.max([test.df * (test.ratio - 1) for test in state.tests(problem.cloud)], axis=0)
+    excess = np.max([test.df * (test.ratio - 1) for test in state.tests(problem.matrix)], axis=0)
     return (np.asarray(state.weights) < 0.5) & (excess < deviations**2)
 
 
@@ -277,10 +277,10 @@ def _normal_margin(scores: Array, counts: Array | None, eps: float) -> Margin:
     return Margin(tails._replace(weights=np.maximum(tails.weights, least)))
 
 
-def _ceiling(projections: list[Column | Cluster], cloud: Cloud) -> Array:
-    weights = np.ones(len(cloud.rows))
+def _ceiling(projections: list[Column | Cluster], matrix: DataMatrix) -> Array:
+    weights = np.ones(len(matrix.rows))
     for each in projections:
-        np.minimum(weights, each.weigh(cloud), out=weights)
+        np.minimum(weights, each.weigh(matrix), out=weights)
     return weights
 
 

@@ -73,8 +73,8 @@ class LocationResults(MultivariateResults, CoefficientResults):
         if not fit.calibration:
             return fit.weights / counted(fit.weights, counts).sum()
         with np.errstate(all="ignore"):
-            cloud = self.problem.as_judged(self.problem.cloud)
-            return fit.weights / fit.calibration.bread(cloud, fit.weights, counts)
+            matrix = self.problem.as_judged(self.problem.matrix)
+            return fit.weights / fit.calibration.bread(matrix, fit.weights, counts)
 
     def _squared_pulls(self) -> Array:
         return counted(self._pulls**2, self.problem.counts) * (1 + 1 / max(self.df_resid, 1))

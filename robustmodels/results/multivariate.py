@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from robustmodels.arrays import Array
-from robustmodels.backends.cloud import Cloud
+from robustmodels.backends.matrix import DataMatrix
 from robustmodels.core.remoteness import FAR_TAIL
 from robustmodels.data import MatrixEncoder
 from robustmodels.results.base import RobustResults
@@ -60,7 +60,7 @@ class MultivariateResults(RobustResults):
             NaN where a row has a missing value.
         """
         measure = self.fit_.shape.distances
-        return self._for_new_rows(data, lambda cloud: measure(cloud)[0], "distance")
+        return self._for_new_rows(data, lambda matrix: measure(matrix)[0], "distance")
 
     def weights_of(self, data: Any) -> Any:
         """Return the chance that each new row is clean; under one half marks an outlier.
@@ -80,17 +80,17 @@ class MultivariateResults(RobustResults):
 
     def _measure_data(self) -> Array:
         with np.errstate(all="ignore"):
-            return self.fit_.shape.distances(self.problem.as_judged(self.problem.cloud))
+            return self.fit_.shape.distances(self.problem.as_judged(self.problem.matrix))
 
     def _require_unchanged(self) -> None:
         if not np.allclose(self._measure_data(), self._measured):
             raise ValueError("the data has been changed since the fit; fit again, or pass a copy")
 
-    def _for_new_rows(self, data: Any, compute: Callable[[Cloud], Array], names: Any) -> Any:
+    def _for_new_rows(self, data: Any, compute: Callable[[DataMatrix], Array], names: Any) -> Any:
         """Apply `compute` to new rows. A list of `names` heads a table, and one name a Series."""
         rows, index = MatrixEncoder.of(self.problem.labels).exog(data)
         with np.errstate(all="ignore"):
-            values = compute(self.problem.as_judged(Cloud(rows, self.problem.cloud.anchor)))
+            values = compute(self.problem.as_judged(DataMatrix(rows, self.problem.matrix.anchor)))
         values[np.isnan(rows).any(axis=1)] = np.nan
         if index is None:
             return values

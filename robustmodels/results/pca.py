@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from robustmodels.arrays import Array
-from robustmodels.backends.cloud import Cloud
+from robustmodels.backends.matrix import DataMatrix
 from robustmodels.core.remoteness import FAR_TAIL
 from robustmodels.data import MatrixEncoder
 from robustmodels.results.multivariate import PRINTED_ACROSS, MultivariateResults, shortened
@@ -49,7 +49,7 @@ class PCAResults(MultivariateResults):
         """The (n, k) coordinates of the fitted rows on the components."""
         self._require_unchanged()
         return self._as_table(
-            self._scores(self.problem.cloud), self.problem.labels.rows, self._axes
+            self._scores(self.problem.matrix), self.problem.labels.rows, self._axes
         )
 
     @property
@@ -74,7 +74,7 @@ class PCAResults(MultivariateResults):
     def score_distances_of(self, data: Any) -> Any:
         """Return the score distances of new rows; see `distances_of`."""
         measure = self.fit_.shape.distances
-        return self._for_new_rows(data, lambda cloud: measure(cloud)[1], "score distance")
+        return self._for_new_rows(data, lambda matrix: measure(matrix)[1], "score distance")
 
     def transform(self, data: Any) -> Any:
         """Return the (m, k) coordinates of rows on the components; see `distances_of`."""
@@ -91,17 +91,17 @@ class PCAResults(MultivariateResults):
     def _axes(self) -> list[str]:
         return [f"PC{j + 1}" for j in range(self.problem.n_components)]
 
-    def _scores(self, cloud: Cloud) -> Array:
-        return cloud.project(self.fit_.params[0], self.fit_.params[1:])[0].T
+    def _scores(self, matrix: DataMatrix) -> Array:
+        return matrix.project(self.fit_.params[0], self.fit_.params[1:])[0].T
 
     def _severity(self, rows: Array) -> Array:
         return (self._measured[:, rows].T / self.fit_.shape.cutoffs(FAR_TAIL)).max(axis=1)
 
     def _describe(self, rows: Array) -> dict[str, Any]:
         # The tests, unlike the distances, allow for the subspace's error far from its centre.
-        cloud = Cloud(self._values(rows), self.problem.cloud.anchor)
+        matrix = DataMatrix(self._values(rows), self.problem.matrix.anchor)
         with np.errstate(all="ignore"):
-            tests = self.fit_.shape.tests(cloud, self.fit_.weights[rows])
+            tests = self.fit_.shape.tests(matrix, self.fit_.weights[rows])
             outside, inside = (test.normal_scores() for test in tests)
         # A row can be down-weighted short of both cut-offs, and then the nearer one names it.
         cutoff = -ndtri(FAR_TAIL)

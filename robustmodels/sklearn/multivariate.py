@@ -10,7 +10,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from robustmodels.arrays import Array
-from robustmodels.backends.cloud import whiten
+from robustmodels.backends.matrix import whiten
 from robustmodels.models.multivariate.covariance import Covariance
 from robustmodels.models.multivariate.pca import PCA
 from robustmodels.sklearn.base import RobustEstimator

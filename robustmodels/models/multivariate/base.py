@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from robustmodels.arrays import Array, counted
-from robustmodels.backends.cloud import Cloud
+from robustmodels.backends.matrix import DataMatrix
 from robustmodels.complaints import EstimabilityWarning
 from robustmodels.core.fit import Fit, Remoteness
 from robustmodels.core.problem import BaseProblem
@@ -19,18 +19,18 @@ from robustmodels.data import Labels, align, as_floats, read_matrix
 from robustmodels.data.columns import abridged
 from robustmodels.data.rows import narrow
 from robustmodels.models.multivariate.clusters import Cluster, find_clusters
-from robustmodels.models.multivariate.columns import survey
+from robustmodels.models.multivariate.columns import describe_columns
 from robustmodels.weighting import Entropy
 
 # Sums of the squares of larger values overflow.
 LARGEST_VALUE = 1e140
-# Rows twice as far as the cut-off for exposure would squeeze the others in a hunt for clusters.
-GROSS_EXPOSURE = 4.0
+# Rows at twice the cut-off of outlyingness would squeeze the others, and so hide a cluster.
+GROSS_OUTLYINGNESS = 4.0
 
 
 @dataclass(frozen=True)
-class Surveyed:
-    """The remoteness of the rows that were searched, and the clusters among them."""
+class Outlyingness:
+    """The Stahel–Donoho outlyingness of the searched rows, and the clusters among them."""
 
     scores: Array
     clusters: list[Cluster]
@@ -64,10 +64,10 @@ class Multivariate(BaseProblem):
         if counts is not None:
             matrix, labels, self.counts = _counted_rows(matrix, labels, counts)
         with np.errstate(all="ignore"):
-            self._labels, self.columns = labels, survey(matrix, self.counts)
-            self.judged = self.columns._replace(ruler=np.zeros(matrix.shape[1]))
+            self._labels, self.columns = labels, describe_columns(matrix, self.counts)
+            self.judged = self.columns._replace(scale_floor=np.zeros(matrix.shape[1]))
             self._hold(matrix)
-            size = np.sqrt(self.cloud.squares.max()) + np.abs(self.columns.centre).max()
+            size = np.sqrt(self.matrix.squares.max()) + np.abs(self.columns.centre).max()
         if not size < LARGEST_VALUE:
             raise ValueError(
                 f"column {labels.columns[np.abs(matrix).max(axis=0).argmax()]!r} holds values near "
@@ -88,9 +88,9 @@ class Multivariate(BaseProblem):
     def describe(self, weights: Array, last: Any = None, unbiased: bool = True) -> Any:
         """Fit a `Shape` to the weighted rows, updating the `last` one if there is one."""
 
-    def as_judged(self, cloud: Cloud) -> Cloud:
+    def as_judged(self, matrix: DataMatrix) -> DataMatrix:
         """Express rows in the units of the fit's shape."""
-        return cloud
+        return matrix
 
     def take(self, rows: Array) -> Self:
         part = copy(self)
@@ -105,27 +105,27 @@ class Multivariate(BaseProblem):
 
     def remoteness(self, rng: np.random.Generator) -> Remoteness:
         order, rng = self._fixed_draws()
-        data, tied = self.data[order], self.columns.ruler > 0
+        data, tied = self.data[order], self.columns.scale_floor > 0
         # Mixed into a direction, ties would shrink its MAD; so a tied column is looked at alone.
         steps = self.columns.standardise(data)[:, tied] ** 2 / chdtri(1, FAR_TAIL)
         scores, clusters = steps.max(axis=1, initial=0), []
         offsets = data[:, ~tied] - self.columns.centre[~tied]
-        axes = self._axes_to_survey(offsets)
+        axes = self._axes_to_pursue(offsets)
         if 0 < 2 * len(axes) < self.nobs:
             # In a flat direction there is only rounding, whose patterns this noise drowns.
             grain = np.abs(axes) @ self.columns.grain[~tied]
             points = offsets @ axes.T + rng.normal(0, grain, (self.nobs, len(axes)))
             scores = np.maximum(scores, exposure(points, rng))
-            found, clustered = find_clusters(points, scores <= GROSS_EXPOSURE, rng)
-            # A cluster has passed a test, so it comes before rows that chance may have exposed.
-            scores = np.maximum(scores, GROSS_EXPOSURE * clustered * (clustered > 1))
+            found, clustered = find_clusters(points, scores <= GROSS_OUTLYINGNESS, rng)
+            # A cluster has passed a test, so it comes before rows that chance may have set apart.
+            scores = np.maximum(scores, GROSS_OUTLYINGNESS * clustered * (clustered > 1))
             for line, border in found:
                 direction = np.zeros(len(tied))
                 direction[~tied] = line @ axes
-                clusters.append(Cluster(direction, border + direction @ self.columns.centre))
+                clusters.append(Cluster(direction, float(border + direction @ self.columns.centre)))
         # The budget may have room for only part of a heap of equal rows, so their ties are broken.
         scores = scores * np.linspace(1, 1 + 1e-9, self.nobs)
-        return Surveyed(scores[np.argsort(order)], clusters)
+        return Outlyingness(scores[np.argsort(order)], clusters)
 
     def starts(self, rng: np.random.Generator) -> Iterator[Array]:
         order, rng = self._fixed_draws()
@@ -138,7 +138,7 @@ class Multivariate(BaseProblem):
             # The papers divide by n; the classical fit, which has no history, by n - 1.
             shape = self.describe(fit.weights, unbiased=not fit.history)
             fit = ShapedFit(**vars(fit) | {"params": shape.params}, shape=shape)
-        names, tied = np.array(self.labels.columns), np.flatnonzero(self.columns.ruler)
+        names, tied = np.array(self.labels.columns), np.flatnonzero(self.columns.scale_floor)
         notes, complaints = fit.notes, fit.complaints
         if len(tied) and fit.calibrated:
             notes += (
@@ -156,7 +156,7 @@ class Multivariate(BaseProblem):
             )
         return replace(fit, notes=notes, complaints=complaints)
 
-    def _axes_to_survey(self, offsets: Array) -> Array:
+    def _axes_to_pursue(self, offsets: Array) -> Array:
         """Return, one per row, the axes along which to look for remote clusters."""
         return np.eye(offsets.shape[1])
 
@@ -173,7 +173,7 @@ class Multivariate(BaseProblem):
 
     def _hold(self, data: Array) -> None:
         self.data, self.nobs = data, len(data)
-        self.cloud = Cloud(data, self.columns.anchor)
+        self.matrix = DataMatrix(data, self.columns.anchor)
 
     def _mass(self, weights: Array) -> Array:
         return counted(weights, self.counts)

@@ -11,8 +11,8 @@ import numpy as np
 from scipy.special import betainc, betaln
 
 from robustmodels.arrays import Array
-from robustmodels.backends.cloud import Cloud
 from robustmodels.backends.design import Design
+from robustmodels.backends.matrix import DataMatrix
 from robustmodels.core.remoteness import DIRECTIONS, MOST_REMOTE
 
 # A bound on the probability that normal data is found to hold a cluster.
@@ -31,9 +31,9 @@ class Cluster(NamedTuple):
     direction: Array
     border: float
 
-    def weigh(self, cloud: Cloud) -> Array:
+    def weigh(self, matrix: DataMatrix) -> Array:
         """Return 0 for the rows in the cluster, and 1 for the others."""
-        return 1.0 * (cloud.along(self.direction) <= self.border)
+        return 1.0 * (matrix.along(self.direction) <= self.border)
 
 
 def find_clusters(

@@ -6,11 +6,11 @@ import numpy as np
 from scipy.special import ndtri
 
 from robustmodels.arrays import Array, mean_of, pick, quantile, total
-from robustmodels.backends.cloud import ROUNDING
+from robustmodels.backends.matrix import ROUNDING
 from robustmodels.core.remoteness import MAD_OF_NORMAL, continuous_columns
 
 # This many rows place a median well enough to centre and scale by.
-SURVEY_ROWS = 1000
+SAMPLE_ROWS = 1000
 # Past this many median gaps, a value may be an outlier, and adds no more to the spread.
 LONGEST_TAIL = 4.0
 
@@ -22,14 +22,14 @@ class Columns(NamedTuple):
     ----------
     centre, unit : ndarray of shape (p,)
         The median, and a spread that is always positive.
-    ruler : ndarray of shape (p,)
+    scale_floor : ndarray of shape (p,)
         Ties say nothing about spread, so a tied column is judged as if it also held noise of this
         standard deviation. It is zero for a continuous or constant column.
     """
 
     centre: Array
     unit: Array
-    ruler: Array
+    scale_floor: Array
 
     @property
     def grain(self) -> Array:
@@ -39,7 +39,7 @@ class Columns(NamedTuple):
     @property
     def anchor(self) -> Array:
         """A point amid the rows to take sums about. The origin, where it serves, costs least."""
-        is_central = not self.ruler.any() and np.all(np.abs(self.centre) < 0.9 * self.unit)
+        is_central = not self.scale_floor.any() and np.all(np.abs(self.centre) < 0.9 * self.unit)
         return np.zeros_like(self.centre) if is_central else self.centre
 
     def standardise(self, rows: Array) -> Array:
@@ -50,11 +50,11 @@ class Columns(NamedTuple):
 def some_rows(nrows: int, counts: Array | None) -> Array:
     """Make a fixed draw of rows, since evenly spaced ones could fall in step with a period."""
     copies = round(total(nrows, counts))
-    rows = np.random.default_rng(0).choice(copies, min(copies, SURVEY_ROWS), replace=False)
+    rows = np.random.default_rng(0).choice(copies, min(copies, SAMPLE_ROWS), replace=False)
     return rows if counts is None else np.searchsorted(np.cumsum(counts), rows + 0.5)
 
 
-def survey(data: Array, counts: Array | None) -> Columns:
+def describe_columns(data: Array, counts: Array | None) -> Columns:
     """Describe the columns from some of the rows; a tied one is read in full for rare levels."""
     some = data[some_rows(len(data), counts)]
     middle = (len(some) - 1) // 2
@@ -63,7 +63,7 @@ def survey(data: Array, counts: Array | None) -> Columns:
     # The upper quartile is steadier in few rows, and the median withstands more outliers.
     upper = ordered[:, 3 * len(some) // 4] / ndtri(7 / 8)
     unit = np.minimum(upper, LONGEST_TAIL * ordered[:, len(some) // 2] / MAD_OF_NORMAL)
-    ruler = np.zeros(len(centre))
+    scale_floor = np.zeros(len(centre))
     for column in np.setdiff1d(np.arange(len(centre)), continuous_columns(some)):
         gaps = np.abs(data[:, column] - centre[column])
         untied = gaps > ROUNDING * abs(centre[column])
@@ -77,5 +77,5 @@ def survey(data: Array, counts: Array | None) -> Columns:
         squares = np.minimum(gaps[untied] / step, LONGEST_TAIL) ** 2
         step *= np.sqrt(mean_of(squares, pick(counts, untied)))
         commonest = np.unique(some[:, column], return_counts=True)[1].max() / len(some)
-        unit[column], ruler[column] = max(unit[column], step), commonest * step
-    return Columns(centre, np.where(unit > 0, unit, 1.0), ruler)
+        unit[column], scale_floor[column] = max(unit[column], step), commonest * step
+    return Columns(centre, np.where(unit > 0, unit, 1.0), scale_floor)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from robustmodels.arrays import Array
-from robustmodels.backends.cloud import whiten
+from robustmodels.backends.matrix import whiten
 from robustmodels.models.multivariate.base import Multivariate
 from robustmodels.models.multivariate.shapes import Scatter
 
@@ -44,14 +44,14 @@ class Covariance(Multivariate):
             )
 
     def loss(self, params: Array) -> Array:
-        ties = self.judged.ruler**2
+        ties = self.judged.scale_floor**2
         root, log_determinant, _ = whiten(params[1:] + np.diag(ties), self.judged.grain)
-        # The last term makes this the mean loss of the row with the ruler's noise added to it.
+        # The last term makes this the mean loss of the row with the ties' noise added to it.
         constant = log_determinant + ties @ np.vecdot(root, root)
-        return self.cloud.squared_distances(params[0], root) + constant
+        return self.matrix.squared_distances(params[0], root) + constant
 
     def solve(self, weights: Array, start: Array | None = None) -> Array:
-        return np.vstack(self.cloud.moments(self.cloud.sums(self._mass(weights))))
+        return np.vstack(self.matrix.moments(self.matrix.sums(self._mass(weights))))
 
     def change(self, old: Array, new: Array) -> float:
         units = np.sqrt(np.maximum(old[1:].diagonal(), new[1:].diagonal()) + self.judged.grain**2)
@@ -64,7 +64,7 @@ class Covariance(Multivariate):
         return self._read_params(params, self.dimension + 1, "the location above the covariance")
 
     def describe(self, weights: Array, last: Any = None, unbiased: bool = True) -> Any:
-        sums = self.cloud.sums(self._mass(weights), last and last.sums)
-        (location, square), mass = self.cloud.moments(sums), sums.mass.sum()
+        sums = self.matrix.sums(self._mass(weights), last and last.sums)
+        (location, square), mass = self.matrix.moments(sums), sums.mass.sum()
         factor = mass / max(mass - unbiased, 1)
         return Scatter(location, square * factor, mass, self.judged, sums)

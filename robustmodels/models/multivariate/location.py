@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from robustmodels.arrays import Array, total
-from robustmodels.backends.cloud import Cloud
+from robustmodels.backends.matrix import DataMatrix
 from robustmodels.core.fit import Fit
 from robustmodels.core.problem import BaseProblem
 from robustmodels.models.multivariate.base import Multivariate
@@ -41,10 +41,10 @@ class Location(Multivariate):
     """
 
     def loss(self, params: Array) -> Array:
-        return self.cloud.project(params, np.empty((0, len(params))))[1]
+        return self.matrix.project(params, np.empty((0, len(params))))[1]
 
     def solve(self, weights: Array, start: Array | None = None) -> Array:
-        return self.cloud.mean(self._mass(weights))
+        return self.matrix.mean(self._mass(weights))
 
     def change(self, old: Array, new: Array) -> float:
         return float(np.abs((new - old) / self.columns.unit).max())
@@ -61,10 +61,10 @@ class Location(Multivariate):
     def review(self, fit: Fit) -> Fit:
         return replace(super().review(fit), params=self.solve(fit.weights))
 
-    def as_judged(self, cloud: Cloud) -> Cloud:
+    def as_judged(self, matrix: DataMatrix) -> DataMatrix:
         if self._has_covariance:
-            return cloud
-        return Cloud(self.columns.standardise(cloud.rows), np.zeros(len(cloud.anchor)))
+            return matrix
+        return DataMatrix(self.columns.standardise(matrix.rows), np.zeros(len(matrix.anchor)))
 
     @property
     def _has_covariance(self) -> bool:
@@ -77,7 +77,7 @@ class Location(Multivariate):
             return Covariance(self.data, counts=self.counts)
         return _Standardised(self)
 
-    def _axes_to_survey(self, offsets: Array) -> Array:
+    def _axes_to_pursue(self, offsets: Array) -> Array:
         # This loss has no direction that a cluster could stretch, so the search needs no help.
         return np.empty((0, offsets.shape[1]))
 
@@ -86,7 +86,7 @@ class _Standardised(Projection):
     """A location in standardised columns."""
 
     def __init__(self, source: Location) -> None:
-        super().__init__(source.as_judged(source.cloud).rows, counts=source.counts)
+        super().__init__(source.as_judged(source.matrix).rows, counts=source.counts)
         self.source = source
 
     def read_start(self, params: Any) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from robustmodels.arrays import Array
-from robustmodels.backends.cloud import Cloud
+from robustmodels.backends.matrix import DataMatrix
 from robustmodels.models.multivariate.base import Multivariate
 from robustmodels.models.multivariate.shapes import Subspace
 
@@ -25,16 +25,16 @@ class Projection(Multivariate):
     is_rough = False
 
     def loss(self, params: Array) -> Array:
-        return self.cloud.project(params[0], params[1:])[1]
+        return self.matrix.project(params[0], params[1:])[1]
 
     def solve(self, weights: Array, start: Array | None = None) -> Array:
         mass, count = self._mass(weights), self.n_components
         if not self.is_rough:
-            return np.vstack(self.cloud.axes(mass, count, self.center)[:2])
+            return np.vstack(self.matrix.axes(mass, count, self.center)[:2])
         centre = self.center * (mass @ self.data) / mass.sum()
         axes = self.data[np.argsort(-mass)[:count]] - centre if start is None else start[1:]
         for _ in range(ROUGH_COLD_STEPS if start is None else 1):
-            axes = self.cloud.improved_axes(mass, centre, axes)
+            axes = self.matrix.improved_axes(mass, centre, axes)
         return np.vstack([centre, axes])
 
     def change(self, old: Array, new: Array) -> float:
@@ -53,7 +53,7 @@ class Projection(Multivariate):
 
     def describe(self, weights: Array, last: Any = None, unbiased: bool = True) -> Any:
         mass, count = self._mass(weights), self.n_components
-        location, axes, variances, sums = self.cloud.axes(
+        location, axes, variances, sums = self.matrix.axes(
             mass, count, self.center, last and last.sums
         )
         rows = mass.sum()
@@ -65,14 +65,14 @@ class Projection(Multivariate):
             self.judged, sums,
         )  # fmt: skip
 
-    def _axes_to_survey(self, offsets: Array) -> Array:
+    def _axes_to_pursue(self, offsets: Array) -> Array:
         count = min(self.n_components + EXTRA_AXES, (self.nobs - 1) // 4)
         if offsets.shape[1] <= count or not count:
             return np.eye(min(count, offsets.shape[1]), offsets.shape[1])
         # A gross row would take an axis to itself, so no row counts for more than a typical one.
         squares = np.vecdot(offsets, offsets) + 1e-300
         mass = np.minimum(np.quantile(squares, 0.75) / squares, 1)
-        return Cloud(offsets, np.zeros(offsets.shape[1])).axes(mass, count, True)[1]
+        return DataMatrix(offsets, np.zeros(offsets.shape[1])).axes(mass, count, True)[1]
 
 
 class PCA(Projection):

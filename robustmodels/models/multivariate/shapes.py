@@ -1,4 +1,4 @@
-"""Models of a clean cloud of rows. Each tests every row as if it had been left out of the fit."""
+"""Models of the clean rows. Each tests every row as if it had been left out of the fit."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import chdtri, fdtri, ndtr
 
 from robustmodels.arrays import Array, PerRow, blockwise
-from robustmodels.backends.cloud import FLAT, ROUNDING, Cloud, Sums, Whitening, whiten
+from robustmodels.backends.matrix import FLAT, ROUNDING, DataMatrix, Sums, Whitening, whiten
 from robustmodels.core.equations import FAR_POWER, FAR_SCORE
 from robustmodels.models.multivariate.columns import Columns
 
@@ -55,7 +55,7 @@ class Test(NamedTuple):
 
 
 class Shape(Protocol):
-    """What a calibration needs of a fitted cloud."""
+    """What a calibration needs of a fit."""
 
     @property
     def sums(self) -> Sums | None:
@@ -65,13 +65,13 @@ class Shape(Protocol):
     def params(self) -> Array:
         """The parameters, in the layout of the problem."""
 
-    def tests(self, cloud: Cloud, weights: PerRow) -> list[Test]:
+    def tests(self, matrix: DataMatrix, weights: PerRow) -> list[Test]:
         """Test rows that had these weights in the fit. A new row had none."""
 
     def whitened(self, rows: Array) -> Array:
         """Return the rows' offsets from the centre, in about equal deviations in each direction."""
 
-    def distances(self, cloud: Cloud) -> Array:
+    def distances(self, matrix: DataMatrix) -> Array:
         """Return the distances to report, one kind per row."""
 
     def cutoffs(self, tail: float) -> Array:
@@ -80,7 +80,7 @@ class Shape(Protocol):
 
 @dataclass(frozen=True)
 class Scatter:
-    """A normal cloud, estimated from rows of total weight `mass`."""
+    """A normal distribution, estimated from rows of total weight `mass`."""
 
     location: Array
     covariance: Array
@@ -100,22 +100,24 @@ class Scatter:
     @cached_property
     def root(self) -> Array:
         """The whitening that rows are judged by."""
-        return whiten(self.covariance + np.diag(self.columns.ruler**2), self.columns.grain).root
+        return whiten(
+            self.covariance + np.diag(self.columns.scale_floor**2), self.columns.grain
+        ).root
 
     @cached_property
     def df(self) -> float:
         """A clean row's mean squared distance, to which flat and tied directions add little."""
         return max(float(np.sum(self.root * (self.covariance @ self.root))), 1.0)
 
-    def tests(self, cloud: Cloud, weights: PerRow) -> list[Test]:
-        squares = cloud.squared_distances(self.location, self.root)
+    def tests(self, matrix: DataMatrix, weights: PerRow) -> list[Test]:
+        squares = matrix.squared_distances(self.location, self.root)
         return [hotelling(squares, self.df, self.mass, weights, True)]
 
     def whitened(self, rows: Array) -> Array:
         return (rows - self.location) @ self.root
 
-    def distances(self, cloud: Cloud) -> Array:
-        return np.sqrt(cloud.squared_distances(self.location, self.whitening.root))[None]
+    def distances(self, matrix: DataMatrix) -> Array:
+        return np.sqrt(matrix.squared_distances(self.location, self.whitening.root))[None]
 
     def cutoffs(self, tail: float) -> Array:
         return np.sqrt([chdtri(max(self.whitening.rank, 1), tail)])
@@ -155,7 +157,7 @@ class Subspace:
     @cached_property
     def score_variances(self) -> Array:
         """The variances that scores are judged by."""
-        ties = self.components**2 @ self.columns.ruler**2
+        ties = self.components**2 @ self.columns.scale_floor**2
         return self.variances[: len(self.components)] + ties + self.floor
 
     @cached_property
@@ -166,7 +168,7 @@ class Subspace:
         """
         count = len(self.components)
         residual = self.variances[count:] * (self.mass - self.center) / self._spare(self.mass)
-        ties = self.columns.ruler.max() ** 2 + self.floor
+        ties = self.columns.scale_floor.max() ** 2 + self.floor
         unit = residual.sum() + ties
         t1, t2, t3 = (np.sum((residual / unit) ** power) for power in (1, 2, 3))
         # The traces of a sample covariance's powers are biased; these undo Wishart's moments.
@@ -179,23 +181,25 @@ class Subspace:
         second, third = second + (ties / unit) ** 2, third + (ties / unit) ** 3
         return unit * t1, unit * second**2 / third, second**3 / third**2
 
-    def tests(self, cloud: Cloud, weights: PerRow) -> list[Test]:
+    def tests(self, matrix: DataMatrix, weights: PerRow) -> list[Test]:
         """Test the orthogonal distance, and then the distance within the subspace."""
-        inside, outside = self.squared_distances(cloud, weights)
+        inside, outside = self.squared_distances(matrix, weights)
         (mean, width, df), spare = self.noise, self._spare(self.mass)
         left = np.maximum(spare - weights, LEAST_DF)
         # The noise level without the row itself.
         others = ((spare - weights * outside / max(mean, self.floor)) / left).clip(FLAT)
-        level = np.maximum(others * width, min(width, self.columns.ruler.max() ** 2 + self.floor))
+        level = np.maximum(
+            others * width, min(width, self.columns.scale_floor.max() ** 2 + self.floor)
+        )
         tests = [Test(1 + (outside - others * mean) / level, df, df * (spare - weights))]
         if count := len(self.components):
             df = max(np.sum(self.variances[:count] / self.score_variances), 1.0)
             tests.append(hotelling(inside, df, self.mass, weights, self.center))
         return tests
 
-    def squared_distances(self, cloud: Cloud, weights: PerRow) -> tuple[Array, Array]:
+    def squared_distances(self, matrix: DataMatrix, weights: PerRow) -> tuple[Array, Array]:
         """Return the score distance, and the orthogonal one as a studentised residual."""
-        scores, outside = cloud.project(self.location, self.components)
+        scores, outside = matrix.project(self.location, self.components)
         inside = (1 / self.score_variances) @ scores**2
         leverage, free = _leverage(inside, self.mass, weights, self.center)
         return inside, outside / (free * (free + leverage))
@@ -206,8 +210,8 @@ class Subspace:
         residuals = (offsets - scores @ self.components) / np.sqrt(width / df)
         return np.hstack([scores / np.sqrt(self.score_variances), residuals])
 
-    def distances(self, cloud: Cloud) -> Array:
-        scores, outside = cloud.project(self.location, self.components)
+    def distances(self, matrix: DataMatrix) -> Array:
+        scores, outside = matrix.project(self.location, self.components)
         variances = self.variances[: len(scores)] + self.floor
         return np.sqrt([outside.clip(0), (1 / variances) @ scores**2])
 

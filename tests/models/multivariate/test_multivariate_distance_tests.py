@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import robustmodels as rm
-from robustmodels.backends.cloud import Cloud
+from robustmodels.backends.matrix import DataMatrix
 from robustmodels.models.multivariate import shapes
 from robustmodels.models.multivariate.clusters import find_clusters
 
@@ -22,7 +22,7 @@ def test_normal_scores_match_the_f_distribution(df, spare):
 def test_a_row_is_tested_as_if_left_out():
     data, ones = normal(15, 3), np.ones(15)
     problem = rm.Covariance(data)
-    test = problem.describe(ones).tests(problem.cloud, ones)[0]
+    test = problem.describe(ones).tests(problem.matrix, ones)[0]
     gap = data[0] - data[1:].mean(axis=0)
     squared = gap @ np.linalg.solve(np.cov(data[1:].T), gap)
     assert_allclose(test.ratio[0], squared * 14 / 15 * (14 - 3) / (13 * 3))
@@ -31,9 +31,9 @@ def test_a_row_is_tested_as_if_left_out():
 def test_updated_sums_forget_a_gross_row():
     data, mass = normal(50, 2), np.ones(50)
     data[0] = 1e15
-    cloud = Cloud(data, np.zeros(2))
-    sums = cloud.sums(np.r_[0, mass[1:]], cloud.sums(mass))
-    assert_allclose(cloud.moments(sums)[1], np.cov(data[1:].T, ddof=0))
+    matrix = DataMatrix(data, np.zeros(2))
+    sums = matrix.sums(np.r_[0, mass[1:]], matrix.sums(mass))
+    assert_allclose(matrix.moments(sums)[1], np.cov(data[1:].T, ddof=0))
 
 
 def test_normal_data_seldom_holds_a_cluster():

@@ -1,4 +1,4 @@
-"""Weighted moments, axes and distances of a cloud of rows, with no n × p temporary."""
+"""Weighted moments, axes and distances of a data matrix, with no n × p temporary."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -33,7 +33,7 @@ class Whitening(NamedTuple):
     rank: int
 
 
-class Cloud:
+class DataMatrix:
     """A matrix of shape (n, p), which is never changed.
 
     Sums are taken about `anchor`, a point amid the rows, so that a remote origin costs no digits.
@@ -42,9 +42,9 @@ class Cloud:
     def __init__(self, rows: Array, anchor: Array) -> None:
         self.rows, self.anchor = rows, anchor
 
-    def take(self, rows: Array | slice) -> "Cloud":
+    def take(self, rows: Array | slice) -> "DataMatrix":
         """Select rows."""
-        return Cloud(self.rows[rows], self.anchor)
+        return DataMatrix(self.rows[rows], self.anchor)
 
     def mean(self, mass: Array) -> Array:
         """Return the weighted mean."""
