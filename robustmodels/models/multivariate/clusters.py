@@ -5,15 +5,17 @@ calibration that went by distance alone would let a few such rows in, they would
 covariance towards the others, and those would follow.
 """
 
+from typing import NamedTuple
+
 import numpy as np
-from scipy.special import betainc, betaln, ndtri
+from scipy.special import betainc, betaln
 
 from robustmodels.arrays import Array
 from robustmodels.backends.design import Design
-from robustmodels.core.remoteness import DIRECTIONS, FAR_TAIL, MOST_REMOTE
-from robustmodels.models.multivariate.shapes import hotelling
+from robustmodels.backends.matrix import DataMatrix
+from robustmodels.core.remoteness import DIRECTIONS, MOST_REMOTE
 
-# A bound on the chance that normal data is found to hold a cluster.
+# A bound on the probability that normal data is found to hold a cluster.
 FALSE_CLUSTER = 0.01
 MOST_CLUSTERS = 3
 # From a row's own direction, this many steps reach a cluster's in some tens of columns.
@@ -21,33 +23,42 @@ CLIMBING_STEPS = 12
 # A row's pull on a direction grows between these many standard deviations along it. A cluster
 # inflates that deviation, so one of a tenth to two fifths of the rows lies between 1 and 3.
 PULL_RANGE = 0.5, 2.0
-POLISHING_STEPS = 3
-# A cluster that would be far at a third of its squared distance needs no test of its own.
-PLAIN_SEPARATION = 3.0
 
 
-def find_clusters(points: Array, near: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Find clusters among the near rows.
+class Cluster(NamedTuple):
+    """The rows whose position in `direction` is beyond `border`."""
 
-    Returns the (m, q) directions of those that distance alone would not hold off, and a score for
-    each row, above 1 in any cluster.
+    direction: Array
+    border: float
+
+    def weigh(self, matrix: DataMatrix) -> Array:
+        """Return 0 for the rows in the cluster, and 1 for the others."""
+        return 1.0 * (matrix.along(self.direction) <= self.border)
+
+
+def find_clusters(
+    points: Array, near: Array, rng: np.random.Generator
+) -> tuple[list[Cluster], Array]:
+    """Split groups off the near rows.
+
+    Returns those that a valley parts from the rest, and a score for each row, above 1 in any group.
     """
-    directions, scores = np.empty((0, points.shape[1])), np.zeros(len(points))
+    clusters, scores = [], np.zeros(len(points))
     for _ in range(MOST_CLUSTERS):
         rest = points[near & (scores <= 1)]
         most = len(rest) - int((1 - MOST_REMOTE) * len(points))
         if most < 2 or (split := _best_split(rest, most, rng)) is None:
             break
         direction, size = split
-        along = np.sort(rest @ direction)
-        centre, border = along[:-size].mean(), along[-size - 1 :][:2].mean()
-        scores = np.maximum(scores, (points @ direction - centre) / (border - centre))
-        separation = (along[-size:].mean() - centre) ** 2 / along[:-size].var()
-        df, others = points.shape[1], len(rest) - size
-        test = hotelling(np.array([separation / PLAIN_SEPARATION]), df, others, 0.0, True)
-        if test.normal_scores()[0] < -ndtri(FAR_TAIL):
-            directions = np.vstack([directions, direction])
-    return directions, scores
+        core, group = np.split(np.sort(rest @ direction), [-size])
+        centre, cut = core.mean(), (core[-1] + group[0]) / 2
+        scores = np.maximum(scores, (points @ direction - centre) / (cut - centre))
+        # The border is as many deviations from each, though a heap is given some width.
+        border = centre + (group.mean() - centre) / (1 + max(group.std() / core.std(), 0.5))
+        # A long tail has no valley there. The few rows added stop chance from making one.
+        if np.sum(np.abs(rest @ direction - border) < core.std()) + 3 < size / 2:
+            clusters.append(Cluster(direction, border))
+    return clusters, scores
 
 
 def _best_split(points: Array, most: int, rng: np.random.Generator) -> tuple[Array, int] | None:
@@ -65,20 +76,19 @@ def _best_split(points: Array, most: int, rng: np.random.Generator) -> tuple[Arr
     # apart is a Beta variable. Multiplying by the number of such sets allows for the search.
     sizes = np.arange(1, most + 1)
     log_sets = -np.log(n + 1) - betaln(sizes + 1, n - sizes + 1)
-    for _ in range(POLISHING_STEPS):
-        along = _unit(lines) @ whitened.T
-        top = np.sort(along)[:, : -most - 1 : -1]
-        left = (1 - top.cumsum(axis=1) ** 2 / (sizes * (n - sizes))).clip(1e-15)
-        costs = log_sets + (n - rank - 1) / 2 * np.log(left)
-        # One row is no cluster, and its distance will judge it.
-        chosen = 1 + costs[:, 1:].argmin(axis=1)
-        lines = (along >= top[np.arange(len(top)), chosen, None]) @ whitened
-    best = costs[:, 1:].min(axis=1).argmin()
-    last = chosen[best]
-    chance = betainc((n - rank - 1) / 2, rank / 2, left[best, last])
-    # Where the chance underflows, the leading term of its logarithm stands in.
-    log_bound = np.log(chance) + log_sets[last] if chance > 0 else costs[best, last]
-    return (root @ lines[best], last + 1) if log_bound < np.log(FALSE_CLUSTER / most) else None
+    along = _unit(lines) @ whitened.T
+    top = np.sort(along)[:, : -most - 1 : -1]
+    left = (1 - top.cumsum(axis=1) ** 2 / (sizes * (n - sizes))).clip(1e-15)
+    costs = log_sets + (n - rank - 1) / 2 * np.log(left)
+    # One row is no cluster, and its distance will judge it.
+    costs[:, 0] = np.inf
+    best, last = np.unravel_index(costs.argmin(), costs.shape)
+    tail = betainc((n - rank - 1) / 2, rank / 2, left[best, last])
+    # Where the probability underflows, the leading term of its logarithm stands in.
+    log_bound = np.log(tail) + log_sets[last] if tail > 0 else costs[best, last]
+    if not log_bound < np.log(FALSE_CLUSTER / most):
+        return None
+    return root @ ((along[best] >= top[best, last]) @ whitened), int(last) + 1
 
 
 def _unit(lines: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Weighted moments, axes and distances of a cloud of rows, with no n × p temporary."""
+"""Weighted moments, axes and distances of a data matrix, with no n × p temporary."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -15,8 +15,6 @@ CANCELLED = 1e-8
 FLAT = 1e-12
 # Values that agree to this share of their size differ only by rounding.
 ROUNDING = 1e-14
-# Up to this many matrix-vector products are faster than one product of matrices.
-FEW_LINES = 8
 
 
 class Sums(NamedTuple):
@@ -35,7 +33,7 @@ class Whitening(NamedTuple):
     rank: int
 
 
-class Cloud:
+class DataMatrix:
     """A matrix of shape (n, p), which is never changed.
 
     Sums are taken about `anchor`, a point amid the rows, so that a remote origin costs no digits.
@@ -44,9 +42,9 @@ class Cloud:
     def __init__(self, rows: Array, anchor: Array) -> None:
         self.rows, self.anchor = rows, anchor
 
-    def take(self, rows: Array | slice) -> "Cloud":
+    def take(self, rows: Array | slice) -> "DataMatrix":
         """Select rows."""
-        return Cloud(self.rows[rows], self.anchor)
+        return DataMatrix(self.rows[rows], self.anchor)
 
     def mean(self, mass: Array) -> Array:
         """Return the weighted mean."""
@@ -96,8 +94,8 @@ class Cloud:
 
     def improved_axes(self, mass: Array, centre: Array, axes: Array) -> Array:
         """Take one step of subspace iteration, which never raises the residual sum of squares."""
-        pulls = mass * (_thin_product(axes, self.rows.T) - (axes @ centre)[:, None])
-        moments = _thin_product(pulls, self.rows) - np.outer(pulls.sum(axis=1), centre)
+        pulls = mass * (axes @ self.rows.T - (axes @ centre)[:, None])
+        moments = pulls @ self.rows - np.outer(pulls.sum(axis=1), centre)
         return np.linalg.qr(moments.T)[0].T
 
     def project(self, centre: Array, axes: Array) -> tuple[Array, Array]:
@@ -106,7 +104,7 @@ class Cloud:
         lines = np.vstack([axes, shift])
         products = np.empty((len(lines), len(self.rows)))
         for at in blocks(*self.rows.shape):
-            products[:, at] = _thin_product(lines, self.rows[at].T)
+            products[:, at] = lines @ self.rows[at].T
         products -= (lines @ centre)[:, None]
         scores = products[:-1]
         squares = self.squares - 2 * products[-1] - shift @ shift
@@ -121,9 +119,9 @@ class Cloud:
             squares[unsure[at]] = np.einsum("ij,ij->i", offsets, offsets)
         return scores, squares
 
-    def along(self, directions: Array) -> Array:
-        """Return the (m, n) positions of the rows in m directions, counted from the anchor."""
-        return directions @ self.rows.T - (directions @ self.anchor)[:, None]
+    def along(self, direction: Array) -> Array:
+        """Return the positions of the rows in a direction."""
+        return self.rows @ direction
 
     def squared_distances(self, centre: Array, root: Array) -> Array:
         """Return ‖Rᵀ(z - centre)‖² for every row z."""
@@ -157,10 +155,6 @@ class Cloud:
         order = np.argsort(-np.abs(triangle).max(axis=0))
         _, spreads, axes = np.linalg.svd(triangle[:, order], full_matrices=False)
         return axes[:count, np.argsort(order)], spreads**2
-
-
-def _thin_product(lines: Array, matrix: Array) -> Array:
-    return (lines[:, None] @ matrix)[:, 0] if len(lines) <= FEW_LINES else lines @ matrix
 
 
 def whiten(covariance: Array, grain: Array) -> Whitening:
