@@ -158,7 +158,6 @@ def test_a_missing_interaction_is_not_flipped_labels(titanic):
 
 
 @pytest.mark.parametrize("rows", [slice(None), slice(None, None, 4)])
-@pytest.mark.xfail(reason="A wrapped classifier differs by over 0.03.", strict=False)
 def test_a_missing_interaction_in_the_classifier(titanic, rows):
     linear_model = pytest.importorskip("sklearn.linear_model")
     from robustmodels.sklearn import RobustClassifier

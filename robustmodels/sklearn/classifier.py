@@ -5,6 +5,8 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy.sparse import issparse
 from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin, clone
 from sklearn.utils import check_scalar, compute_sample_weight
@@ -185,7 +187,8 @@ class RobustClassifier(ClassifierMixin, Supervised):
         def judge(weights: Array) -> Fit:
             scores = problem.held_out(weights, problem.solve(weights, start))
             fit = judge_by_ranks(
-                Ranked(scores, problem.classes, problem.counts), self.labels == "noisy"
+                Ranked(scores, problem.classes, problem.counts, problem.covariates),
+                self.labels == "noisy",
             )
             return replace(fit, weights=fit.weights * possible)
 
@@ -208,11 +211,12 @@ class RobustClassifier(ClassifierMixin, Supervised):
         shapes = [key for key in self.estimator.get_params() if "decision_function_shape" in key]
         scorer = clone(self.estimator).set_params(**dict.fromkeys(shapes, "ovr"))
         classes, scores = np.searchsorted(self.classes_, folds.y), list[Array]()
+        columns = _numeric_columns(folds.X, len(classes))
 
         def judge(weights: Array) -> Fit:
             # Pooling the rounds averages away the luck of any one, which matters for forests.
             scores.append(folds.held_out(scorer, weights, self._scores))
-            ranked = Ranked(np.sum(scores, axis=0).T, classes, folds.sample.counts)
+            ranked = Ranked(np.sum(scores, axis=0).T, classes, folds.sample.counts, columns)
             with np.errstate(all="ignore"):
                 return judge_by_ranks(ranked, self.labels == "noisy")
 
@@ -237,3 +241,12 @@ class RobustClassifier(ClassifierMixin, Supervised):
 def _per_class(scores: Array) -> Array:
     """Give the first of two classes a column of its own."""
     return np.outer(scores, [-0.5, 0.5]) if scores.ndim == 1 else scores
+
+
+def _numeric_columns(X: Any, nrows: int) -> Array:
+    """Return the complete numeric columns of a dense table; other inputs have none."""
+    if issparse(X) or np.asarray(X[:1], object).ndim != 2:
+        return np.empty((nrows, 0))
+    table = pd.DataFrame(np.asarray(X)).infer_objects().select_dtypes(["number", "bool"])
+    values = table.to_numpy(float)
+    return values[:, np.isfinite(values).all(axis=0)]

@@ -45,18 +45,21 @@ class Ranked(Softmax):
     ----------
     scores : ndarray of shape (K, n)
         Higher for a likelier class.
+    columns : ndarray of shape (n, p)
+        The classifier's numeric inputs, in which a rival may find a term that it lacks.
     """
 
-    def __init__(self, scores: Array, classes: Array, counts: Array | None) -> None:
+    def __init__(self, scores: Array, classes: Array, counts: Array | None, columns: Array) -> None:
         super().__init__(classes, len(scores), counts)
         ranks = ndtri((rankdata(scores) - 0.5) / scores.size).reshape(scores.shape)
         self.feature = np.linalg.pinv(contrasts(self.nclasses)) @ ranks
+        self.columns = columns
         self.ridge = np.eye(self.nclasses) * (PRECISION / self.mass.sum())
 
     @property
     def covariates(self) -> Array:
-        """What a rival may bend: the ranks."""
-        return self.feature.T
+        """What a rival may bend."""
+        return np.hstack([self.feature.T, self.columns])
 
     def predictor(self, params: Array) -> Array:
         return params[0] * self.feature + params[1:, None]
@@ -72,7 +75,7 @@ class Ranked(Softmax):
 
     def take(self, rows: Array) -> Self:
         part = super().take(rows)
-        part.feature = self.feature[:, rows]
+        part.feature, part.columns = self.feature[:, rows], self.columns[rows]
         return part
 
 
