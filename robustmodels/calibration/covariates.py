@@ -90,7 +90,8 @@ def find_suspects(covariates: Array, eps: float, least_gain: float = 0.0) -> lis
     reach = np.maximum(most - centre, centre - least)
     inner = ordered[:, -1 - nrows // 4] - ordered[:, nrows // 4]
     spread = np.minimum((high - low) / 2.56, inner / 1.35)
-    for column in np.flatnonzero(varied & (reach > 0.9 * LEAST_DEVIATIONS * spread)):
+    normal_reach = max(0.9 * LEAST_DEVIATIONS, np.sqrt(2 * np.log(nrows)))
+    for column in np.flatnonzero(varied & (reach > normal_reach * spread)):
         found += _suspects_in(int(column), ordered[column], eps, least_gain)
     return sorted(found, key=lambda group: -group.log_odds)[:MOST_GROUPS]
 
