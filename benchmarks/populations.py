@@ -123,7 +123,6 @@ HELD_OUT = {
     "counts": {
         "Ecdat/DoctorAUS": "medecine ~ sex + age + illness + hscore",
         "plyr/baseball": "hr ~ np.log1p(ab) + year",
-        "openintro/china": "child_care ~ gender + edu",
         "Ecdat/PSID": "hours ~ age + married",
         "ggplot2/txhousing": "sales ~ np.log1p(listings) + year",
     },

@@ -28,6 +28,7 @@ COLOURS = {
     "correction": "C6",
     "literal": "C4",
     "default": "C0",
+    "noisy labels": "C9",
     "clean rows": "k",
 }
 TRUE_COVARIANCE = np.array([[1, 0.8], [0.8, 1]])
@@ -36,7 +37,7 @@ SWEPT_SHARES = [0.01, 0.1, 0.2, 0.3, 0.4]
 
 def fit_all(model, clean_model, bound, classifier=False, least_squares=False):
     """Fit by every method. Each is told only the bound; "clean rows" alone knows the outliers."""
-    robust = rm.RobustModel(model, eps=bound, tails="family", labels="noisy")
+    robust = rm.RobustModel(model, eps=bound)
     fits = {
         "classical": baselines.classical(model),
         "Huber": baselines.huber(model),
@@ -47,6 +48,7 @@ def fit_all(model, clean_model, bound, classifier=False, least_squares=False):
         fits["correction"] = baselines.outlier_correction(model, eps=bound)
     if classifier:
         fits["Sever by class"] = baselines.sever(model, bound, by_class=True)
+        fits["noisy labels"] = rm.RobustModel(model, eps=bound, labels="noisy").fit()
     fits["literal"] = robust.fit(calibrate=False, start="classical")
     return {**fits, "default": robust.fit(), "clean rows": baselines.classical(clean_model)}
 
@@ -153,7 +155,7 @@ def draw_boundaries(points, labels, fits):
     axes.plot(*points[labels == 1].T, "k+", label="class 1")
     axes.plot(*points[labels == 0].T, "k.", label="class 0")
     axes.plot(*points[:5].T, "ro", fillstyle="none", label="outliers")
-    for name in ["classical", "Sever", "Sever by class", "literal", "default"]:
+    for name in ["classical", "Sever", "Sever by class", "literal", "default", "noisy labels"]:
         constant, first, second = fits[name].params
         axes.plot(across, -(constant + first * across) / second, color=COLOURS[name], label=name)
     axes.set(xlim=(-0.5, 1.5), ylim=(-0.5, 1.6), xlabel="x₁", ylabel="x₂")
@@ -163,8 +165,8 @@ def draw_boundaries(points, labels, fits):
 
 
 def draw_confusions(confusions):
-    figure, classes = Figure(figsize=(9, 4.6), layout="constrained"), ["benign", "malignant"]
-    panels = figure.subplots(2, 4, sharex=True, sharey=True).flat
+    figure, classes = Figure(figsize=(7.5, 6.6), layout="constrained"), ["benign", "malignant"]
+    panels = figure.subplots(3, 3, sharex=True, sharey=True).flat
     for axes, (name, runs) in zip(panels, confusions.items(), strict=True):
         counts = np.mean(runs.tolist(), axis=0)
         axes.imshow(counts / counts.sum(axis=1, keepdims=True), cmap="Blues", vmin=0, vmax=2)

@@ -265,3 +265,34 @@ def test_a_long_tail_of_debts_is_not_slipped_decimals():
     frame = data("wooldridge", "k401ksubs")
     weights = fit(smf.ols("nettfa ~ inc + age + e401k", frame)).weights
     assert np.sum(1 - weights[frame.nettfa < 0]) < 35
+
+
+@pytest.mark.parametrize(
+    ("frame", "formula"),
+    [
+        (lambda: data("ggplot2", "txhousing"), "sales ~ listings + year"),
+        (lambda: sm.datasets.grunfeld.load_pandas().data, "invest ~ value + capital"),
+    ],
+)
+def test_a_steep_variance_function_does_not_inflate_the_errors(frame, formula):
+    model = smf.ols(formula, frame())
+    assert_allclose(fit(model).bse, model.fit(cov_type="HC3").bse, rtol=0.2)
+
+
+def logistic(x, top, middle, width):
+    return top / (1 + np.exp((middle - x) / width))
+
+
+@pytest.mark.parametrize("dropped", [3, 12, 20, 34])
+def test_a_small_sample_is_not_split_by_a_wider_budget(dropped):
+    trees = data("datasets", "Orange").drop(dropped)
+    assert fit(
+        rm.Nonlinear(logistic, trees.age, trees.circumference, [190, 700, 350])
+    ).outliers.empty
+
+
+def test_a_curve_keeps_the_rows_that_alone_show_its_end():
+    census = data("carData", "USPop")
+    assert fit(
+        rm.Nonlinear(logistic, census.year, census.population, [400, 1970, 45])
+    ).outliers.empty

@@ -14,6 +14,7 @@ from robustmodels.arrays import Array, PerRow, common_value, pick, weighted_sum
 from robustmodels.calibration.tails import (
     SIZES,
     SLIP,
+    WIDE_GAP,
     fit_candidates,
     histogram,
     interpolate,
@@ -59,6 +60,8 @@ class Suspects(NamedTuple):
         That they are wrong, by the column alone.
     are_slips : bool
         Whether they lie where slipped decimals would, and so overlap the rest.
+    limit : float
+        The size past which values belong to another group, beyond a wide gap.
     """
 
     column: int
@@ -68,6 +71,7 @@ class Suspects(NamedTuple):
     ordinary: Array
     log_odds: float
     are_slips: bool
+    limit: float = np.inf
 
     def sizes(self, covariates: Array) -> Array:
         """Return how many deviations each value lies towards this end."""
@@ -75,7 +79,12 @@ class Suspects(NamedTuple):
 
     def weights(self, covariates: Array) -> Array:
         """Return the probability that each value belongs with the rest."""
-        return rounded(interpolate(self.table, self.sizes(covariates)))
+        return rounded(self.probabilities(covariates))
+
+    def probabilities(self, covariates: Array) -> Array:
+        """Return the same without rounding."""
+        sizes = self.sizes(covariates)
+        return np.where(sizes > self.limit, 1, interpolate(self.table, sizes))
 
 
 def find_suspects(covariates: Array, eps: float, least_gain: float = 0.0) -> list[Suspects]:
@@ -106,29 +115,53 @@ def _suspects_in(column: int, values: Array, eps: float, least_gain: float) -> l
     if not sizes[-1] > LEAST_DEVIATIONS * unit > 0:
         return []
     counts, found = histogram(offsets / unit), []
+    # Codes beyond a remote but honest group would condemn it too, so each is judged alone.
+    limits = np.array([_last_gap(side) for side in counts])
+    for side in np.flatnonzero(limits < np.inf):
+        table, counts[side] = 1.0 * (limits[side] > SIZES), counts[side] * (limits[side] > SIZES)
+        found.append(_group(column, values, centre, unit if side else -unit, table))
+
     sides = np.flatnonzero(counts[:, SIZES > LEAST_DEVIATIONS].sum(axis=1) > 0.5)
     slips = histogram((SLIP * values[values != 0] - centre) / unit)
     models = fit_candidates(counts[sides], eps * len(values), known=slips[sides])
     for side, evidence, weights in zip(sides, models.penalised(), models.weights, strict=True):
         gains = np.logaddexp.reduce(evidence, axis=1)
         gains -= gains[0]
-        best, table = int(np.argmax(gains - [0, least_gain, -SLIP_FAVOUR])), np.ones_like(counts)
-        table[1] = softmax(evidence[best]) @ weights[best]
-        table[1, (LEAST_DEVIATIONS - 1) * (best < 2) > SIZES] = 1
-        standardised = (values - centre) / (signed := unit if side else -unit)
-        apart = interpolate(table, standardised) < 0.5
-        if not 0 < apart.mean() < 0.4:
-            continue
-        rest = values[~apart]
-        # A heap beside the rest is a ceiling.
-        gap = standardised[apart].min() - standardised[~apart].max()
-        is_code = np.ptp(values[apart]) == 0 and apart.sum() > 2 and gap > 1
-        log_odds = CODE_LOG_ODDS if is_code or standardised[apart].min() > GROSS else LOG_ODDS
-        if best:
-            log_odds = min(log_odds, gains[best] - ROW_PENALTY * apart.sum() * (best == 1))
-        ordinary = rest[(np.arange(1, 10, 2) * len(rest)) // 10]
-        found.append(Suspects(column, centre, signed, table, ordinary, log_odds, best == 2))
-    return found
+        best = int(np.argmax(gains - [0, least_gain, -SLIP_FAVOUR]))
+        table, signed = softmax(evidence[best]) @ weights[best], unit if side else -unit
+        table[(LEAST_DEVIATIONS - 1) * (best < 2) > SIZES] = 1
+        inside = values[(values - centre) / signed < limits[side]]
+        if group := _group(column, inside, centre, signed, table):
+            rows = counts[side] @ (table < 0.5)
+            most = [np.inf, gains[1] - ROW_PENALTY * rows, gains[2]][best]
+            log_odds = min(group.log_odds, most)
+            found.append(group._replace(log_odds=log_odds, are_slips=best == 2, limit=limits[side]))
+    return [group for group in found if group]
+
+
+def _last_gap(counts: Array) -> float:
+    """Return the middle of the last wide gap between remote values; infinity if there is none."""
+    held = SIZES[(counts > 1e-9) & (SIZES > LEAST_DEVIATIONS)]
+    middles = np.sqrt(held[:-1] * held[1:])[held[1:] > WIDE_GAP * held[:-1]]
+    return middles[-1] if len(middles) else np.inf
+
+
+def _group(column: int, values: Array, centre: float, unit: float, kept: Array) -> Suspects | None:
+    """Describe the values that stand apart, given the probability of each size that does not."""
+    sizes, table = (values - centre) / unit, np.array([np.ones_like(kept), kept])
+    apart = interpolate(table, sizes) < 0.5
+    if not 0 < apart.mean() < 0.4:
+        return None
+    # A value that more rows share than stand apart is in honest use, and so is all inside it.
+    levels, ties = np.unique(sizes[~apart], return_counts=True)
+    table[1, : np.searchsorted(SIZES, levels[ties > apart.sum()].max(initial=0)) + 1] = 1
+    # A heap beside the rest is a ceiling, and no code.
+    nearest = sizes[apart].min()
+    is_code = np.ptp(sizes[apart]) == 0 and apart.sum() > 2 and nearest > levels[-1] + 1
+    log_odds = CODE_LOG_ODDS if is_code or nearest > GROSS else LOG_ODDS
+    rest = values[~apart]
+    ordinary = rest[(np.arange(1, 10, 2) * len(rest)) // 10]
+    return Suspects(column, centre, unit, table, ordinary, log_odds, False)
 
 
 def confirm(
@@ -174,7 +207,7 @@ def cell_weights(
     for group in groups:
         weights = group.weights(problem.covariates)
         if group.are_slips and params is not None:
-            prior = interpolate(group.table, group.sizes(problem.covariates))
+            prior = group.probabilities(problem.covariates)
             rows = np.flatnonzero(prior < 1)
             log_odds = logit(prior[rows]) - _log_ratios(problem, group, rows, params, scale)
             weights[rows] = rounded(expit(log_odds))

@@ -154,7 +154,7 @@ def _start(model: Standardised, rule: Posterior, params: Array) -> State:
     fit = problem.refit(rule.prior * kept * 1.0, params, None)
     # A curve can fit its flat parts exactly, by giving up the rows that alone show its shape.
     unpredictable = ~kept & ~rule.far & (fit.leverage > 1)
-    if unpredictable.sum() > 2 * LEAST_SUPPORT:
+    if not problem.has_cells and unpredictable.sum() > 2:
         weights = rule.prior * (kept | unpredictable) * 1.0
         fit = problem.refit(weights, problem.solve(weights, params), None)
     return model.standardise(fit, variance, 0)

@@ -52,9 +52,9 @@ class VarianceFunction(NamedTuple):
         columns = [covariates[:, j] if j < ncols else others[j - ncols] for j in self.terms]
         values, folded = np.array(columns), self.terms == ncols + 1
         # The largest units are the noisiest, so a rising scale goes on rising beyond the ends.
-        held = self.slopes[:, None] * _features(values, self.knots, folded)
-        free = self.slopes[:, None] * _features(values, self.knots, folded, clipped=False)
-        logs = np.maximum(held, free).sum(axis=0) - self.level
+        held = self.slopes @ _features(values, self.knots, folded)
+        free = self.slopes @ _features(values, self.knots, folded, clipped=False)
+        logs = np.maximum(held, free) - self.level
         return np.exp(logs.clip(np.log(LEAST_SCALE), np.log(MOST_SCALE)))
 
     def causes(self, ncols: int, names: list[str]) -> list[str]:

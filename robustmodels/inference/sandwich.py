@@ -54,7 +54,7 @@ def _sandwich(
     problem: Estimating, fit: Fit, equations: Equations, df: float
 ) -> tuple[Array, Influence]:
     design, scores, root, curvature, factored, leverage, *_ = equations
-    variances = fit.state.noise.variance * fit.state.scales**2 if fit.state else 0.0
+    variances = _modelled_variances(fit.state) if fit.state else 0.0
     terms = partial(_row_terms, df, root.shape[1])
     psi, meat, slopes = blockwise(terms, fit.weights, scores, curvature, leverage, variances)
     if fit.state:
@@ -68,6 +68,13 @@ def _sandwich(
     bread = (vectors / np.maximum(values, LEAST_BREAD)) @ vectors.T
     spread = covariance_root(design.gram(counted(meat, problem.counts), root))
     return root @ bread @ spread, Influence(psi, root @ bread, root)
+
+
+def _modelled_variances(state: Any) -> PerRow:
+    """Return each row's variance; a variance function can overshoot every residual at its ends."""
+    largest = np.max(np.abs(state.fit.residuals), where=state.fit.weights > 0.5, initial=0)
+    scales = np.minimum(state.scales, max(largest / np.sqrt(state.noise.variance) / 2, 1))
+    return state.noise.variance * scales**2
 
 
 def _row_terms(

@@ -43,8 +43,14 @@ def variance(problem: Estimating, fit: InferredFit, columns: list[str]) -> list[
     found = fit.calibration
     if fit.is_exact or not isinstance(found, ResidualModel):
         return []
-    scales = found.scales(problem, fit.eta)
-    if not (ratio := np.max(scales) / np.min(scales)) > NOTABLE_SPREAD:
+    if not len(found.variance.terms):
+        return []
+    # The residuals are quoted and not the function, which can overshoot them at its ends.
+    scales = pick(found.scales(problem, fit.eta), fit.kept)
+    residuals = problem.residuals(fit.params)[0][fit.kept]
+    low, high = np.quantile(scales, [0.05, 0.95])
+    quiet, noisy = np.mean(residuals[scales <= low] ** 2), np.mean(residuals[scales >= high] ** 2)
+    if not (ratio := np.sqrt(noisy / max(quiet, 1e-300))) > NOTABLE_SPREAD:
         return []
     causes = found.variance.causes(problem.covariates.shape[1], columns)
     return [
@@ -63,7 +69,8 @@ def rejected_mass(problem: Estimating, fit: Fit, residuals: Array) -> list[str]:
     above = np.average(residuals[rows] > 0, weights=pick(problem.counts, rows))
     if max(above, 1 - above) >= ONE_SIDED:
         side, bias = ("above", "understates") if above > 0.5 else ("below", "overstates")
-        facts.append(f"lie{s} {'mostly ' * (0 < float(above) < 1)}on one side, {side} the fit")
+        where = "" if s else f"{'mostly ' * (0 < float(above) < 1)}on one side, "
+        facts.append(f"lie{s} {where}{side} the fit")
         caveat = f" If such values are real, the fit {bias} the mean."
     amounts = counted(problem.endog * problem.size, problem.counts)
     part, whole = amounts[rows].sum(), amounts.sum()

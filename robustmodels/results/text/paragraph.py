@@ -97,7 +97,7 @@ def _search(results: Any, weights: str) -> list[str]:
     settings, rule = results.settings, results.settings.rule
     if not isinstance(settings.start, str):
         start = "given parameters"
-    elif settings.start == "classical":
+    elif settings.start == "classical" or results.n_starts == 1:
         start = "the classical fit"
     else:
         start = f"the best of {results.n_starts} starts (random seed {settings.seed})"
