@@ -1,221 +1,295 @@
-"""Calibrate a fit to rows with no response: each is judged by its distance from the others."""
+"""Calibrate a fit to rows with no response: each is judged by its distance from the others.
+
+The first reading takes the clean rows to be normal, and rejects clusters and distant rows. It
+stands only if the rows that it keeps are normal, and those that it rejects are no honest tail or
+subpopulation. Otherwise nothing is assumed of the shape, and only rows that stand apart go.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import chdtri
+from scipy.special import chdtri, ndtr
 
-from robustmodels.arrays import Array, PerRow, counted, mean_of, pick, quantile
-from robustmodels.backends.cloud import Cloud
+from robustmodels.arrays import Array, PerRow, counted, mean_of, pick, quantile, total
+from robustmodels.backends.matrix import DataMatrix
 from robustmodels.calibration.alternation import (
-    DOUBTFUL_SIZE,
     START_SIZE,
     Assumptions,
     damped,
     finished,
     first_control,
     held,
-    is_textbook,
-    jarque_bera,
     resumed,
 )
-from robustmodels.calibration.studentise import student_scores
-from robustmodels.calibration.tails import Tails, histogram, learn_tails
+from robustmodels.calibration.margins import REACH, Margin, column_margin, distance_margin
+from robustmodels.calibration.tails import NEAREST, SIZES, histogram, learn_tails, rounded
 from robustmodels.core.driver import Control, Run, alternate
-from robustmodels.core.fit import Bulk, Fit
+from robustmodels.core.fit import Bulk, Fit, far_rows
+from robustmodels.core.remoteness import FAR_TAIL, MOST_REMOTE
 from robustmodels.models.multivariate.base import Multivariate, ShapedFit
-from robustmodels.models.multivariate.shapes import Shape, hotelling
+from robustmodels.models.multivariate.clusters import Cluster
+from robustmodels.models.multivariate.shapes import Shape, Test
 from robustmodels.weighting import Weighting
 
-# Wide enough that the slope of the weights does not hang on a single row.
-SLOPE_STEP = 0.1
-# Leaving rows out shrinks the covariance and so lengthens their distances, which makes a gap of its
-# own. A component therefore pays more for each row than it does among residuals.
-ROW_PENALTY = 0.6
-# A direction is chosen for how far some rows lie along it, so its scores are shrunk by this.
-SELECTION = 0.85
-# The kept rows' distances pass for those of a normal cloud under this Jarque-Bera statistic.
-NORMAL_CLOUD = 9.0
+# The normal reading fails a test at this many standard errors. The statistics are skewed, and a
+# false alarm lets every near outlier in.
+CRITICAL = 5.0
+# Each column that is judged alone costs time, and may cost an honest row.
+MOST_MARGINS = 10
 
 
-class Projections(NamedTuple):
-    """Directions that lead to clusters, with the weighted rows' mean and variance along each."""
+class Column(NamedTuple):
+    """The tails of one column."""
 
-    directions: Array
-    means: Array
-    variances: Array
-    mass: float
+    position: int
+    margin: Margin
 
-    @classmethod
-    def fitted(cls, directions: Array, cloud: Cloud, mass: Array) -> "Projections":
-        """Fit to the rows' positions in the (m, p) directions."""
-        along, total = cloud.along(directions), mass.sum()
-        means = along @ mass / total
-        return cls(
-            directions, means, (along - means[:, None]) ** 2 @ mass / max(total - 1, 1), total
-        )
-
-    def scores(self, cloud: Cloud, weights: PerRow) -> list[Array]:
-        """Return the normal score of how far each row lies towards each cluster."""
-        gaps = (cloud.along(self.directions) - self.means[:, None]) / self.variances[:, None] ** 0.5
-        tests = (hotelling(gap**2, 1, self.mass, weights, True) for gap in gaps)
-        return [
-            np.copysign(SELECTION * student_scores(test.ratio.clip(1e-12), test.spare), gap)
-            for test, gap in zip(tests, gaps, strict=True)
-        ]
+    def weigh(self, matrix: DataMatrix) -> Array:
+        """Return the probability that each row's value is not an error."""
+        return self.margin(matrix.rows[:, self.position])
 
 
 class State(NamedTuple):
     """A shape, and the weights that it was fitted under."""
 
     shape: Shape
-    projections: Projections
     weights: PerRow
 
-    def scores(self, cloud: Cloud) -> list[Array]:
-        """Return the rows' normal scores in each test."""
-        own = [test.scores() for test in self.shape.tests(cloud, self.weights)]
-        return own + self.projections.scores(cloud, self.weights)
+    def tests(self, matrix: DataMatrix) -> list[Test]:
+        """Test each row against the others."""
+        return self.shape.tests(matrix, self.weights)
+
+    def detached(self) -> "State":
+        """Return the state that judges rows which had no part in the fit."""
+        return State(replace(self.shape, sums=None), 0.0)  # type: ignore[type-var]
 
 
 class DistanceModel(NamedTuple):
-    """All that the calibration learned: for each test, its tails and whether they are normal."""
+    """All that the calibration learned.
+
+    Attributes
+    ----------
+    normal : bool
+        Whether the clean rows are taken to be normal.
+    margins : list of Margin
+        The tail of each distance.
+    projections : list
+        The columns and clusters, which judge a row in one direction whatever the fit.
+    """
 
     state: State
-    normal: list[bool]
-    tails: list[Tails]
+    normal: bool
+    margins: list[Margin]
+    projections: list[Column | Cluster]
 
-    def weigh(self, cloud: Cloud) -> Array:
+    def weigh(self, matrix: DataMatrix) -> Array:
         """Return the probability that each of some new rows is not an error."""
-        return _weights(self.tails, self.state.scores(cloud))
+        scores = [test.scores() for test in self.state.tests(matrix)]
+        return np.minimum(_weights(self.margins, scores), _ceiling(self.projections, matrix))
 
-    def bread(self, cloud: Cloud, weights: Array, counts: Array | None) -> float:
+    def bread(self, matrix: DataMatrix, weights: Array, counts: Array | None) -> float:
         """Return the slope of Σ w·(z - m) in the location m.
 
         It is less than Σw, since a move of m shifts weight to the rows that it moves towards.
         """
-        mass, doubted = (
-            counted(weights, counts).sum(),
-            np.flatnonzero((weights > 0) & (weights < 1)),
-        )
-        test = self.state.shape.tests(cloud.take(doubted), weights[doubted])[0]
+        mass = counted(weights, counts).sum()
+        doubted = np.flatnonzero((weights > 0) & (weights < 1))
+        test = self.state.shape.tests(matrix.take(doubted), weights[doubted])[0]
+        step = 0.1  # Wide enough that the slope does not hang on a single row.
         nearer, further = (
-            _weights(self.tails, [test._replace(ratio=test.ratio * np.exp(step)).scores()])
-            for step in (-SLOPE_STEP, SLOPE_STEP)
+            self.margins[0](test._replace(ratio=test.ratio * np.exp(change)).scores())
+            for change in (-step, step)
         )
-        slope = counted(further - nearer, pick(counts, doubted)).sum() / SLOPE_STEP / test.df
+        slope = counted(further - nearer, pick(counts, doubted)).sum() / step / test.df
         return max(mass + slope, mass / 2)
 
 
 @dataclass(frozen=True)
-class Standardised:
-    """A model whose per-row values are the normal scores of its distances."""
+class Distances:
+    """A model whose per-row values are the tests of its distances."""
 
     problem: Multivariate
-    directions: Array
 
     @property
     def counts(self) -> Array | None:
         return self.problem.counts
 
-    def loss(self, state: State) -> list[Array]:
-        return state.scores(self.problem.cloud)
+    def loss(self, state: State) -> list[Test]:
+        return state.tests(self.problem.matrix)
 
     def solve(self, weights: Array, start: State | None) -> State:
-        mass = counted(weights, self.counts)
-        projections = Projections.fitted(self.directions, self.problem.cloud, mass)
-        return State(self.problem.describe(weights, start and start.shape), projections, weights)
+        return State(self.problem.describe(weights, start and start.shape), weights)
 
     def change(self, old: State, new: State) -> float:
         """Gauge the step in standard errors, from the weights, of which the shape is a function."""
-        return START_SIZE * float(
-            np.sqrt(mean_of(np.square(new.weights - old.weights), self.counts))
-        )
+        squares = np.square(new.weights - old.weights)
+        return START_SIZE * float(np.sqrt(mean_of(squares, self.counts)))
 
 
 class Posterior(NamedTuple):
-    """The rule under which a row has the least of the weights that its tests give it."""
+    """The rule under which a row has the least weight of its distances, and at most `ceiling`."""
 
     eps: float
-    normal: list[bool]
+    normal: bool
+    ceiling: Array
 
-    def reweight(self, losses: Any, counts: Array | None, last: Weighting | None) -> Weighting:
-        tails = held(last) or [
-            learn_tails(
-                histogram(scores, 1.0 if counts is None else counts), self.eps, normal, ROW_PENALTY
-            )
-            for scores, normal in zip(losses, self.normal, strict=False)
+    def reweight(self, tests: Any, counts: Array | None, last: Weighting | None) -> Weighting:
+        scores = [test.scores() for test in tests]
+        free, rows = self.ceiling > 0, total(len(self.ceiling), counts)
+        margins = held(last) or [
+            self._learn(each[free], pick(counts, free), rows + test.df)
+            for each, test in zip(scores, tests, strict=True)
         ]
-        return damped(_weights(tails, losses), tails, last)
+        return damped(np.minimum(_weights(margins, scores), self.ceiling), margins, last)
+
+    def _learn(self, scores: Array, counts: Array | None, rows: float) -> Margin:
+        margin = (_normal_margin if self.normal else distance_margin)(scores, counts, self.eps)
+        # Few rows cannot show a tail, so one that alone adds half to a variance goes in any case.
+        return margin.capped(max(np.sqrt(rows / 2), 3.5))
 
 
 def calibrate(problem: Multivariate, bulk: Bulk, assume: Assumptions, control: Control) -> Fit:
     """Learn from a problem that has no frequency weights, starting from the search's bulk."""
-    directions = bulk.remoteness.directions  # type: ignore[attr-defined]
-    kept = (_search_scores(bulk) < START_SIZE) & ~bulk.far(bulk.sample)
-    state = Standardised(bulk.sample, directions).solve(1.0 * kept, None)
-    state = state if problem is bulk.sample else _detached(state)
+    model, eps = Distances(problem), bulk.eps
+    start = Distances(bulk.sample).solve(1.0 * _central_rows(bulk), None)
+    start = start if problem is bulk.sample else start.detached()
+    projections: list[Column | Cluster] = list(bulk.remoteness.clusters)  # type: ignore[attr-defined]
+    rule = Posterior(eps, True, _ceiling(projections, problem.matrix))
+    first = alternate(model, rule, start, first_control(control), "calibration")
 
-    model, rule = (
-        Standardised(problem, directions),
-        Posterior(bulk.eps, [True] * (2 + len(directions))),
+    if assume.tails != "family":
+        has_core = _has_normal_core(problem, first.params, eps)
+        if not has_core or _has_long_tail(problem, first.params, rule.ceiling):
+            projections = (projections if has_core else []) + _long_columns(problem, eps)
+            rule = Posterior(eps, False, _ceiling(projections, problem.matrix))
+    run = alternate(model, rule, resumed(first), control, "calibration")
+
+    fit = _fit(problem, run, rule.normal, projections)
+    spared = np.mean(fit.kept & (first.weighting.weights < 0.5))
+    if rule.normal or spared < eps / 2:
+        return fit
+    note = (
+        f"About {spared:.0%} of the rows would be outliers in normal data, but are kept as a long "
+        'tail or a subpopulation. tails="family" rejects them.'
     )
-    run = alternate(model, rule, state, first_control(control), "calibration")
-    scores, weights = model.loss(run.params), run.weighting.weights
-    # Any skewed cloud has directions along which it looks like a normal core and a cluster.
-    is_normal = jarque_bera(histogram(scores[0], weights)) < NORMAL_CLOUD
-    tests = zip(scores, run.weighting.state.learned, strict=True)
-    normal = [is_textbook(histogram(each), tails, bulk.eps) for each, tails in tests]
-    for test in range(len(normal) - len(directions), len(normal)):
-        normal[test] &= is_normal
-    normal = [bool(each) or assume.tails == "family" for each in normal]
-    run = alternate(model, Posterior(bulk.eps, normal), resumed(run), control, "calibration")
-    return _fit(problem, run, normal)
+    return replace(fit, notes=(note,))
 
 
 def extend(problem: Multivariate, pilot: Fit, control: Control) -> Fit:
     """Carry the fit to a sample over to all the rows."""
     assert pilot.bulk is not None
-    state, normal, _ = pilot.calibration
-    model, rule = (
-        Standardised(problem, state.projections.directions),
-        Posterior(pilot.bulk.eps, normal),
-    )
-    return _fit(problem, alternate(model, rule, state, control, "calibration"), normal)
+    if problem.counts is not None and len(pilot.weights) == problem.counts.sum():
+        # The sample was every copy of every row, so nothing is left to learn.
+        last_copies = problem.counts.cumsum().astype(int) - 1
+        return replace(pilot, weights=pilot.weights[last_copies], history=pilot.history[-1:])
+    (state, normal, _, projections), eps = pilot.calibration, pilot.bulk.eps
+    if not normal:
+        # More rows reach further, and fill the sample's gaps.
+        clusters = [each for each in projections if isinstance(each, Cluster)]
+        projections = [*clusters, *_long_columns(problem, eps)]
+    rule = Posterior(eps, normal, _ceiling(projections, problem.matrix))
+    run = alternate(Distances(problem), rule, state, control, "calibration")
+    return replace(_fit(problem, run, normal, projections), notes=pilot.notes)
 
 
-def doubtful_share(problem: Multivariate, bulk: Bulk) -> float:
-    """Bound, cheaply and generously, the share of rows that a calibration might reject."""
-    return float(np.mean((_search_scores(bulk) > DOUBTFUL_SIZE) | bulk.far(problem)))
-
-
-def _weights(tails: list[Tails], scores: list[Array]) -> Array:
-    # No row is too near the centre.
-    return np.min([each(np.maximum(z, 0)) for each, z in zip(tails, scores, strict=False)], axis=0)
-
-
-def _detached(state: State) -> State:
-    """Let a state judge rows that had no part in it."""
-    return state._replace(shape=replace(state.shape, sums=None), weights=0.0)  # type: ignore[type-var]
-
-
-def _search_scores(bulk: Bulk) -> Array:
-    """Score the searched rows against those that fit best, rescaled by the median row."""
+def _central_rows(bulk: Bulk) -> Array:
+    """Mark the searched rows that are near those which fit best, rescaled by the median row."""
     problem = bulk.sample
-    losses, near = problem.loss(bulk.run.params), ~bulk.far(problem)
+    # Leaving out more than eps lets a fit see that its budget is too small.
+    near = ~far_rows(bulk.remoteness(problem), max(bulk.eps, MOST_REMOTE), None)
+    losses = problem.loss(bulk.run.params)
     # The bulk is a majority, and fewer rows could be flat by chance.
     enough = min((problem.nobs + problem.dimension + 1) / 2 / near.sum(), 1)
     weights = 1.0 * (near & (losses <= quantile(losses[near], max(1 - bulk.eps, enough))))
     scores = []
-    for test in problem.describe(weights).tests(problem.cloud, weights):
+    for test in problem.describe(weights).tests(problem.matrix, weights):
         factor = quantile(test.ratio[near], 0.5) * test.df / chdtri(test.df, 0.5)
         scores.append(test._replace(ratio=test.ratio / max(factor, 1)).normal_scores())
-    return np.max(scores, axis=0)
+    return near & (np.max(scores, axis=0) < START_SIZE)
 
 
-def _fit(problem: Multivariate, run: Run, normal: list[bool]) -> Fit:
-    state = _detached(run.params)
-    found = DistanceModel(state, normal, run.weighting.state.learned)
+def _has_normal_core(problem: Multivariate, state: State, eps: float) -> bool:
+    """Whether the kept rows pass for normal ones, and leave no more than `eps` nearby."""
+    nearby = _rejected_within(problem, state, 2 * REACH)
+    if nearby.mean() > eps + np.sqrt(eps / problem.nobs):
+        return False
+    kept = np.flatnonzero(np.asarray(state.weights) > 0.5)
+    variance = max(test.normal_scores()[kept].var() for test in state.tests(problem.matrix))
+    if variance > 1 + CRITICAL * np.sqrt(2 / len(kept)):
+        return False
+    statistics = _jarque_bera(problem.columns.standardise(problem.data[kept]))
+    return bool(statistics.max(initial=0) < chdtri(2, FAR_TAIL / problem.data.shape[1]))
+
+
+def _jarque_bera(rows: Array) -> Array:
+    """Measure how skewed or flat each varying column is; about χ²(2) at most if it is normal."""
+    offsets = (rows - rows.mean(axis=0))[:, np.ptp(rows, axis=0) > 0]
+    squares = offsets * offsets
+    variance = squares.mean(axis=0)
+    skewness = np.mean(squares * offsets, axis=0) / variance**1.5
+    # Trimming at three deviations leaves a kurtosis of 2.8. Long tails show in the distances.
+    flatness = (2.8 - np.mean(squares * squares, axis=0) / variance**2).clip(0)
+    # A sample's kurtosis seldom errs low, so that side has about half the textbook variance.
+    return len(rows) * (skewness**2 / 6 + flatness**2 / 12)
+
+
+def _has_long_tail(problem: Multivariate, state: State, ceiling: Array) -> bool:
+    """Whether the nearer rejected rows share a direction, with the clusters and without them."""
+    nearby = _rejected_within(problem, state, REACH)
+    offsets = state.shape.whitened(problem.data[nearby])
+    return _share_direction(offsets) and _share_direction(offsets[ceiling[nearby] > 0])
+
+
+def _share_direction(offsets: Array) -> bool:
+    """Rayleigh's test, which compares the sum of the cosines with that under random signs."""
+    units = offsets / np.linalg.norm(offsets, axis=1, keepdims=True).clip(1e-300)
+    gram = units.T @ units if len(units) > units.shape[1] else units @ units.T
+    cosines, squares = np.sum(units.sum(axis=0) ** 2) - len(units), np.sum(gram**2) - len(units)
+    return bool(len(units) > 1 and cosines > CRITICAL * np.sqrt(2 * max(squares, 0)))
+
+
+def _rejected_within(problem: Multivariate, state: State, deviations: float) -> Array:
+    """Mark the rejected rows that a step of this size, in one direction, would make ordinary."""
+    excess = np.max([test.df * (test.ratio - 1) for test in state.tests(problem.matrix)], axis=0)
+    return (np.asarray(state.weights) < 0.5) & (excess < deviations**2)
+
+
+def _long_columns(problem: Multivariate, eps: float) -> list[Column]:
+    """Learn the tails of the columns that reach furthest, where a distance would dilute them."""
+    ends = np.array([problem.data.min(axis=0), problem.data.max(axis=0)])
+    reach = np.abs(problem.columns.standardise(ends)).max(axis=0)
+    most = min(MOST_MARGINS, int(total(problem.nobs, problem.counts)) // 20)
+    return [
+        Column(position, column_margin(problem.data[:, position], problem.counts, eps))
+        for position in np.argsort(-reach)[:most]
+        if reach[position] > NEAREST
+    ]
+
+
+def _normal_margin(scores: Array, counts: Array | None, eps: float) -> Margin:
+    """Learn normal tails, but keep as many rows of each size as a normal sample would hold."""
+    seen = histogram(scores, 1.0 if counts is None else counts)
+    # Held to a budget that is too small, the honest tail would swell to take the excess.
+    tails = learn_tails(seen, max(eps, MOST_REMOTE), True)
+    expected = np.sum(seen * tails.weights) * np.gradient(ndtr(SIZES))
+    least = np.maximum.accumulate(rounded(expected / seen.clip(1))[:, ::-1], axis=1)[:, ::-1]
+    return Margin(tails._replace(weights=np.maximum(tails.weights, least)))
+
+
+def _ceiling(projections: list[Column | Cluster], matrix: DataMatrix) -> Array:
+    weights = np.ones(len(matrix.rows))
+    for each in projections:
+        np.minimum(weights, each.weigh(matrix), out=weights)
+    return weights
+
+
+def _weights(margins: list[Margin], scores: list[Array]) -> Array:
+    return np.min([margin(each) for margin, each in zip(margins, scores, strict=True)], axis=0)
+
+
+def _fit(problem: Multivariate, run: Run, normal: bool, projections: list[Column | Cluster]) -> Fit:
+    state = run.params.detached()
+    found = DistanceModel(state, normal, run.weighting.state.learned, projections)
     fields = finished(run, state.shape.params, problem.counts, calibration=found)
     return ShapedFit(**fields, shape=state.shape)

@@ -151,7 +151,13 @@ def _start(model: Standardised, rule: Posterior, params: Array) -> State:
         return honest | (each <= START_SIZE * unit)
 
     params, kept = problem.mend_start(params, fits, rule.far | (rule.prior == 0))
-    return model.standardise(problem.refit(rule.prior * kept * 1.0, params, None), variance, 0)
+    fit = problem.refit(rule.prior * kept * 1.0, params, None)
+    # A curve can fit its flat parts exactly, by giving up the rows that alone show its shape.
+    unpredictable = ~kept & ~rule.far & (fit.leverage > 1)
+    if unpredictable.sum() > 2 * LEAST_SUPPORT:
+        weights = rule.prior * (kept | unpredictable) * 1.0
+        fit = problem.refit(weights, problem.solve(weights, params), None)
+    return model.standardise(fit, variance, 0)
 
 
 def _unit(sizes: Array, retrims: int) -> float:

@@ -1,37 +1,55 @@
 """The results of a regression."""
 
-from functools import cached_property
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from statsmodels.stats.contrast import ContrastResults, MultiCompResult, t_test_multi
 
 from robustmodels.arrays import Array, pick
-from robustmodels.calibration.residuals import ResidualModel
-from robustmodels.inference.influence import Feedback
-from robustmodels.inference.information import blind_directions, feedback, leverage
-from robustmodels.inference.nesting import deviance_explained, restrictions, spans_constant
-from robustmodels.results.checks.bunching import bunching_notes
-from robustmodels.results.checks.calibration_notes import influence_notes, noise_notes, side_notes
-from robustmodels.results.checks.disagreement import disagreement_notes
+from robustmodels.core.equations import SOLE_SUPPORT
+from robustmodels.families import Family
+from robustmodels.fitting.settings import Settings
+from robustmodels.inference import spans
+from robustmodels.inference.estimates import Estimates
+from robustmodels.inference.influence import equations_at
+from robustmodels.inference.margins import Response, family_means
+from robustmodels.inference.new_rows import dispersions, label_weights, residual_weights
+from robustmodels.inference.prediction import Prediction
+from robustmodels.results.base import OVERWRITTEN
+from robustmodels.results.checks import notes
+from robustmodels.results.checks.bunching import regression_bunches
+from robustmodels.results.coefficients import CoefficientResults, suspect_columns
+from robustmodels.results.influence import InfluenceMeasures
 from robustmodels.results.marginal_effects import MarginalEffects, RowEffects, marginal_effects
 from robustmodels.results.plots import diagnostics
 from robustmodels.results.plots.drawing import draw
-from robustmodels.results.predicting import PredictingResults
+from robustmodels.results.predicting import per_row, read_rows
 from robustmodels.results.text.paragraph import regression_subject
 from robustmodels.results.text.summary import number
 
 # The customary line for high leverage, in multiples of the average.
 HIGH_LEVERAGE = 3
+# Summing in another order moves a predictor by less than this share of its terms.
+SAME_PREDICTOR = 1e-9
+# Overdispersion under this, or within two standard errors of none, is not worth a note.
+NOTABLE_DISPERSION = 1.05
 
 
-class RegressionResults(PredictingResults):
+class RegressionResults(CoefficientResults):
     """A robust regression, with statsmodels' names for what statsmodels has too."""
 
     _title = "Robust Regression Results"
-    _panels = ("plot_fit", "plot_residuals", "plot_qq", "plot_leverage")
-    _unprinted = ("leverage",)
+
+    def __init__(self, problem: Any, fit: Any, settings: Settings) -> None:
+        super().__init__(problem, fit, settings)
+        # The design is too large to copy, and these are all that most results need of it.
+        self._eta = fit.eta if fit.calibrated else self._regression.predictor(fit.params)
+        self._suspects = suspect_columns(self._regression, fit)
 
     @cached_property
     def fittedvalues(self) -> Any:
@@ -53,7 +71,7 @@ class RegressionResults(PredictingResults):
         """`resid` over the root of the variance function; for OLS and WLS, of `scale` too."""
         problem = self._regression
         variance = self._family.variance(self._mean, problem.size)
-        if problem.data.model_name in ("OLS", "WLS", "Nonlinear"):
+        if self._is_least_squares:
             variance = variance * self.scale
         with np.errstate(all="ignore"):
             return self._by_row((problem.endog - self._mean) / np.sqrt(variance))
@@ -97,18 +115,155 @@ class RegressionResults(PredictingResults):
     @property
     def df_model(self) -> int:
         """The number of estimable coefficients, not counting a constant."""
-        return self._regression.dimension - spans_constant(self._regression.design.exog)
+        return self._regression.dimension - spans.spans_constant(self._regression.design.exog)
 
     @cached_property
     def rsquared(self) -> float:
         """The share of the weighted deviance that is explained; for a linear model, a robust R²."""
         family, weights = self._family, self.fit_.weights
-        return deviance_explained(self._regression, family, self._mean, weights)
+        return spans.deviance_explained(self._regression, family, self._mean, weights)
 
     @property
     def rsquared_adj(self) -> float:
         """`rsquared`, less what as many useless columns would explain."""
         return 1 - (1 - self.rsquared) * (self.df_resid + self.df_model) / self.df_resid
+
+    @property
+    def fvalue(self) -> float:
+        """The Wald F statistic, under `cov_type`, that every slope is zero; NaN if untestable."""
+        return float(self._overall_test.fvalue) if self._overall_test else np.nan
+
+    @property
+    def f_pvalue(self) -> float:
+        """The p-value of `fvalue`."""
+        return float(self._overall_test.pvalue) if self._overall_test else np.nan
+
+    def predict(
+        self,
+        exog: Any = None,
+        transform: bool = True,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+        which: str = "mean",
+    ) -> Any:
+        """Predict the mean response.
+
+        Parameters
+        ----------
+        exog : DataFrame, dict or array_like, optional
+            New rows: the formula's variables, or the model's columns. The default is the fitted
+            rows. A row with a missing value gets NaN.
+        transform : bool
+            False says that `exog` already holds the columns that the formula would make.
+        offset, exposure : float, array_like or str, optional
+            One value, one per row, or the name of a column of `exog`. New rows need whichever the
+            model has, unless they hold the column that `from_formula` was told to use.
+        which : {"mean", "linear"}
+            Whether to return the mean, or the linear predictor.
+
+        Returns
+        -------
+        Series or ndarray
+        """
+        _check_which(which)
+        _, eta, index = self._locate(exog, offset, exposure, transform)
+        values = self._family.mean(eta) if which == "mean" else eta
+        return values.copy() if index is None else pd.Series(values, index, copy=True)
+
+    def get_prediction(
+        self,
+        exog: Any = None,
+        transform: bool = True,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+        weights: Any = None,
+        which: str | None = None,
+    ) -> Prediction:
+        """Predict, with intervals for the mean and for a clean new row.
+
+        Parameters
+        ----------
+        exog, transform, offset, exposure
+            As for `predict`.
+        weights : float, array_like or str, optional
+            The variance weight or number of trials of each row, which sets the width of its
+            prediction interval. The default is 1 for new rows.
+        which : {"mean", "linear"}, optional
+            Describe the mean alone, or the linear predictor, in statsmodels' columns predicted,
+            se, ci_lower and ci_upper.
+
+        Returns
+        -------
+        Prediction
+            Call its ``summary_frame``.
+        """
+        _check_which("mean" if which is None else which)
+        estimates = self._without_aliases(self._for_tests(None))
+        rows, eta, index = self._locate(exog, offset, exposure, transform)
+        if exog is None:
+            self._require_unchanged()
+        if not self.fit_.calibrated:  # The search says nothing valid about the noise.
+            size = np.full(rows.nobs, np.nan)
+        elif weights is None:
+            size = np.ones(rows.nobs) * (rows.size if exog is None else 1)
+        else:
+            size = per_row(weights, "weights", exog, index, rows.nobs)
+        errors = estimates.errors(rows.design_at(self.fit_.params).exog)
+        noise = dispersions(self.fit_, self._regression, rows, eta, size)
+        return Prediction(self._family, eta.copy(), errors, size, noise, self._df(), index, which)
+
+    def weights_for(
+        self,
+        exog: Any,
+        endog: Any = None,
+        *,
+        offset: Any = None,
+        exposure: Any = None,
+        weights: Any = None,
+    ) -> Any:
+        """Return the probability that each new row is clean, under the fitted model.
+
+        Parameters
+        ----------
+        exog : DataFrame, dict or array_like
+            As for `predict`. For a formula it holds the response too.
+        endog : array_like, optional
+            The response, for a model without a formula.
+        offset, exposure, weights
+            As for `get_prediction`. Trials are read from a response of two columns.
+
+        Returns
+        -------
+        Series or ndarray
+            From 0 to 1, as `weights` is; NaN for a row with a missing value.
+        """
+        fit, fitted = self.fit_, self._regression
+        if not fit.calibrated or self.settings.is_classical:
+            raise ValueError("only a calibrated fit with eps above 0 can weigh new rows")
+        if (endog is None) != (fitted.data.formula is not None):
+            raise ValueError("pass the response in exog for a formula, and as endog otherwise")
+        self._require_unchanged()
+        rows, eta, index = self._locate(exog, offset, exposure)
+        rows.endog, trials = fitted.data.encoder.endog(exog if endog is None else endog)
+        if len(rows.endog) != rows.nobs:
+            raise ValueError(f"endog has {len(rows.endog)} rows, but exog has {rows.nobs}")
+        impossible, possible = self._family.impossible(rows.endog)
+        if impossible.any():
+            raise ValueError(f"the response must be {possible}; got {rows.endog[impossible][0]:g}")
+        size = per_row(1 if weights is None else weights, "weights", exog, index, rows.nobs)
+        size *= 1 if trials is None else trials
+        rows.size, rows.counts = np.where(size > 0, size, 1), None
+
+        with np.errstate(all="ignore"):
+            far = fit.bulk.remoteness(rows) > 1
+            if self._family.is_binary:
+                clean = label_weights(fit, fitted, rows)
+            else:
+                clean = residual_weights(fit, fitted, rows, far)
+        clean[~(size > 0) | np.isnan(eta + rows.endog)] = np.nan
+        return clean if index is None else pd.Series(clean, index, name="weight")
 
     def compare_f_test(self, restricted: "RegressionResults") -> tuple[float, float, int]:
         """Test this model against a smaller one that is nested in it.
@@ -130,9 +285,76 @@ class RegressionResults(PredictingResults):
             raise TypeError(f"restricted must be a robust fit; got {type(restricted).__name__}")
         self._require_unchanged()
         restricted._require_unchanged()
-        matrix = restrictions(self._regression, restricted._regression)
-        test = self.f_test(matrix @ np.eye(matrix.shape[1], len(self._names)))
+        test = self._test_of(spans.restrictions(self._regression, restricted._regression))
         return float(test.fvalue), float(test.pvalue), int(test.df_num)
+
+    def t_test_pairwise(
+        self, term_name: str, method: Any = "hs", alpha: float = 0.05, factor_labels: Any = None
+    ) -> MultiCompResult:
+        """Compare each two levels of a factor, and adjust the p-values for their number.
+
+        Parameters
+        ----------
+        term_name : str
+            The factor's term in the formula, such as ``"C(site)"``.
+        method : str or list of str
+            The adjustment, as for statsmodels' ``multipletests``. The default is Holm-Šidák.
+        alpha : float
+            The level at which a difference is marked as rejected.
+        factor_labels : list of str, optional
+            Other names for the levels, in their sorted order.
+
+        Returns
+        -------
+        statsmodels.stats.contrast.MultiCompResult
+            Its ``result_frame`` is a DataFrame.
+        """
+        self._require_unchanged()
+        data = self._regression.data
+        levels, coding = spans.factor_coding(data, term_name)
+        labels = levels if factor_labels is None else list(factor_labels)
+        if len(labels) != len(levels):
+            raise ValueError(f"factor_labels must hold {len(levels)} labels; got {len(labels)}")
+        first, second = np.triu_indices(len(levels), 1)
+        contrasts = np.zeros((len(first), len(self._names)))
+        contrasts[:, data.terms[term_name]] = coding[second] - coding[first]
+        names = [f"{labels[j]}-{labels[i]}" for i, j in zip(first, second, strict=True)]
+        with np.errstate(divide="ignore"):  # Šidák's adjustment takes the logarithm of 1 - p.
+            frame = t_test_multi(self, contrasts, method, alpha, contrast_names=names)
+        return MultiCompResult(
+            result_frame=frame,
+            contrasts=contrasts,
+            term=term_name,
+            contrast_labels=names,
+            term_encoding_matrix=coding,
+        )
+
+    def get_influence(self) -> InfluenceMeasures:
+        """Measure each row's leverage, and how far leaving it out would move the fit.
+
+        Returns
+        -------
+        InfluenceMeasures
+            With ``hat_matrix_diag``, ``cooks_distance``, ``dfbetas`` and ``summary_frame()``.
+        """
+        if self._own_cov_type is None:
+            raise ValueError("only a calibrated fit without a penalty has influence measures")
+        self._require_unchanged()
+        rows, weights, df = self._influence(jackknife=False), self.fit_.weights, self.df_resid
+        scale = 1 if self._is_least_squares else self.scale * self.dispersion
+        with np.errstate(all="ignore"):
+            # A row in the fit draws it nearer, and one outside it adds the fit's error to its own.
+            spare = 1 + (1 - 2 * weights) * self.fit_.leverage
+            spare = np.where(spare > SOLE_SUPPORT, spare, np.nan)
+            residuals = np.asarray(self.resid_pearson) / np.sqrt(scale * spare)
+            ratio = (df - weights * residuals**2) / (df - weights)
+        ratio = (
+            np.where(ratio > 0, ratio, np.nan) if self._is_least_squares else np.ones(len(ratio))
+        )
+        measures = rows.leverage, residuals, rows.deletions(), ratio, weights
+        return InfluenceMeasures(
+            *measures, self._estimates, rows.used, df, self.problem.labels.rows
+        )
 
     def odds_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return exp(params) of a logit model, with intervals of level 1 - `alpha`."""
@@ -172,9 +394,12 @@ class RegressionResults(PredictingResults):
             With ``margeff``, ``margeff_se``, ``conf_int()``, ``summary_frame()`` and ``summary()``.
         """
         self._require_unchanged()
-        estimates, sound = self._without_aliases(), self.fit_.kept | ~self._far
+        problem, family = self._regression, self._family
+        estimates, sound = self._without_aliases(self._estimates), self.fit_.kept | ~self._far
+        slopes = estimates.values[: problem.design.ncols, None]
+        response = Response(partial(family_means, family), slopes, problem.offset, family.has_walls)
         return marginal_effects(
-            self._regression, self._family, estimates, sound, at, method, atexog, dummy, count
+            problem, response, estimates, sound, at, method, atexog, dummy, count
         )
 
     def plot_fit(self, ax: Any = None) -> Any:
@@ -187,16 +412,34 @@ class RegressionResults(PredictingResults):
 
     def plot_qq(self, ax: Any = None) -> Any:
         """Plot the residuals against the learned tails, on `ax` if given; return the figure."""
-        return draw(diagnostics.quantiles, self, ax)
+        return draw(diagnostics.regression_quantiles, self, ax)
 
     def plot_leverage(self, ax: Any = None) -> Any:
         """Plot the residuals against robust distance, on `ax` if given; return the figure."""
         return draw(diagnostics.leverage, self, ax)
 
+    @cached_property
+    def _regression(self) -> Any:
+        """The problem that holds the design and the response."""
+        return self.problem.calibratable()
+
+    @property
+    def _family(self) -> Family:
+        """The family, with any parameter of its own as estimated."""
+        return self._regression.family_at(self.fit_.params)
+
+    @property
+    def _names(self) -> list[str]:
+        return super()._names + ["alpha"] * self._regression.data.estimates_alpha
+
+    @property
+    def _is_least_squares(self) -> bool:
+        """Whether statsmodels would scale the Pearson residuals, and test by Student's t."""
+        return self._regression.data.model_name in ("OLS", "WLS", "Nonlinear")
+
     @property
     def _prefers_t(self) -> bool:
-        """Whether tests use Student's t. Only an ordinary GLM does not, as in statsmodels."""
-        return self.cov_type != "nonrobust" or self._regression.data.model_name in ("OLS", "WLS")
+        return super()._prefers_t or self._is_least_squares
 
     @property
     def _subject(self) -> str:  # type: ignore[override]
@@ -221,7 +464,7 @@ class RegressionResults(PredictingResults):
         if self.fit_.calibrated:
             return self.fit_.leverage
         self._require_unchanged()
-        return leverage(self.fit_, self._regression, self._family)
+        return equations_at(self._regression, self.fit_).leverage
 
     @cached_property
     def _far(self) -> Array:
@@ -229,41 +472,54 @@ class RegressionResults(PredictingResults):
             return self.fit_.far
         return self._leverage > HIGH_LEVERAGE * self._regression.dimension / self.nobs
 
-    def _prepare(self) -> None:
-        super()._prepare()
-        self._blame(self._regression.covariates)
+    def _require_unchanged(self) -> None:
+        eta = self._regression.predictor(self.fit_.params)
+        slack = SAME_PREDICTOR * np.median(np.abs(self._eta[:1000]))
+        if not np.allclose(eta, self._eta, rtol=SAME_PREDICTOR, atol=slack, equal_nan=True):
+            raise ValueError(OVERWRITTEN)
+
+    def _locate(
+        self, exog: Any, offset: Any, exposure: Any, transform: bool = True
+    ) -> tuple[Any, Array, pd.Index | None]:
+        """Return the regression on the rows to predict, their predictors and their labels."""
+        fitted = self._regression
+        if exog is not None:
+            rows, index = read_rows(
+                fitted, exog, offset, exposure, transform, self.settings.columns
+            )
+            return rows, rows.predictor(self.fit_.params), index
+        if offset is not None or exposure is not None:
+            raise ValueError("offset and exposure describe new rows; pass exog with them")
+        return fitted, self._eta, fitted.labels.rows if fitted.labels.pandas else None
+
+    def _without_aliases(self, estimates: Estimates) -> Estimates:
+        problem = self._regression
+        return estimates.given_zero(problem.design.aliased) if problem.is_free else estimates
 
     @cached_property
-    def _scales(self) -> Any:
-        """Each row's scale of noise, relative to the median."""
-        found = self.fit_.calibration
-        return (
-            found.scales(self._regression, self._eta) if isinstance(found, ResidualModel) else 1.0
-        )
+    def _overall_test(self) -> ContrastResults | None:
+        self._require_unchanged()
+        design = self._regression.design
+        with suppress(ValueError):  # There may be no slope, or one without a standard error.
+            if self.cov_type != "none":
+                constant = np.ones((design.nobs, int(spans.spans_constant(design.exog))))
+                return self._test_of(spans.restrictions_to(design, constant))
+        return None
 
-    def _design_of_scores(self) -> Array:
-        """Return the matrix whose rows, times the influence's scores, are the rows' equations."""
-        return self._regression.design_at(self.fit_.params).exog
+    def _test_of(self, restrictions: Array) -> ContrastResults:
+        return self.f_test(restrictions @ np.eye(restrictions.shape[1], len(self._names)))
+
+    def _panels(self) -> list[Callable[[Any], Any]]:
+        return [self.plot_fit, self.plot_residuals, self.plot_qq, self.plot_leverage]
 
     def _terms(self) -> dict[str, list[int]]:
         return self._regression.data.terms or super()._terms()
 
-    def _influence(self) -> tuple[Array, Array]:
-        fit = self.fit_
-        return fit.influence.rows(self._design_of_scores()), fit.weights * fit.leverage
-
-    def _feedback(self) -> Feedback | None:
-        return None if self.settings.is_classical else feedback(self.fit_, self._regression)
-
-    def _blind(self) -> Array:
-        single = super()._blind()
-        if not (single.size and self.fit_.calibrated and self._regression.is_free):
-            return single
+    def _inestimable(self) -> Array:
+        if not (self._marks() and self.fit_.calibrated and self._regression.is_free):
+            return super()._inestimable()
         with np.errstate(all="ignore"):
-            joint = blind_directions(self.fit_, self._regression)
-        # Keep the joint directions to the marked coefficients, and add any that they miss.
-        joint = np.pad(joint, [(0, len(single) - len(joint)), (0, 0)]) * single.sum(axis=1)[:, None]
-        return np.hstack([joint, single[:, ~(joint.T @ single).any(axis=0)]])
+            return spans.inestimable_directions(self.fit_, self._regression)
 
     def _describe(self, rows: Array) -> dict[str, Any]:
         observed, fitted = self._regression.endog[rows], self._mean[rows]
@@ -277,7 +533,7 @@ class RegressionResults(PredictingResults):
             "weight": self.fit_.weights[rows],
             "leverage": self._leverage[rows],
             "kind": np.array(kinds, dtype=object)[self._far[rows].astype(int)],
-            "column": self._blamed(rows),
+            "column": self._suspects[rows].to_numpy(),
         }
 
     def _severity(self, rows: Array) -> Array:
@@ -312,14 +568,26 @@ class RegressionResults(PredictingResults):
             self._require_unchanged()
         except ValueError:
             return ["The covariates have changed since the fit, so it was not checked further."]
-        fit, notes = self.fit_, []
-        with np.errstate(all="ignore"):
-            if fit.weights.min() < 1 and self._regression.has_covariance:
-                notes += disagreement_notes(self)
-                # An uncalibrated fit spends its budget wherever the loss is largest, even if clean.
-                notes += bunching_notes(self) if fit.calibrated else []
-            notes += noise_notes(self) if fit.calibrated else []
-            return notes + side_notes(self) + influence_notes(self) if fit.calibration else notes
+        problem, fit = self._regression, self.fit_
+        found = notes.disagreement(self.problem, fit, self._estimates, self._terms())
+        if not fit.calibrated:  # It spends its budget wherever the loss is largest, even if clean.
+            return found
+        if problem.has_covariance:
+            found += regression_bunches(problem, fit.kept, ~self._far, self._mean)
+        if fit.is_exact:
+            found.append(
+                "Exact fit: the kept rows have no residual, so the scale is 0 and no test applies."
+            )
+        elif self.dispersion > max(NOTABLE_DISPERSION, 1 + 2 * np.sqrt(2 / fit.df_resid)):
+            found.append(
+                f"The response is overdispersed: its variance is about {self.dispersion:.3g} times "
+                f"what the {self._family.name} family implies. The weights and the intervals allow "
+                "for this."
+            )
+        found += notes.variance(problem, fit, problem.labels.columns if problem.has_cells else [])
+        if not self._family.is_binary:
+            found += notes.rejected_mass(problem, fit, problem.endog - self._mean)
+        return found + self._influential_rows()
 
     def _ratios(self, name: str, link: str, alpha: float) -> pd.DataFrame:
         if self._family.link.name != link:
@@ -331,3 +599,8 @@ class RegressionResults(PredictingResults):
         with np.errstate(over="ignore"):
             ratios = np.exp(table[["estimate", "conf_low", "conf_high"]])
         return ratios.rename(columns={"estimate": name}).assign(p_value=table["p_value"].to_numpy())
+
+
+def _check_which(which: str) -> None:
+    if which not in ("mean", "linear"):
+        raise ValueError(f'which must be "mean" or "linear"; got {which!r}')
