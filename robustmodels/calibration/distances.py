@@ -179,9 +179,10 @@ def calibrate(problem: Multivariate, bulk: Bulk, assume: Assumptions, control: C
 def extend(problem: Multivariate, pilot: Fit, control: Control) -> Fit:
     """Carry the fit to a sample over to all the rows."""
     assert pilot.bulk is not None
-    if problem.counts is not None and len(pilot.weights) == problem.counts.sum():
+    counts = problem.counts
+    if counts is not None and not np.any(counts % 1) and len(pilot.weights) == counts.sum():
         # The sample was every copy of every row, so nothing is left to learn.
-        last_copies = problem.counts.cumsum().astype(int) - 1
+        last_copies = counts.cumsum().astype(int) - 1
         return replace(pilot, weights=pilot.weights[last_copies], history=pilot.history[-1:])
     (state, normal, _, projections), eps = pilot.calibration, pilot.bulk.eps
     if not normal:
