@@ -138,7 +138,8 @@ class ClippedPearson(Clipped):
         moved = params if better is None else better
         state = self._state(moved, moments.square, start.scale, start.df)
         old, new = (np.sqrt(np.append(each.squares, each.scale)) for each in (start, state))
-        settled = np.allclose(new, old, SETTLED, np.sqrt(problem.rounding_scale(params)))
+        # The rounding scale is a generous bound, and several such steps may be still to come.
+        settled = np.allclose(new, old, SETTLED, np.sqrt(problem.rounding_scale(params)) / 20)
         return start if settled else state
 
     def _score_and_curvature(self, params: Array) -> tuple[Array, PerRow]:

@@ -26,6 +26,7 @@ def test_frequency_weights_equal_copies(method):
 @pytest.mark.parametrize(("shift", "unit"), [(0, 1e-12), (0, 1e12), (1e9, 1)])
 def test_the_units_and_origin_of_the_response_change_no_weight(method, shift, unit):
     y, exog = line()
+    y = np.round(y * 2**20) / 2**20  # So that the shift loses no digit of the data.
     moved = method(sm.OLS(shift + unit * y, exog))
     assert_allclose(moved.weights, method(sm.OLS(y, exog)).weights, atol=1e-4)
 
