@@ -2,6 +2,7 @@
 
 import warnings
 from copy import copy, deepcopy
+from dataclasses import replace
 from typing import Any
 
 from robustmodels.data import caller_scope, read_formula
@@ -171,6 +172,8 @@ class RobustModel:
             columns=self._columns,
         )
         fit = settings.estimate(self.problem)
+        if not self.problem.has_spare_rows(self.eps):  # Then the fit is the ordinary one.
+            settings = replace(settings, rule=self.rule.adjusted(eps=0.0, constraints=None))
         results = results_type(self.problem, fit, settings)
         for warning in fit.complaints:
             # The results keep the warning, so the one that may be raised is a copy.

@@ -86,10 +86,14 @@ class BaseProblem(ABC):
         step = new - old
         return float(np.sqrt(step @ step / max(new @ new, old @ old, 1e-300)))
 
+    def has_spare_rows(self, eps: float) -> bool:
+        """Tell whether more rows than parameters remain once a share `eps` is set aside."""
+        return (1 - eps) * total(self.nobs, self.counts) > self.dimension
+
     def check(self, eps: float) -> None:
         """Refuse data that cannot be fitted with this budget."""
-        rows = total(self.nobs, self.counts)
-        if (1 - eps) * rows <= self.dimension:
+        if not self.has_spare_rows(eps):
+            rows = total(self.nobs, self.counts)
             raise ValueError(
                 f"too few rows: with n = {rows:g} and eps = {eps:g} the fit may rest on "
                 f"{(1 - eps) * rows:g} rows, and it needs more than p = {self.dimension}. "

@@ -28,7 +28,8 @@ def estimate_each(problem: BaseProblem, settings: Settings, budgets: list[float]
     Budgets that lead to the same fit get the same object.
     """
     problem.check(budgets[0])
-    calibrates = calibrated_form(problem, settings.rule, settings.calibrate)
+    form = calibrated_form(problem, settings.rule, settings.calibrate)
+    calibrates = form and problem.has_spare_rows(budgets[0])
     shared = [eps for eps in budgets if eps > 0 and calibrates]
     if shared:
         yield from _calibrated(problem, settings, shared)

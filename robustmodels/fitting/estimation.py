@@ -1,6 +1,7 @@
 """From a problem to its fit: classical, the papers' own, or calibrated."""
 
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,10 @@ from robustmodels.core.search import Search, read_start, rule_for, search_size, 
 from robustmodels.fitting.pipeline import Pipeline
 from robustmodels.inference import averaged, sandwich
 from robustmodels.weighting import Rule
+
+NO_SPARE_ROWS = (
+    "The table has too few rows to judge one by the others, so this is the ordinary fit."
+)
 
 
 def estimate(
@@ -33,6 +38,8 @@ def estimate(
         problem.check(rule.eps)
         if rule.is_classical:
             fit = with_inference(problem, problem.classical())
+        elif not problem.has_spare_rows(rule.eps):
+            fit = replace(with_inference(problem, problem.classical()), notes=(NO_SPARE_ROWS,))
         elif form := calibrated_form(problem, rule, calibrate):
             fit = with_inference(
                 problem, Pipeline(form, rule, assume, control, start, seed).fit(rule.eps)
@@ -40,7 +47,7 @@ def estimate(
         else:
             fit = _uncalibrated(problem, rule, control, start, seed)
         fit = problem.review(fit)
-    complaints = _budget(problem, fit, rule.eps) + _convergence(fit, control)
+    complaints = budget_warnings(problem, fit, rule.eps) + _convergence(fit, control)
     return replace(fit, complaints=(*fit.complaints, *complaints))
 
 
@@ -71,17 +78,20 @@ def _uncalibrated(problem: BaseProblem, rule: Rule, control: Control, start: Any
     return Fit(params=params, weights=weighting.weights, status=status, history=history, bulk=bulk)
 
 
-def _budget(problem: BaseProblem, fit: Fit, eps: float) -> list[Warning]:
+def budget_warnings(problem: BaseProblem, fit: Fit, eps: float) -> list[Warning]:
+    """Warn if the fit found more contamination than `eps`."""
     # Rows that are only probably bad count too, once they pass eps by more than chance.
     margin = np.sqrt(eps / total(problem.nobs, problem.counts))
     if not (fit.exceeds(eps) or fit.contamination > eps + margin):
         return []
     share = max(fit.rejected_share, mean_of(~fit.kept, problem.counts), fit.contamination)
+    # The share must not be rounded down to eps.
+    digits = next(digits for digits in count(1) if round(share, digits + 2) > eps)
     return [
         BudgetWarning(
-            f"{share:.1%} of the rows are found to be contaminated, more than eps = {eps:g} "
-            "allows. The fit describes the rest. Raise eps if that many may be bad; otherwise "
-            "the model may not suit the data."
+            f"{share:.{digits}%} of the rows are found to be contaminated, more than "
+            f"eps = {eps:g} allows. The fit describes the rest. Raise eps if that many may be bad; "
+            "otherwise the model may not suit the data."
         )
     ]
 

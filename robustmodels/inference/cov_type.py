@@ -95,6 +95,8 @@ def read_request(
     kind = "sandwich" if cov_type is None else kinds.get(str(cov_type).lower())
     if kind is None:
         raise ValueError(f"cov_type must be one of {list(KEYWORDS)}; got {cov_type!r}")
+    if cov_type is not None and kind != "nonrobust" and not problem.has_spare_rows(0):
+        raise ValueError(f"too few rows for cov_type={cov_type!r}, which needs more rows than p")
     if not isinstance(cov_kwds, Mapping | None):
         raise TypeError(f"cov_kwds must be a dict; got {type(cov_kwds).__name__}")
     options = dict(cov_kwds or {})

@@ -25,6 +25,7 @@ from robustmodels.core.problem import Estimating
 from robustmodels.core.remoteness import covariate_remoteness
 from robustmodels.data import Labels, RegressionData, as_floats
 from robustmodels.families import Family, read_family
+from robustmodels.families.binomial import Binomial
 from robustmodels.models import estimability, rare_levels, scoring
 from robustmodels.models.binary import BinaryLabels
 from robustmodels.weighting import Entropy
@@ -171,6 +172,13 @@ class Regression(Estimating):
             if fall <= NEWTON_TOLERANCE * loss or loss <= negligible:
                 break
         return params
+
+    def check(self, eps: float) -> None:
+        # A table of binomial trials needs no spare rows, since its variance is known.
+        is_table = isinstance(self.family, Binomial) and self.nobs >= self.dimension
+        trials = counted(np.full(self.nobs, self.size), self.counts).sum() if is_table else 0
+        if (1 - eps) * trials <= self.dimension:
+            super().check(eps)
 
     def read_start(self, params: Any) -> Array:
         params = as_floats(params, "start")

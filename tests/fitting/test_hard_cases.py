@@ -1,5 +1,7 @@
 """Small inputs of the kinds that break robust software, each with its right answer."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import robustmodels as rm
+from robustmodels.fitting.estimation import budget_warnings
 
 F = sm.families
 N = 100
@@ -272,6 +275,40 @@ def test_exposure_is_a_log_offset(line, rng):
     assert_allclose(results.params, [-1, 0.5], atol=0.04)
     assert_allclose(fit(y, x, family=F.Poisson(), offset=np.log(time)).params, results.params)
     assert_allclose(results.predict([[1, 0]], exposure=[100]), 100 * np.exp(results.params[0]))
+
+
+@pytest.mark.parametrize("eps", [0, 0.2])
+@pytest.mark.parametrize("as_shares", [False, True])
+def test_a_two_by_two_table_of_trials_gets_its_odds_ratio(eps, as_shares):
+    table, exog = np.array([[45, 256], [78, 223]]), [[1.0, 0], [1, 1]]
+    options = {"var_weights": table.sum(axis=1)} if as_shares else {}
+    endog = table[:, 0] / table.sum(axis=1) if as_shares else table
+    model = rm.RobustModel(sm.GLM(endog, exog, F.Binomial(), **options), eps)
+    results = model.fit()
+    # Woolf's interval.
+    estimate, error = np.log(78 * 256 / (45 * 223)), np.sqrt(np.sum(1 / table))
+    assert_allclose(results.conf_int()[1], estimate + np.array([-1, 1]) * 1.959964 * error, 1e-6)
+    assert ("ordinary fit" in str(results.summary())) == (eps > 0)
+    assert "no down-weighting" in results.methods_paragraph()
+    assert_allclose(results.eps_path([0, 0.1]).params.iloc[:, 1], estimate)
+    with pytest.raises(ValueError, match="too few rows for cov_type"):
+        model.fit(cov_type="HC0")
+
+
+@pytest.mark.parametrize(
+    ("rejected_share", "contamination", "text"),
+    [(0.192, 0.25, "25.0%"), (0.2002, 0.2002, "20.02%"), (0.192, 0.192, None)],
+)
+def test_a_budget_warning_gives_a_share_above_eps(rejected_share, contamination, text):
+    problem, weights = rm.Location(np.arange(5000.0)), np.arange(5000) >= 5000 * rejected_share
+    found = replace(
+        problem.classical(),
+        weights=1.0 * weights,
+        rejected_share=rejected_share,
+        contamination=contamination,
+    )
+    shares = [str(warning).split()[0] for warning in budget_warnings(problem, found, 0.2)]
+    assert shares == ([text] if text else [])
 
 
 def test_more_outliers_than_the_budget(line):

@@ -169,18 +169,10 @@ def trace_path(results: Any, eps: Any, alpha: float) -> EpsPath:
 
 def _read_budgets(eps: Any, problem: Any) -> list[float]:
     if eps is None:
-        return [step / 20 for step in range(10) if _affords(problem, step / 20)]
+        return [0.0] + [step / 20 for step in range(1, 10) if problem.has_spare_rows(step / 20)]
     budgets = np.unique(as_floats(eps, "eps")).tolist()
     if not budgets:
         raise ValueError("eps must hold at least one budget")
     for budget in budgets:
         check_eps(budget, most=0.5)
     return budgets
-
-
-def _affords(problem: Any, eps: float) -> bool:
-    try:
-        problem.check(eps)
-    except ValueError:
-        return False
-    return True
