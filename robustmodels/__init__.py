@@ -2,8 +2,8 @@
 
 from robustmodels import baselines
 from robustmodels.baselines import compare
-from robustmodels.complaints import BudgetWarning, ConvergenceWarning, EstimabilityWarning
 from robustmodels.core.problem import Problem
+from robustmodels.exceptions import BudgetWarning, ConvergenceWarning, EstimabilityWarning
 from robustmodels.model import RobustModel
 from robustmodels.models.constrained import Constrained
 from robustmodels.models.convex import Convex

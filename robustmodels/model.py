@@ -175,7 +175,7 @@ class RobustModel:
         if not self.problem.has_spare_rows(self.eps):  # Then the fit is the ordinary one.
             settings = replace(settings, rule=self.rule.adjusted(eps=0.0, constraints=None))
         results = results_type(self.problem, fit, settings)
-        for warning in fit.complaints:
+        for warning in fit.warnings:
             # The results keep the warning, so the one that may be raised is a copy.
             warnings.warn(copy(warning), stacklevel=2)
         return results

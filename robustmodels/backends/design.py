@@ -12,7 +12,7 @@ CHOLESKY_CONDITION = 1e4
 # A column that the earlier ones reproduce this closely differs from them only by rounding.
 ALIASED_CONDITION = 1e12
 # Enough rows to show that a design is well conditioned without reading all of it.
-GLANCE_ROWS = 2000
+SUBSAMPLE_ROWS = 2000
 # From this many rows single precision is worth a trial, and must give this relative error. A norm
 # this many times the usual one may be a leverage near 1, which needs all its digits.
 ROUGH_ROWS, ROUGH_ERROR, UNUSUAL_NORM = 20_000, 1e-4, 100.0
@@ -42,7 +42,7 @@ class Design:
 
     def gram(self, weights: Array, basis: Array | None = None) -> Array:
         """XᵀWX, or BᵀXᵀWXB in the given basis. The weights may be negative."""
-        if self.nobs > GLANCE_ROWS and 4 * np.count_nonzero(weights != 0) < self.nobs:
+        if self.nobs > SUBSAMPLE_ROWS and 4 * np.count_nonzero(weights != 0) < self.nobs:
             rows = np.flatnonzero(weights != 0)
             return _gram(self.take(rows).exog, weights[rows], basis)
         return _gram(self.exog, weights, basis)
@@ -64,7 +64,7 @@ class Design:
         if self.nobs < ROUGH_ROWS:
             return self.squared_norms(root, centre)
         exact, rough = (
-            _squared_norms(self.glance, root, centre, kind) for kind in (np.float64, np.float32)
+            _squared_norms(self.subsample, root, centre, kind) for kind in (np.float64, np.float32)
         )
         if not np.all(np.abs(rough - exact) <= ROUGH_ERROR * exact):
             return self.squared_norms(root, centre)
@@ -75,11 +75,11 @@ class Design:
 
     def equilibrium(self) -> Array:
         """Return weights that shrink gross rows, next to which sound columns look collinear."""
-        return _equilibrium(self.exog, self.glance)
+        return _equilibrium(self.exog, self.subsample)
 
     def null_space(self, rows: Array) -> Array:
         """Find the changes of coefficients that the chosen rows cannot see, one per column."""
-        stride, rank = len(self.exog) // len(self.glance), np.sum(~self.aliased)
+        stride, rank = len(self.exog) // len(self.subsample), np.sum(~self.aliased)
         if stride > 2 and Design(self.exog[::stride]).root(1.0 * rows[::stride]).shape[1] == rank:
             return np.empty((self.ncols, 0))
         weights = 1.0 * rows
@@ -90,7 +90,7 @@ class Design:
         directions = -root @ (root.T @ ((self.exog[:, lost].T * weights) @ self.exog).T)
         directions[lost, np.arange(len(lost))] = 1
         # What is left of the other coefficients in the lost ones' units is rounding.
-        sizes = np.abs(directions) * np.abs(self.glance).mean(axis=0).clip(1e-300)[:, None]
+        sizes = np.abs(directions) * np.abs(self.subsample).mean(axis=0).clip(1e-300)[:, None]
         sizes[lost, np.arange(len(lost))] = np.abs(self.exog[:, lost]).mean(axis=0)
         return np.where(sizes > 1e-7 * sizes.max(axis=0), directions, 0)
 
@@ -101,22 +101,22 @@ class Design:
         return np.zeros(self.ncols, bool) if basis is None else ~involved(basis)
 
     @cached_property
-    def glance(self) -> Array:
+    def subsample(self) -> Array:
         """Evenly spaced rows, enough to show what the columns are like."""
-        return self.exog[:: max(self.nobs // max(GLANCE_ROWS, 4 * self.ncols), 1)]
+        return self.exog[:: max(self.nobs // max(SUBSAMPLE_ROWS, 4 * self.ncols), 1)]
 
     @cached_property
     def _basis(self) -> Array | None:
         """Columns in which Cholesky is safe, or None if X's own are."""
         none_aliased = np.zeros(self.ncols, bool)
-        for exog in (self.glance, self.exog):
+        for exog in (self.subsample, self.exog):
             with np.errstate(all="ignore"):
                 root = inverse_root(exog.T @ exog)
                 if root is not None and root.shape[1] == self.ncols:
                     return None
                 if root is not None and len(exog) < self.nobs:
                     continue  # A column that is empty here may be a rare level.
-                basis = _qr_root(exog, _equilibrium(exog, self.glance), none_aliased)
+                basis = _qr_root(exog, _equilibrium(exog, self.subsample), none_aliased)
             if basis.shape[1] == self.ncols or len(exog) == self.nobs:
                 break
         return basis
@@ -208,8 +208,8 @@ def _triangle(matrix: Array) -> Array:
     return qr(matrix, mode="r", check_finite=False)[0][: matrix.shape[1]]
 
 
-def _equilibrium(exog: Array, glance: Array) -> Array:
-    typical = np.quantile(np.abs(glance), 0.75, axis=0)
+def _equilibrium(exog: Array, subsample: Array) -> Array:
+    typical = np.quantile(np.abs(subsample), 0.75, axis=0)
     inverse = np.divide(1, typical, out=np.zeros_like(typical), where=typical > 0)
     sizes = [np.abs(exog[rows]) @ inverse for rows in blocks(*exog.shape)]
     return 1 / np.maximum(np.concatenate(sizes) / exog.shape[1], 1) ** 2

@@ -36,7 +36,7 @@ class Whitening(NamedTuple):
 class DataMatrix:
     """A matrix of shape (n, p), which is never changed.
 
-    Sums are taken about `anchor`, a point amid the rows, so that a remote origin costs no digits.
+    Sums are taken about `anchor`, a point amid the rows, so that a distant origin costs no digits.
     """
 
     def __init__(self, rows: Array, anchor: Array) -> None:

@@ -185,8 +185,8 @@ class Region:
         constraints = []
         for curve, size, _ in self.curved:
             # Seen from afar the set is a point, unless it is scaled by how far that is.
-            far = np.nan_to_num(self._value(curve, point), posinf=0)
-            constraints.append(substitute(curve, self.b, b) / np.maximum(size, far) <= 0)
+            violation = np.nan_to_num(self._value(curve, point), posinf=0)
+            constraints.append(substitute(curve, self.b, b) / np.maximum(size, violation) <= 0)
         constraints += [normals[equal] @ u == gaps[equal]] if equal.any() else []
         constraints += [normals[~equal] @ u <= gaps[~equal]] if not equal.all() else []
         minimise(cvxpy.norm(u), constraints, None, SUBJECT)

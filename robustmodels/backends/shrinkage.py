@@ -132,7 +132,7 @@ class LassoStep(RidgeStep):
 
 
 def _floored_root(hessian: Array) -> Array:
-    """Factor a Hessian, stiffening any direction whose curvature is lost in rounding."""
+    """Factor a Hessian, adding a ridge to any direction whose curvature is lost in rounding."""
     root = inverse_root(hessian)
     if root is None:
         root = inverse_root(hessian + np.diag(2 * hessian.diagonal() / CHOLESKY_CONDITION**2))

@@ -73,7 +73,7 @@ def compare(model: Any, eps: float = DEFAULT_EPS) -> pd.DataFrame:
     literal = Settings(Entropy(eps), calibrate=False, start="classical")
     for name, settings in {"literal": literal, "robust": Settings(Entropy(eps))}.items():
         fit = settings.estimate(problem)
-        warn(name, fit.complaints, depth=1)
+        warn(name, fit.warnings, depth=1)
         columns[name] = labelled(problem, fit.params)["params"]
     # Only labelled data gives the baselines labels, so the last column lends its own.
     table = {name: np.ravel(params) for name, params in columns.items()}

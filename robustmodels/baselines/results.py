@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from robustmodels.complaints import ConvergenceWarning
 from robustmodels.core.driver import Status
 from robustmodels.core.fit import Fit
 from robustmodels.core.problem import BaseProblem, Estimating
+from robustmodels.exceptions import ConvergenceWarning
 from robustmodels.models.multinomial import Multinomial
 from robustmodels.models.multivariate.covariance import Covariance
 from robustmodels.models.multivariate.location import Location
@@ -39,7 +39,7 @@ class BaselineResults(SimpleNamespace):
 
 def report(method: str, problem: BaseProblem, fit: Fit) -> BaselineResults:
     """Label a reviewed fit, and warn of what is wrong with it."""
-    found = list(fit.complaints)
+    found = list(fit.warnings)
     if fit.status in (Status.MAXITER, Status.NONFINITE):
         found.append(ConvergenceWarning(f"The fit did not converge: {fit.status}."))
     warn(method, found, depth=2)

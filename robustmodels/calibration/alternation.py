@@ -14,7 +14,7 @@ from robustmodels.core.driver import Control, Run
 from robustmodels.core.fit import Fit
 from robustmodels.weighting import Weighting
 
-# A calibration starts from the near rows within this many deviations of the search's fit.
+# A calibration starts from the low-leverage rows within this many deviations of the search's fit.
 START_SIZE = 3.0
 # A row beyond this many might be rejected, which is all that the budget probe needs to know.
 DOUBTFUL_SIZE = 2.5

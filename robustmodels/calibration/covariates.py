@@ -1,7 +1,7 @@
 """Find errors in a covariate: values that stand apart in their column, and that the response
 does not follow.
 
-Standing apart only makes a value suspect, since honest columns have remote values too. It is wrong
+Standing apart only makes a value suspect, since honest columns have extreme values too. It is wrong
 if the responses fit better with an ordinary value in its place than under any refit that keeps it.
 """  # noqa: D205
 

@@ -67,22 +67,24 @@ class CrossFitted(Estimating):
 def calibrate(problem: Any, bulk: Bulk, assume: Assumptions, control: Control) -> Fit:
     """Calibrate on held-out residuals, and report the ordinary fit to the rows that are kept."""
     losses = problem.loss(bulk.run.params)
-    trusted = ~bulk.far(problem) & (losses <= quantile(losses, 1 - bulk.eps))
+    trusted = ~bulk.high_leverage(problem) & (losses <= quantile(losses, 1 - bulk.eps))
     model = CrossFitted(problem, trusted, bulk.run.params)
-    fit = residuals.calibrate(model, replace(bulk, remoteness=_of(problem, bulk)), assume, control)
+    fit = residuals.calibrate(
+        model, replace(bulk, robust_distance=_of(problem, bulk)), assume, control
+    )
     return _refitted(problem, fit)
 
 
 def extend(problem: Any, pilot: Fit, control: Control) -> Fit:
     """Carry the fit over from rows that were spelt out as copies."""
     assert pilot.bulk is not None
-    far = pilot.bulk.far(problem)
-    weights = pilot.calibration.judge(problem, pilot.params, far, 0.0, pilot.bulk.eps)[1]
-    return _refitted(problem, replace(pilot, weights=weights, far=far))
+    high_leverage = pilot.bulk.high_leverage(problem)
+    weights = pilot.calibration.judge(problem, pilot.params, high_leverage, 0.0, pilot.bulk.eps)[1]
+    return _refitted(problem, replace(pilot, weights=weights, high_leverage=high_leverage))
 
 
 def _of(problem: Any, bulk: Bulk) -> Callable[[Any], Array]:
-    return lambda _: bulk.remoteness(problem)
+    return lambda _: bulk.robust_distance(problem)
 
 
 def _refitted(problem: Any, fit: Fit) -> Fit:

@@ -25,8 +25,8 @@ from robustmodels.calibration.alternation import (
 from robustmodels.calibration.margins import REACH, Margin, column_margin, distance_margin
 from robustmodels.calibration.tails import NEAREST, SIZES, histogram, learn_tails, rounded
 from robustmodels.core.driver import Control, Run, alternate
-from robustmodels.core.fit import Bulk, Fit, far_rows
-from robustmodels.core.remoteness import FAR_TAIL, MOST_REMOTE
+from robustmodels.core.fit import Bulk, Fit, beyond_cutoff
+from robustmodels.core.outlyingness import CUTOFF_TAIL, MOST_OUTLYING
 from robustmodels.models.multivariate.base import Multivariate, ShapedFit
 from robustmodels.models.multivariate.clusters import Cluster
 from robustmodels.models.multivariate.shapes import Shape, Test
@@ -154,7 +154,7 @@ def calibrate(problem: Multivariate, bulk: Bulk, assume: Assumptions, control: C
     model, eps = Distances(problem), bulk.eps
     start = Distances(bulk.sample).solve(1.0 * _central_rows(bulk), None)
     start = start if problem is bulk.sample else start.detached()
-    projections: list[Column | Cluster] = list(bulk.remoteness.clusters)  # type: ignore[attr-defined]
+    projections: list[Column | Cluster] = list(bulk.robust_distance.clusters)  # type: ignore[attr-defined]
     rule = Posterior(eps, True, _ceiling(projections, problem.matrix))
     first = alternate(model, rule, start, first_control(control), "calibration")
 
@@ -197,7 +197,7 @@ def _central_rows(bulk: Bulk) -> Array:
     """Mark the searched rows that are near those which fit best, rescaled by the median row."""
     problem = bulk.sample
     # Leaving out more than eps lets a fit see that its budget is too small.
-    near = ~far_rows(bulk.remoteness(problem), max(bulk.eps, MOST_REMOTE), None)
+    near = ~beyond_cutoff(bulk.robust_distance(problem), max(bulk.eps, MOST_OUTLYING), None)
     losses = problem.loss(bulk.run.params)
     # The bulk is a majority, and fewer rows could be flat by chance.
     enough = min((problem.nobs + problem.dimension + 1) / 2 / near.sum(), 1)
@@ -219,7 +219,7 @@ def _has_normal_core(problem: Multivariate, state: State, eps: float) -> bool:
     if variance > 1 + CRITICAL * np.sqrt(2 / len(kept)):
         return False
     statistics = _jarque_bera(problem.columns.standardise(problem.data[kept]))
-    return bool(statistics.max(initial=0) < chdtri(2, FAR_TAIL / problem.data.shape[1]))
+    return bool(statistics.max(initial=0) < chdtri(2, CUTOFF_TAIL / problem.data.shape[1]))
 
 
 def _jarque_bera(rows: Array) -> Array:
@@ -271,7 +271,7 @@ def _normal_margin(scores: Array, counts: Array | None, eps: float) -> Margin:
     """Learn normal tails, but keep as many rows of each size as a normal sample would hold."""
     seen = histogram(scores, 1.0 if counts is None else counts)
     # Held to a budget that is too small, the honest tail would swell to take the excess.
-    tails = learn_tails(seen, max(eps, MOST_REMOTE), True)
+    tails = learn_tails(seen, max(eps, MOST_OUTLYING), True)
     expected = np.sum(seen * tails.weights) * np.gradient(ndtr(SIZES))
     least = np.maximum.accumulate(rounded(expected / seen.clip(1))[:, ::-1], axis=1)[:, ::-1]
     return Margin(tails._replace(weights=np.maximum(tails.weights, least)))

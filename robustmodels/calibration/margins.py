@@ -1,7 +1,7 @@
 """Learn which values of one variable are errors, when nothing is known of its shape.
 
 Real columns have long tails, heaps and second modes, which a mixture readily takes for
-contamination. So its verdict stands only for values that are very far out, or that would dominate
+contamination. So its rejection stands only for values that are very far out, or that would dominate
 the variance. Values beyond a wide gap are errors whatever the mixture says.
 """
 

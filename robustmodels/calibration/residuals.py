@@ -22,8 +22,8 @@ from robustmodels.calibration.ties import Ties, find_ties
 from robustmodels.calibration.variance import LEAST_SUPPORT, VarianceFunction, candidate_terms
 from robustmodels.core.driver import Control, Run, alternate, one_step
 from robustmodels.core.fit import Bulk, Fit
+from robustmodels.core.outlyingness import MAD_OF_NORMAL
 from robustmodels.core.problem import Estimating
-from robustmodels.core.remoteness import MAD_OF_NORMAL
 
 # So many outliers as a wide budget allows inflate even a median, which is then taken again. With
 # few rows a coefficient it is not: their residuals are too small already.
@@ -56,7 +56,7 @@ class ResidualModel(NamedTuple):
         return blockwise(self.variance.scales, problem.covariates, predictor, problem.size)
 
     def judge(
-        self, problem: Estimating, params: Array, far: Array, leverage: PerRow, eps: float
+        self, problem: Estimating, params: Array, high_leverage: Array, leverage: PerRow, eps: float
     ) -> tuple[Posterior, Array]:
         """Return the rule for rows that had no part in the fit, and their weights."""
         residuals, predictor = problem.residuals(params)
@@ -65,7 +65,12 @@ class ResidualModel(NamedTuple):
             problem, self.wrong, params, self.noise.variance * scales**2
         )
         rule = Posterior(
-            eps, self.normal, self.ties, response, prior * _inside(self.ties, response), far
+            eps,
+            self.normal,
+            self.ties,
+            response,
+            prior * _inside(self.ties, response),
+            high_leverage,
         )
         scores = blockwise(self.noise.normal_scores, residuals, scales, leverage, 0.0)
         return rule, rule.weights(scores, self.learned)
@@ -77,8 +82,8 @@ def calibrate(problem: Estimating, bulk: Bulk, assume: Assumptions, control: Con
     ties = Ties() if problem.endog is None else find_ties(response)
     suspects = covariates.find_suspects(problem.covariates, bulk.eps) if problem.has_cells else []
     prior = covariates.cell_weights(problem, suspects)
-    far, tied = bulk.far(problem) | (prior < 0.5), response == ties.common
-    ordinary = np.flatnonzero(~far & ~tied)
+    high_leverage, tied = bulk.high_leverage(problem) | (prior < 0.5), response == ties.common
+    ordinary = np.flatnonzero(~high_leverage & ~tied)
     terms = None
     if len(ordinary) >= 2 * LEAST_SUPPORT:
         terms = candidate_terms(problem.covariates[ordinary].T)
@@ -88,7 +93,7 @@ def calibrate(problem: Estimating, bulk: Bulk, assume: Assumptions, control: Con
         start = resumed(run)._replace(params=run.params._replace(passes=0))
         return alternate(model, rule, start, control, "calibration")
 
-    rule = Posterior(bulk.eps, True, ties, response, prior * _inside(ties, response), far)
+    rule = Posterior(bulk.eps, True, ties, response, prior * _inside(ties, response), high_leverage)
     start = _start(model, rule, bulk.run.params)
     run = alternate(model, rule, start, first_control(control), "calibration")
     ties = _with_codes(ties, response, run.params.scores)
@@ -109,40 +114,40 @@ def calibrate(problem: Estimating, bulk: Bulk, assume: Assumptions, control: Con
 
     state, learned = run.params, run.weighting.state.learned
     found = ResidualModel(ties, suspects, wrong, state.variance, state.noise, normal, learned)
-    return _fit(problem, run, found, far | (prior < 0.5) & inside)
+    return _fit(problem, run, found, high_leverage | (prior < 0.5) & inside)
 
 
 def extend(problem: Estimating, pilot: Fit, control: Control) -> Fit:
     """Carry the fit to a sample over to all the rows. Only the tails are learned anew."""
     assert pilot.bulk is not None
-    found, far = pilot.calibration, pilot.bulk.far(problem)
+    found, high_leverage = pilot.calibration, pilot.bulk.high_leverage(problem)
     for group in found.wrong:
-        far |= group.weights(problem.covariates) < 0.5
-    rule, weights = found.judge(problem, pilot.params, far, 0.0, pilot.bulk.eps)
+        high_leverage |= group.weights(problem.covariates) < 0.5
+    rule, weights = found.judge(problem, pilot.params, high_leverage, 0.0, pilot.bulk.eps)
     model = Standardised(problem, rule.response == found.ties.common, np.empty(0, int), None)
     state = model.standardise(problem.refit(weights, pilot.params, None), found.variance, 0)
     begun = [one_step(model, weights, state, model.change(state, state), "calibration")]
     del state, weights  # They hold several numbers per row.
     run = alternate(model, rule, begun.pop(), control, "calibration")
     found = found._replace(noise=run.params.noise, learned=run.weighting.state.learned)
-    return _fit(problem, run, found, far)
+    return _fit(problem, run, found, high_leverage)
 
 
 def doubtful_share(problem: Estimating, bulk: Bulk) -> float:
     """Bound, cheaply and generously, the share of rows that a calibration might reject."""
     sizes = np.abs(problem.residuals(bulk.run.params)[0])
-    unit = quantile(sizes[~bulk.far(problem)], 0.5) / MAD_OF_NORMAL
+    unit = quantile(sizes[~bulk.high_leverage(problem)], 0.5) / MAD_OF_NORMAL
     return float(np.mean(sizes > DOUBTFUL_SIZE * unit))
 
 
 def _start(model: Standardised, rule: Posterior, params: Array) -> State:
-    """Refit to the near rows that the search fits, by a scale that rests on medians."""
+    """Refit to the low-leverage rows that the search fits, by a scale that rests on medians."""
     problem, (residuals, predictor) = model.problem, model.problem.residuals(params)
     variance = model.variance_of(residuals[model.ordinary], predictor)
     scales = variance.scales(problem.covariates, predictor, problem.size)
     sizes = np.abs(residuals / scales)
     retrims = rule.eps >= WIDE_BUDGET and problem.nobs >= ROWS_TO_RETRIM * problem.dimension
-    pools = [sizes[rows] for rows in (~rule.far, model.ordinary)]
+    pools = [sizes[rows] for rows in (~rule.high_leverage, model.ordinary)]
     unit = max((_unit(pool, RETRIMS * retrims) for pool in pools if len(pool)), default=np.inf)
     honest = rule.ties.honest(rule.response)
 
@@ -150,10 +155,10 @@ def _start(model: Standardised, rule: Posterior, params: Array) -> State:
         each = sizes if trial is params else np.abs(problem.residuals(trial)[0] / scales)
         return honest | (each <= START_SIZE * unit)
 
-    params, kept = problem.mend_start(params, fits, rule.far | (rule.prior == 0))
+    params, kept = problem.mend_start(params, fits, rule.high_leverage | (rule.prior == 0))
     fit = problem.refit(rule.prior * kept * 1.0, params, None)
     # A curve can fit its flat parts exactly, by giving up the rows that alone show its shape.
-    unpredictable = ~kept & ~rule.far & (fit.leverage > 1)
+    unpredictable = ~kept & ~rule.high_leverage & (fit.leverage > 1)
     if unpredictable.sum() > 2 * LEAST_SUPPORT:
         weights = rule.prior * (kept | unpredictable) * 1.0
         fit = problem.refit(weights, problem.solve(weights, params), None)
@@ -197,6 +202,6 @@ def _mean_square(fit: Any) -> float:
     return max(np.average(fit.residuals**2, weights=fit.weights), fit.least)
 
 
-def _fit(problem: Estimating, run: Run, found: ResidualModel, far: Array) -> Fit:
-    fields = {"far": far, "calibration": found, "state": run.params}
+def _fit(problem: Estimating, run: Run, found: ResidualModel, high_leverage: Array) -> Fit:
+    fields = {"high_leverage": high_leverage, "calibration": found, "state": run.params}
     return Fit(**finished(run, run.params.fit.params, problem.counts, **fields))

@@ -133,7 +133,7 @@ class Posterior:
         Whether the tails are taken to be normal.
     prior : ndarray or float
         That probability before the residual is seen.
-    far : ndarray
+    high_leverage : ndarray
         Marks the rows of high leverage, which a common response does not clear.
     """
 
@@ -142,7 +142,7 @@ class Posterior:
     ties: Ties
     response: Array
     prior: PerRow
-    far: Array
+    high_leverage: Array
 
     def reweight(self, losses: Any, counts: Array | None, last: Weighting | None) -> Weighting:
         learned = held(last) or self._learn(losses.scores, losses.slips, counts)
@@ -154,8 +154,8 @@ class Posterior:
         """Weigh the rows by their normal scores."""
         weights = learned.tails(scores)
         # At high leverage a small weight has nearly the pull of a whole one.
-        weights[self.far] = (2 * weights[self.far] - 1).clip(0)
-        rows = np.flatnonzero((weights < 1) & ~self.far)
+        weights[self.high_leverage] = (2 * weights[self.high_leverage] - 1).clip(0)
+        rows = np.flatnonzero((weights < 1) & ~self.high_leverage)
         least = 1.0 * self.ties.honest(self.response[rows])
         for value, weight in learned.bounds.items():
             least = np.maximum(least, weight * (self.response[rows] == value))

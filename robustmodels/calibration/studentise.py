@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from robustmodels.arrays import Array, PerRow, pick
-from robustmodels.core.equations import FAR_POWER, FAR_SCORE, SOLE_SUPPORT
+from robustmodels.core.equations import SOLE_SUPPORT, TAIL_POWER, TAIL_SCORE
 
 # A rejected row that the rest predict a thousand times worse than the noise cannot be cleared.
 UNVERIFIABLE_LEVERAGE = 1e6
@@ -49,13 +49,13 @@ def left_out(residuals: Array, leverage: Array, weights: Array) -> Array:
 
 
 def student_scores(t_squared: Array, df: PerRow) -> Array:
-    """Return the size of a normal score, which past `FAR_SCORE` keeps growing with t."""
+    """Return the size of a normal score, which past `TAIL_SCORE` keeps growing with t."""
     scores = student_to_normal(t_squared, df)
-    rows = np.flatnonzero(scores > FAR_SCORE)
+    rows = np.flatnonzero(scores > TAIL_SCORE)
     df = pick(df, rows)
-    limit = df * np.expm1((FAR_SCORE / (1 - 2 / (8 * df + 3))) ** 2 / df)
-    far = FAR_SCORE * (t_squared[rows] / limit) ** (FAR_POWER / 2)
-    scores[rows] = np.maximum(scores[rows], far)
+    limit = df * np.expm1((TAIL_SCORE / (1 - 2 / (8 * df + 3))) ** 2 / df)
+    tail = TAIL_SCORE * (t_squared[rows] / limit) ** (TAIL_POWER / 2)
+    scores[rows] = np.maximum(scores[rows], tail)
     return scores
 
 

@@ -11,7 +11,7 @@ from robustmodels.backends.design import Design
 SOLE_SUPPORT = 1e-7
 # Beyond the first figure a score grows at least as this power of its residual. In a small sample
 # an exact normal score would bring a gross outlier in so near that it passed for a heavy tail.
-FAR_SCORE, FAR_POWER = 3.0, 0.7
+TAIL_SCORE, TAIL_POWER = 3.0, 0.7
 
 
 class Linearisation(NamedTuple):

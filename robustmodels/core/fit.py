@@ -10,8 +10,8 @@ from robustmodels.arrays import Array, mean_of, quantile
 from robustmodels.core.driver import Run, Status, Step
 from robustmodels.core.equations import Influence
 
-# Maps a problem to one score per row, above 1 where the row lies far outside the others.
-Remoteness = Callable[[Any], Array]
+# Maps a problem to each row's squared robust distance, in units of the cut-off for high leverage.
+RobustDistance = Callable[[Any], Array]
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,9 @@ class Bulk:
     Attributes
     ----------
     run : Run
-        The winning start's run, on the near rows of the subsample that was searched.
+        The winning start's run, on the low-leverage rows of the subsample that was searched.
     sample : problem
-        That subsample, far rows included.
+        That subsample, with its rows of high leverage.
     eps : float
         The budget that the search spent.
     objectives : tuple of float
@@ -33,12 +33,12 @@ class Bulk:
     run: Run
     sample: Any
     eps: float
-    remoteness: Remoteness
+    robust_distance: RobustDistance
     objectives: tuple[float, ...]
 
-    def far(self, problem: Any) -> Array:
-        """Mark the rows of `problem` that are too remote to have a vote."""
-        return far_rows(self.remoteness(problem), self.eps, problem.counts)
+    def high_leverage(self, problem: Any) -> Array:
+        """Mark the rows of `problem` that the search leaves out for their robust distance."""
+        return beyond_cutoff(self.robust_distance(problem), self.eps, problem.counts)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,14 +48,14 @@ class Fit:
     Attributes
     ----------
     weights : ndarray
-        Calibrated: the chance that each row is clean. Otherwise the rule's, of mean one.
+        Calibrated: the probability that each row is clean. Otherwise the rule's, of mean one.
     contamination : float
         The estimated share of contaminated rows; NaN when uncalibrated.
     rejected_share : float
         The share to set against the budget: the rows of weight zero or, since no label is ever
         flipped beyond doubt, the expected share of flips.
-    far : ndarray or None
-        Which rows are remote in their covariates.
+    high_leverage : ndarray or None
+        Which rows are outlying in their covariates.
     calibration : object or None
         What the calibration learned, which weighs any row, fitted or new.
     state : object or None
@@ -64,7 +64,7 @@ class Fit:
         Marks the parameters that the kept rows do not determine.
     notes : tuple of str
         What a reader of the summary should know.
-    complaints : tuple of Warning
+    warnings : tuple of Warning
         Raised as warnings, and printed under the summary.
     """
 
@@ -75,13 +75,13 @@ class Fit:
     calibrated: bool = False
     contamination: float = np.nan
     rejected_share: float = 0.0
-    far: Array | None = None
+    high_leverage: Array | None = None
     bulk: Bulk | None = None
     calibration: Any = None
     state: Any = None
     inestimable: Array = field(default_factory=lambda: np.zeros(0, bool))
     notes: tuple[str, ...] = ()
-    complaints: tuple[Warning, ...] = ()
+    warnings: tuple[Warning, ...] = ()
 
     @property
     def kept(self) -> Array:
@@ -130,12 +130,12 @@ class InferredFit(Fit):
     is_exact: bool = False
 
 
-def far_rows(scores: Array, eps: float, counts: Array | None) -> Array:
+def beyond_cutoff(scores: Array, eps: float, counts: Array | None) -> Array:
     """Mark the scores above 1, but no more than a share `eps` of the rows."""
-    far = scores > 1
-    if mean_of(far, counts) > eps:
+    beyond = scores > 1
+    if mean_of(beyond, counts) > eps:
         # Identical rows that straddle the cut go together, if they leave a majority.
         tied = scores >= (cut := quantile(scores, 1 - eps, counts))
         heaped = np.count_nonzero(scores == cut) > 1 and mean_of(tied, counts) < 0.5
         return tied if heaped else scores > cut
-    return far
+    return beyond

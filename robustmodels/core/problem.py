@@ -10,7 +10,7 @@ import pandas as pd
 from robustmodels.arrays import Array, PerRow, total
 from robustmodels.core.driver import Status
 from robustmodels.core.equations import Equations, Linearisation
-from robustmodels.core.fit import Fit, Remoteness
+from robustmodels.core.fit import Fit, RobustDistance
 from robustmodels.core.labelled import Labelled
 from robustmodels.data import Labels
 
@@ -124,9 +124,9 @@ class BaseProblem(ABC):
         """Return the loss within which a search before calibration must not tell rows apart."""
         return 0.0
 
-    def remoteness(self, rng: np.random.Generator) -> Remoteness:
-        """Learn to score how far a row lies from the others, before any fit."""
-        return nothing_remote
+    def robust_distance(self, rng: np.random.Generator) -> RobustDistance:
+        """Learn to measure each row's distance from the others, before any fit."""
+        return no_distance
 
     def starts(self, rng: np.random.Generator) -> Iterator[Any]:
         """Yield parameters to search from: the classical fit, and fits to small random subsets."""
@@ -152,7 +152,7 @@ class BaseProblem(ABC):
         return Fit(params=params, weights=ones, status=Status.CONVERGED, history=[])
 
     def review(self, fit: Fit) -> Fit:
-        """Add the notes and complaints that a finished fit calls for."""
+        """Add the notes and warnings that a finished fit calls for."""
         return fit
 
 
@@ -211,18 +211,18 @@ class Estimating(BaseProblem):
         raise NotImplementedError
 
     def mend_start(
-        self, params: Array, fits: Callable[[Array], Array], far: Array
+        self, params: Array, fits: Callable[[Array], Array], high_leverage: Array
     ) -> tuple[Array, Array]:
         """Return the parameters and rows to calibrate from, given a test of which rows fit."""
-        return params, fits(params) & ~far
+        return params, fits(params) & ~high_leverage
 
     def classical_scale(self, dispersion: float) -> float | None:
         """Return the factor from inverse information to the ordinary covariance, if one holds."""
         return None
 
 
-def nothing_remote(problem: BaseProblem) -> Array:
-    """Score every row as near."""
+def no_distance(problem: BaseProblem) -> Array:
+    """Give every row a robust distance of zero."""
     return np.zeros(problem.nobs)
 
 

@@ -1,4 +1,4 @@
-"""Find the bulk of the data: race several starts, on a subsample, without the far rows."""
+"""Find the bulk of the data: race several starts, on a subsample, at low leverage only."""
 
 from typing import Any, TypeVar
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from robustmodels.arrays import Array, total
 from robustmodels.core.driver import Control, Run, Status, alternate
-from robustmodels.core.fit import Bulk, far_rows
+from robustmodels.core.fit import Bulk, beyond_cutoff
 from robustmodels.core.problem import BaseProblem
 from robustmodels.weighting import Rule
 
@@ -23,17 +23,17 @@ P = TypeVar("P", bound=BaseProblem)
 
 
 class Search:
-    """The starts and far rows of one problem, ready to be searched under any budget."""
+    """The starts and robust distances of one problem, ready to be searched under any budget."""
 
     def __init__(self, problem: BaseProblem, start: Any, rng: np.random.Generator) -> None:
         self.problem, self.start, self.rng = problem, start, rng
-        self.remoteness = problem.remoteness(rng)
-        self._scores = self.remoteness(problem)
+        self.robust_distance = problem.robust_distance(rng)
+        self._scores = self.robust_distance(problem)
         self._starts: list[Any] = []
 
     def find_bulk(self, rule: Rule, control: Control) -> Bulk:
         """Run each start for a few steps, and continue the one with the least objective."""
-        near = self._near_rows(rule.eps).rough()
+        near = self._low_leverage_rows(rule.eps).rough()
         if not self._starts:
             starts = list(near.starts(self.rng)) if self.start is None else [self.start]
             # A value near the limit of floating point can leave a start with no finite loss.
@@ -45,10 +45,10 @@ class Search:
         if best.status is Status.MAXITER:
             rest = sprint._replace(maxiter=WINNER_STEPS)
             best = alternate(near, rule, best, rest, "search")
-        return Bulk(best, self.problem, rule.eps, self.remoteness, objectives)
+        return Bulk(best, self.problem, rule.eps, self.robust_distance, objectives)
 
-    def _near_rows(self, eps: float) -> BaseProblem:
-        near = np.flatnonzero(~far_rows(self._scores, eps, None))
+    def _low_leverage_rows(self, eps: float) -> BaseProblem:
+        near = np.flatnonzero(~beyond_cutoff(self._scores, eps, None))
         # The search sets aside a further share eps, and must be left rows to spare.
         if len(near) == self.problem.nobs or (1 - eps) * len(near) < self.problem.dimension + 2:
             return self.problem

@@ -40,8 +40,8 @@ class Counts(Family):
         # log1p is exact near the Poisson limit, but rounds to -inf far below the mean.
         relative = gap / (mean + shape)
         log_ratio = np.log1p(relative)
-        remote = relative < -0.99
-        log_ratio[remote] = np.log(((endog + shape) / (mean + shape))[remote])
+        low = relative < -0.99
+        log_ratio[low] = np.log(((endog + shape) / (mean + shape))[low])
         return 2 * size * np.maximum(poisson - (endog + shape) * log_ratio, 0)
 
     def variance(self, mean: Array, size: PerRow) -> PerRow:

@@ -67,8 +67,10 @@ def _serves(
     if gaps.max() > SAME_WEIGHT:
         return False
     # Under a budget that has room for it, the fit solves the very same equations.
-    far = 0.0 if fit.far is None else mean_of(fit.far, problem.counts)
-    return eps > max(fit.contamination, far) or gaps.mean() < SAME_MEAN_WEIGHT / np.sqrt(nobs)
+    high_leverage = 0.0 if fit.high_leverage is None else mean_of(fit.high_leverage, problem.counts)
+    return eps > max(fit.contamination, high_leverage) or gaps.mean() < SAME_MEAN_WEIGHT / np.sqrt(
+        nobs
+    )
 
 
 def _count_while(holds: Callable[[float], bool], budgets: list[float]) -> int:

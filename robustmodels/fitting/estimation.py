@@ -8,11 +8,11 @@ import numpy as np
 
 from robustmodels.arrays import mean_of, total
 from robustmodels.calibration.alternation import Assumptions
-from robustmodels.complaints import BudgetWarning, ConvergenceWarning
 from robustmodels.core.driver import Control, Status, alternate
 from robustmodels.core.fit import Fit
 from robustmodels.core.problem import BaseProblem, Estimating
 from robustmodels.core.search import Search, read_start, rule_for, search_size, subsample
+from robustmodels.exceptions import BudgetWarning, ConvergenceWarning
 from robustmodels.fitting.pipeline import Pipeline
 from robustmodels.inference import averaged, sandwich
 from robustmodels.weighting import Rule
@@ -47,8 +47,8 @@ def estimate(
         else:
             fit = _uncalibrated(problem, rule, control, start, seed)
         fit = problem.review(fit)
-    complaints = budget_warnings(problem, fit, rule.eps) + _convergence(fit, control)
-    return replace(fit, complaints=(*fit.complaints, *complaints))
+    warnings = budget_warnings(problem, fit, rule.eps) + _convergence(fit, control)
+    return replace(fit, warnings=(*fit.warnings, *warnings))
 
 
 def calibrated_form(problem: BaseProblem, rule: Rule, calibrate: bool) -> BaseProblem | None:

@@ -29,14 +29,14 @@ def dispersions(fit: Fit, fitted: Any, new: Any, eta: Array, size: Array) -> Arr
     return dispersion if family.has_scale else dispersion.clip(1)
 
 
-def residual_weights(fit: InferredFit, fitted: Any, new: Any, far: Array) -> Array:
+def residual_weights(fit: InferredFit, fitted: Any, new: Any, high_leverage: Array) -> Array:
     """Judge the rows of the regression `new` as the fit judged those it had left out."""
     assert fit.bulk is not None
     residuals, eta = new.residuals(fit.params)
     design = new.design_at(fit.params)
     norms = design.squared_norms(equations_at(fitted, fit).root[: design.ncols])
     leverages = leverage(new, new.family_at(fit.params), eta, residuals, np.zeros(new.nobs), norms)
-    return fit.calibration.judge(new, fit.params, far, leverages, fit.bulk.eps)[1]
+    return fit.calibration.judge(new, fit.params, high_leverage, leverages, fit.bulk.eps)[1]
 
 
 def label_weights(fit: InferredFit, fitted: Any, new: Any) -> Array:

@@ -86,7 +86,7 @@ def _row_terms(
     # Leaving rows out overstates the variance by n / (n - p) if the noise is even, and is about
     # right if it is not; this splits the difference.
     meat = (psi / np.maximum(1 - own, SOLE_SUPPORT)) ** 2 * np.sqrt(df / (df + rank))
-    # A row of unusual leverage is one of few witnesses, so a small residual there may be luck.
+    # Few rows lie near one of unusual leverage, so a small residual there may be luck.
     unusual = np.minimum(np.maximum(own * (df + rank) - rank, 0) / df, 1)
     expected = weights * slopes * variances
     meat += unusual * np.maximum(expected - meat, 0)

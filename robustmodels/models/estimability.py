@@ -7,9 +7,9 @@ import numpy as np
 
 from robustmodels.arrays import Array, counted, mean_of
 from robustmodels.backends.design import Design, involved
-from robustmodels.complaints import EstimabilityWarning
 from robustmodels.core.driver import Status
 from robustmodels.core.fit import Fit, InferredFit
+from robustmodels.exceptions import EstimabilityWarning
 from robustmodels.models.separation import Separable, SeparableRegression
 
 # A row at the edge of its range with less deviance than this says only "further this way".
@@ -22,12 +22,12 @@ SOLE_LEVERAGE = 0.99
 OVERLAP_PER_COEFFICIENT = 3
 MOST_NAMED = 6
 
-# Each cause, as the complaint words it, with a mark on the parameters that it affects.
+# Each cause, as the warning words it, with a mark on the parameters that it affects.
 Causes = dict[str, Array]
 
 
 def review(problem: Any, fit: Fit) -> Fit:
-    """Add the notes and complaints that a finished regression calls for."""
+    """Add the notes and warnings that a finished regression calls for."""
     if problem.is_free:
         sound = fit.kept & ~_disputed(problem, fit)
         causes, model = undetermined(problem.design, sound), SeparableRegression(problem, fit)
@@ -44,7 +44,9 @@ def with_inestimable(fit: Fit, names: list[str], causes: Causes) -> Fit:
     for cause, marks in causes.items():
         if named := [names[j] for j in np.flatnonzero(marks & ~lost)]:
             more = f" and {len(named) - MOST_NAMED} more" if len(named) > MOST_NAMED else ""
-            fit = _complain(fit, f"Not estimable: {', '.join(named[:MOST_NAMED])}{more}. {cause}")
+            fit = _with_warning(
+                fit, f"Not estimable: {', '.join(named[:MOST_NAMED])}{more}. {cause}"
+            )
             lost |= marks
     return replace(fit, inestimable=lost)
 
@@ -83,7 +85,7 @@ def separation(model: Separable, fit: Fit, rows: Array) -> tuple[Fit, Causes]:
             "Down-weighting has left the classes separated: the kept rows do not overlap. "
             "The direction of the coefficients is sound, but their size is set by a weak prior."
         )
-        return _complain(fit, message), {}
+        return _with_warning(fit, message), {}
     cause += ", so the coefficients grow without bound. Predictions still hold."
     params = model.run_out(fit.params, limit, directions)
     if isinstance(fit, InferredFit):
@@ -122,8 +124,8 @@ def _overlap_widely(model: Separable, params: Array, rows: Array) -> bool:
     return bool(mistakes.min() > OVERLAP_PER_COEFFICIENT * model.design.ncols)
 
 
-def _complain(fit: Fit, message: str) -> Fit:
-    return replace(fit, complaints=(*fit.complaints, EstimabilityWarning(message)))
+def _with_warning(fit: Fit, message: str) -> Fit:
+    return replace(fit, warnings=(*fit.warnings, EstimabilityWarning(message)))
 
 
 def _disputed(problem: Any, fit: Fit) -> Array:
@@ -152,4 +154,6 @@ def _with_ties(problem: Any, fit: Fit) -> Fit:
     )
     if share == 1:
         return fit
-    return _complain(fit, message) if share >= 0.5 else replace(fit, notes=(*fit.notes, message))
+    return (
+        _with_warning(fit, message) if share >= 0.5 else replace(fit, notes=(*fit.notes, message))
+    )

@@ -14,10 +14,10 @@ from robustmodels.backends.design import Design
 from robustmodels.backends.newton import backtrack
 from robustmodels.core.driver import Status
 from robustmodels.core.equations import Equations, Linearisation
-from robustmodels.core.fit import Fit, Remoteness
+from robustmodels.core.fit import Fit, RobustDistance
 from robustmodels.core.labelled import LABEL_NOISE
+from robustmodels.core.outlyingness import covariate_distance
 from robustmodels.core.problem import Estimating
-from robustmodels.core.remoteness import covariate_remoteness
 from robustmodels.data import Labels, align, as_floats, read_matrix
 from robustmodels.data.rows import all_rows, first_label, narrow, require_finite, require_rows
 from robustmodels.models.estimability import with_inestimable
@@ -166,8 +166,8 @@ class LikelihoodProblem(Estimating):
         # A colder search would collapse onto a common response, such as the zeros of a count.
         return 0.0 if np.isnan(common_value(np.sort(self.endog))) else LABEL_NOISE
 
-    def remoteness(self, rng: np.random.Generator) -> Remoteness:
-        return covariate_remoteness(self.covariates, rng)
+    def robust_distance(self, rng: np.random.Generator) -> RobustDistance:
+        return covariate_distance(self.covariates, rng)
 
     def residuals(self, params: Array) -> tuple[Array, Array]:
         values = self.model.residuals(params, self.response, self.covariates)

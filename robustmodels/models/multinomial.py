@@ -10,7 +10,7 @@ from statsmodels.genmod.families import Binomial
 from robustmodels.arrays import Array, blocks, counted
 from robustmodels.backends.design import Design
 from robustmodels.core.equations import SOLE_SUPPORT
-from robustmodels.core.fit import Fit, Remoteness
+from robustmodels.core.fit import Fit, RobustDistance
 from robustmodels.data import Labels, RegressionData, as_floats
 from robustmodels.data.columns import abridged
 from robustmodels.data.rows import first_label
@@ -121,17 +121,17 @@ class Multinomial(Softmax):
         return self._unwhitened(information_root(information))
 
     def held_out(self, weights: Array, params: Array) -> Array:
-        """Return each row's log-chances (K, n) one Newton step towards the fit that omits it."""
+        """Return each row's log-probabilities (K, n), a Newton step towards the fit without it."""
         mass, width, exog = counted(weights, self.counts), self.nclasses - 1, self.design.exog
         scores, curvature = self._derivatives(mass, params)
         root = self.factor(curvature, mass.sum())
         root = np.tensordot(self._from_odds, root.reshape(width, self.design.ncols, -1), 1)
-        spans = np.empty((self.nobs, width, width))
+        variances = np.empty((self.nobs, width, width))
         for j, k in zip(*np.triu_indices(width), strict=True):
-            spans[:, j, k] = spans[:, k, j] = np.vecdot(exog @ (root[j] @ root[k].T), exog)
+            variances[:, j, k] = variances[:, k, j] = np.vecdot(exog @ (root[j] @ root[k].T), exog)
         # A row that alone sets a parameter has no prediction; this keeps its system solvable.
-        rest = (1 + SOLE_SUPPORT) * np.eye(width) - spans @ curvature.T
-        shift = np.linalg.solve(rest, spans @ scores.T[..., None])[..., 0].T
+        rest = (1 + SOLE_SUPPORT) * np.eye(width) - variances @ curvature.T
+        shift = np.linalg.solve(rest, variances @ scores.T[..., None])[..., 0].T
         return log_softmax(contrasts(self.nclasses) @ (self.predictor(params) - shift))
 
     def read_start(self, params: Any) -> Array:
@@ -150,8 +150,8 @@ class Multinomial(Softmax):
         levels = self.rows.rare_rows(sample.rows, rng) if self.is_free else np.empty(0, int)
         return np.union1d(super().rare_rows(sample, rng), levels)
 
-    def remoteness(self, rng: np.random.Generator) -> Remoteness:
-        return self.rows.remoteness(rng)
+    def robust_distance(self, rng: np.random.Generator) -> RobustDistance:
+        return self.rows.robust_distance(rng)
 
     def review(self, fit: Fit) -> Fit:
         if not self.is_free:
@@ -167,16 +167,16 @@ class Multinomial(Softmax):
         return with_inestimable(fit, names, causes | separated)
 
     def unseen(self, params: Array, rows: Array, deviance: float) -> Array:
-        """Find the directions that only contests won to within `deviance` have a say in.
+        """Find the directions that only log-odds fitted to within `deviance` depend on.
 
-        A contest is between a row's label and one other class, and fixes their log-odds.
+        Each row informs the log-odds of its label against each other class.
         """
-        contested = rows & (2 * np.exp(self.log_probabilities(params)) > deviance)
-        if contested.all():
+        undecided = rows & (2 * np.exp(self.log_probabilities(params)) > deviance)
+        if undecided.all():
             return np.empty((len(params), 0))
         odds = np.eye(self.nclasses)[1:]
         gaps = odds[:, :, None] - odds[:, None, self.classes]
-        information = self._information(np.einsum("akn,bkn->abn", gaps * contested, gaps))
+        information = self._information(np.einsum("akn,bkn->abn", gaps * undecided, gaps))
         values, vectors = np.linalg.eigh(information)
         directions = self._unwhitened(vectors[:, values < UNSEEN])
         terms = (

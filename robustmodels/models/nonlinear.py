@@ -16,8 +16,8 @@ from robustmodels.arrays import Array, counted
 from robustmodels.backends.curve import FULL_STEPS, SLOPE_ERROR, UNDEFINED, Curve, CurveStep
 from robustmodels.backends.design import Design
 from robustmodels.backends.newton import NewtonStep
-from robustmodels.core.fit import Fit, Remoteness
-from robustmodels.core.problem import Estimating, nothing_remote
+from robustmodels.core.fit import Fit, RobustDistance
+from robustmodels.core.problem import Estimating, no_distance
 from robustmodels.data import Labels, MatrixEncoder, RegressionData, align, as_floats
 from robustmodels.data.rows import all_rows, first_label, narrow, require_rows
 from robustmodels.models.estimability import with_inestimable
@@ -128,9 +128,9 @@ class Nonlinear(Regression):
         yield self.curve.fit(self.endog, np.ones(self.nobs) * self.size, self.curve.start)
         yield from Estimating.starts(self, rng)
 
-    def remoteness(self, rng: np.random.Generator) -> Remoteness:
+    def robust_distance(self, rng: np.random.Generator) -> RobustDistance:
         # Doses and times are spread over decades by design.
-        return nothing_remote
+        return no_distance
 
     def take(self, rows: Array) -> Self:
         part = super().take(rows)

@@ -7,7 +7,7 @@ import numpy as np
 
 from robustmodels.arrays import Array, blocks, counted
 from robustmodels.backends.design import Design
-from robustmodels.core.remoteness import continuous_columns
+from robustmodels.core.outlyingness import continuous_columns
 
 # A subsample holds about this many rows for every parameter, even one of a rare level.
 ROWS_PER_LEVEL = 10
@@ -47,22 +47,22 @@ def extreme_rows(design: Design, sample: Design) -> Array:
 
 
 def mend_start(
-    problem: Any, params: Array, fits: Callable[[Array], Array], far: Array
+    problem: Any, params: Array, fits: Callable[[Array], Array], high_leverage: Array
 ) -> tuple[Array, Array]:
     """Refit to its median any level that the search dropped, or fitted to its outliers.
 
     Losing a rare level costs a search almost nothing. Returns the parameters and the rows that fit.
     """
-    kept, design = fits(params) & ~far, problem.design
+    kept, design = fits(params) & ~high_leverage, problem.design
     if kept.all():
         return params, kept
     if (dropped := design.null_space(kept)).size:
         step = _median_step(problem, params, dropped, ~kept)
         params, moved = params + step, np.abs(design.exog @ step)
         kept = np.where(moved > 1e-9 * moved.max(), fits(params), kept)
-    if (outvoted := _outvoted(design, kept, kept | ~far)).size:
-        refit = params + _median_step(problem, params, outvoted, kept | ~far)
-        if np.sum(rekept := fits(refit) & (kept | ~far)) > kept.sum():
+    if (rejected := _mostly_rejected(design, kept, kept | ~high_leverage)).size:
+        refit = params + _median_step(problem, params, rejected, kept | ~high_leverage)
+        if np.sum(rekept := fits(refit) & (kept | ~high_leverage)) > kept.sum():
             return refit, rekept
     return params, kept
 
@@ -71,14 +71,14 @@ def _has_rare_level(design: Design, root: Array) -> bool:
     """Whether few rows carry some coefficient, other than by being a long tail of its column."""
     if design.rough_norms(root).max() < 1 / ROWS_PER_LEVEL:
         return False
-    levels = Design(np.delete(design.exog, continuous_columns(design.glance), axis=1))
+    levels = Design(np.delete(design.exog, continuous_columns(design.subsample), axis=1))
     return levels.rough_norms(levels.root(np.ones(design.nobs))).max() >= 1 / ROWS_PER_LEVEL
 
 
-def _outvoted(design: Design, kept: Array, voters: Array) -> Array:
-    """Find the directions in which most of the voters' information has been rejected."""
-    root = design.root(1.0 * voters)
-    lost, directions = np.linalg.eigh(design.gram(1.0 * (voters & ~kept), root))
+def _mostly_rejected(design: Design, kept: Array, eligible: Array) -> Array:
+    """Find the directions in which most of these rows' information has been rejected."""
+    root = design.root(1.0 * eligible)
+    lost, directions = np.linalg.eigh(design.gram(1.0 * (eligible & ~kept), root))
     return root @ directions[:, lost > MAJORITY]
 
 

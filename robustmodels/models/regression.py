@@ -19,10 +19,10 @@ from robustmodels.arrays import (
 from robustmodels.backends.design import Design
 from robustmodels.backends.newton import NewtonStep, backtrack
 from robustmodels.core.equations import Equations, Linearisation
-from robustmodels.core.fit import Fit, Remoteness
+from robustmodels.core.fit import Fit, RobustDistance
 from robustmodels.core.labelled import LABEL_NOISE
+from robustmodels.core.outlyingness import covariate_distance
 from robustmodels.core.problem import Estimating
-from robustmodels.core.remoteness import covariate_remoteness
 from robustmodels.data import Labels, RegressionData, as_floats
 from robustmodels.families import Family, read_family
 from robustmodels.families.binomial import Binomial
@@ -136,9 +136,9 @@ class Regression(Estimating):
         error = ROUNDING * (np.abs(mean) + np.abs(slope) * terms) + cancellation * mean
         return max(quantile(error**2 / self.family.variance(mean, part.size), 0.75), 1e-280)
 
-    def used_df(self, model: NewtonStep, spans: Array) -> float:
+    def used_df(self, model: NewtonStep, norms: Array) -> float:
         """Count the degrees of freedom that the coefficients use."""
-        return model.root.shape[1] if self.is_free else float(model.curvature @ spans)
+        return model.root.shape[1] if self.is_free else float(model.curvature @ norms)
 
     def newton(self, curvature: Array, params: Array, mass: float) -> NewtonStep:
         """Factor the quadratic model at `params`. `mass` is the rows' total weight."""
@@ -224,8 +224,8 @@ class Regression(Estimating):
             self.family.deviance(endog, mean, pick(self.size, untied)), 0.5
         )
 
-    def remoteness(self, rng: np.random.Generator) -> Remoteness:
-        return covariate_remoteness(self.design.exog, rng)
+    def robust_distance(self, rng: np.random.Generator) -> RobustDistance:
+        return covariate_distance(self.design.exog, rng)
 
     def starts(self, rng: np.random.Generator) -> Iterator[Array]:
         yield from super().starts(rng)
@@ -252,11 +252,11 @@ class Regression(Estimating):
         return scoring.equations(self, state)
 
     def mend_start(
-        self, params: Array, fits: Callable[[Array], Array], far: Array
+        self, params: Array, fits: Callable[[Array], Array], high_leverage: Array
     ) -> tuple[Array, Array]:
         if not self.is_free:
-            return super().mend_start(params, fits, far)
-        return rare_levels.mend_start(self, params, fits, far)
+            return super().mend_start(params, fits, high_leverage)
+        return rare_levels.mend_start(self, params, fits, high_leverage)
 
     def classical_scale(self, dispersion: float) -> float:
         return dispersion if self.family.has_scale else 1.0

@@ -16,7 +16,7 @@ STALE_DRIFT = 0.1
 # Most deviances are differences of terms of the mean's size, so a residual has half the digits.
 DEVIANCE_ROUNDING = 3e-8
 # Under this leverage, the uncertainty of a prediction is small enough to treat as linear.
-REMOTE_LEVERAGE = 0.01
+SMALL_LEVERAGE = 0.01
 
 
 class Factor(NamedTuple):
@@ -125,9 +125,9 @@ def leverage(
         return norms * (slope**2 / family.variance(mean, size))
 
     values = blockwise(curved, problem.endog, eta, problem.size, norms)
-    # A remote row may be predicted to be vast, and the curvature there would excuse any response.
-    # So it counts only the average curvature between fit and response.
-    rows = np.flatnonzero(~(values < REMOTE_LEVERAGE) & (weights < 1))
+    # At high leverage a prediction may be vast, and the curvature there would allow any response.
+    # So a row counts only the average curvature between fit and response.
+    rows = np.flatnonzero(~(values < SMALL_LEVERAGE) & (weights < 1))
     if len(rows):
         gaps = family.observed_predictor(problem.endog, problem.size)[rows] - eta[rows]
         average = np.fmin(values[rows], (residuals[rows] / gaps) ** 2 * norms[rows])

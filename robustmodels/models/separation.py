@@ -37,9 +37,9 @@ class Separable(Protocol):
         """Return each row's most probable class."""
 
     def unseen(self, params: Array, rows: Array, deviance: float) -> Array:
-        """Find the directions, one per column, that none of `rows` has a say in.
+        """Find the directions, one per column, that none of `rows` informs.
 
-        A response at the edge of its range, fitted to within `deviance`, has no say.
+        A response at the edge of its range, fitted to within `deviance`, carries no information.
         """
 
     def run_out(self, params: Array, limit: Array, directions: Array) -> Array:

@@ -115,8 +115,8 @@ class Softmax(BaseProblem):
 
     def rare_rows(self, sample: Self, rng: np.random.Generator) -> Array:
         lacking = ROWS_PER_CLASS - np.bincount(sample.classes, minlength=self.nclasses)
-        chances = lacking / np.bincount(self.classes, minlength=self.nclasses).clip(1)
-        return np.flatnonzero(rng.random(self.nobs) < 2 * chances[self.classes])
+        probabilities = lacking / np.bincount(self.classes, minlength=self.nclasses).clip(1)
+        return np.flatnonzero(rng.random(self.nobs) < 2 * probabilities[self.classes])
 
     def rough(self) -> Self:
         rough = copy(self)
@@ -144,8 +144,8 @@ class Softmax(BaseProblem):
 
     def probabilities(self, eta: Array) -> tuple[Array, Array]:
         logits = contrasts(self.nclasses)
-        chances = np.exp(log_softmax(logits @ eta))
-        return chances, chances * (logits.T[:, :, None] - (logits.T @ chances)[:, None])
+        mu = np.exp(log_softmax(logits @ eta))
+        return mu, mu * (logits.T[:, :, None] - (logits.T @ mu)[:, None])
 
     def newton(self, curvature: Array, params: Array, mass: float) -> Factor:
         return Factor(self.factor(curvature, mass), mass)
@@ -157,8 +157,8 @@ class Softmax(BaseProblem):
     def _derivatives(self, weights: Array, params: Array) -> tuple[Array, Array]:
         """Return each weighted row's score (J, n) and information (J, J, n) in its predictors."""
         logits = contrasts(self.nclasses).T
-        chances, slopes = self.probabilities(self.predictor(params))
-        return weights * (logits[:, self.classes] - logits @ chances), weights * (logits @ slopes)
+        mu, slopes = self.probabilities(self.predictor(params))
+        return weights * (logits[:, self.classes] - logits @ mu), weights * (logits @ slopes)
 
     def _descend(
         self, weights: Array, params: Array, loss: float

@@ -298,7 +298,7 @@ class RobustResults:
             raise ValueError(f"max_outliers must be a whole number from 0; got {most!r}")
         if not self.settings.is_classical:
             tables = [*tables, self._outlier_table(most)]
-        warnings = [str(warning) for warning in self.fit_.complaints]
+        warnings = [str(warning) for warning in self.fit_.warnings]
         with np.errstate(all="ignore"):
             notes = self._notes() + ([estimand(self)] if self.fit_.calibration else [])
         return Summary(title or self._title, self._facts(), tables, notes, warnings)

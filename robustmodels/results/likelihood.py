@@ -56,7 +56,7 @@ class LikelihoodResults(CoefficientResults):
         found += notes.disagreement(problem, fit, self._estimates, self._terms())
         if fit.calibration:
             columns = dict(zip(problem.covariate_names, problem.covariates.T, strict=True))
-            found += bunching_notes(columns, fit.kept, ~fit.far)
+            found += bunching_notes(columns, fit.kept, ~fit.high_leverage)
             found += notes.variance(problem, fit, problem.covariate_names)
             found += notes.rejected_mass(problem, fit, self._residuals)
             found += self._influential_rows()

@@ -11,10 +11,10 @@ from scipy.special import softmax
 
 from robustmodels.arrays import Array, counted
 from robustmodels.fitting.settings import Settings
+from robustmodels.inference.column_space import spans_constant
 from robustmodels.inference.influence import RowInfluence
 from robustmodels.inference.margins import Response, class_probabilities
 from robustmodels.inference.prediction import Prediction, class_prediction
-from robustmodels.inference.spans import spans_constant
 from robustmodels.results.base import OVERWRITTEN
 from robustmodels.results.coefficients import CoefficientResults, suspect_columns
 from robustmodels.results.marginal_effects import (
@@ -135,7 +135,11 @@ class MultinomialResults(CoefficientResults):
         self._require_unchanged()
         fit, estimates = self.fit_, self._estimates.given_zero(self._aliased)
         response = Response(class_probabilities, self.problem.coefficients(fit.params))
-        sound = np.ones(len(fit.kept), bool) if fit.far is None else fit.kept | ~fit.far
+        sound = (
+            np.ones(len(fit.kept), bool)
+            if fit.high_leverage is None
+            else fit.kept | ~fit.high_leverage
+        )
         return marginal_effects(
             self.problem, response, estimates, sound, at, method, atexog, dummy, count
         )

@@ -9,7 +9,7 @@ import pandas as pd
 
 from robustmodels.arrays import Array
 from robustmodels.backends.matrix import DataMatrix
-from robustmodels.core.remoteness import FAR_TAIL
+from robustmodels.core.outlyingness import CUTOFF_TAIL
 from robustmodels.data import MatrixEncoder
 from robustmodels.fitting.settings import Settings
 from robustmodels.results.base import RobustResults
@@ -44,7 +44,7 @@ class MultivariateResults(RobustResults):
     @property
     def cutoff(self) -> float:
         """The distance that one clean row in a thousand exceeds."""
-        return float(self.fit_.shape.cutoffs(FAR_TAIL)[0])
+        return float(self.fit_.shape.cutoffs(CUTOFF_TAIL)[0])
 
     def plot_distances(self, ax: Any = None) -> Any:
         """Plot robust against classical distances, on `ax` if given; return the figure."""

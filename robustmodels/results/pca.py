@@ -9,7 +9,7 @@ from scipy.special import ndtri
 
 from robustmodels.arrays import Array
 from robustmodels.backends.matrix import DataMatrix
-from robustmodels.core.remoteness import FAR_TAIL
+from robustmodels.core.outlyingness import CUTOFF_TAIL
 from robustmodels.data import MatrixEncoder
 from robustmodels.results.multivariate import PRINTED_ACROSS, MultivariateResults, shortened
 from robustmodels.results.plots.distances import against_scores
@@ -65,7 +65,7 @@ class PCAResults(MultivariateResults):
     @property
     def score_cutoff(self) -> float:
         """The score distance that one clean row in a thousand exceeds."""
-        return float(self.fit_.shape.cutoffs(FAR_TAIL)[1])
+        return float(self.fit_.shape.cutoffs(CUTOFF_TAIL)[1])
 
     def plot_distances(self, ax: Any = None) -> Any:
         """Plot orthogonal against score distances, on `ax` if given; return the figure."""
@@ -95,7 +95,7 @@ class PCAResults(MultivariateResults):
         return matrix.project(self.fit_.params[0], self.fit_.params[1:])[0].T
 
     def _severity(self, rows: Array) -> Array:
-        return (self._measured[:, rows].T / self.fit_.shape.cutoffs(FAR_TAIL)).max(axis=1)
+        return (self._measured[:, rows].T / self.fit_.shape.cutoffs(CUTOFF_TAIL)).max(axis=1)
 
     def _describe(self, rows: Array) -> dict[str, Any]:
         # The tests, unlike the distances, allow for the subspace's error far from its centre.
@@ -104,13 +104,13 @@ class PCAResults(MultivariateResults):
             tests = self.fit_.shape.tests(matrix, self.fit_.weights[rows])
             outside, inside = (test.normal_scores() for test in tests)
         # A row can be down-weighted short of both cut-offs, and then the nearer one names it.
-        cutoff = -ndtri(FAR_TAIL)
-        off, far = outside > inside.clip(1, cutoff), inside > cutoff
+        cutoff = -ndtri(CUTOFF_TAIL)
+        off, extreme = outside > inside.clip(1, cutoff), inside > cutoff
         return {
             "score distance": self._measured[1, rows],
             "orthogonal distance": self._measured[0, rows],
             "weight": self.fit_.weights[rows],
-            "kind": np.where(off, np.where(far, "bad leverage", "orthogonal"), "good leverage"),
+            "kind": np.where(off, np.where(extreme, "bad leverage", "orthogonal"), "good leverage"),
         }
 
     def _facts(self) -> dict[str, str]:

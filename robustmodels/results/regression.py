@@ -14,7 +14,7 @@ from robustmodels.arrays import Array, pick
 from robustmodels.core.equations import SOLE_SUPPORT
 from robustmodels.families import Family
 from robustmodels.fitting.settings import Settings
-from robustmodels.inference import spans
+from robustmodels.inference import column_space
 from robustmodels.inference.estimates import Estimates
 from robustmodels.inference.influence import equations_at
 from robustmodels.inference.margins import Response, family_means
@@ -115,13 +115,15 @@ class RegressionResults(CoefficientResults):
     @property
     def df_model(self) -> int:
         """The number of estimable coefficients, not counting a constant."""
-        return self._regression.dimension - spans.spans_constant(self._regression.design.exog)
+        return self._regression.dimension - column_space.spans_constant(
+            self._regression.design.exog
+        )
 
     @cached_property
     def rsquared(self) -> float:
         """The share of the weighted deviance that is explained; for a linear model, a robust R²."""
         family, weights = self._family, self.fit_.weights
-        return spans.deviance_explained(self._regression, family, self._mean, weights)
+        return column_space.deviance_explained(self._regression, family, self._mean, weights)
 
     @property
     def rsquared_adj(self) -> float:
@@ -257,11 +259,11 @@ class RegressionResults(CoefficientResults):
         rows.size, rows.counts = np.where(size > 0, size, 1), None
 
         with np.errstate(all="ignore"):
-            far = fit.bulk.remoteness(rows) > 1
+            high_leverage = fit.bulk.robust_distance(rows) > 1
             if self._family.is_binary:
                 clean = label_weights(fit, fitted, rows)
             else:
-                clean = residual_weights(fit, fitted, rows, far)
+                clean = residual_weights(fit, fitted, rows, high_leverage)
         clean[~(size > 0) | np.isnan(eta + rows.endog)] = np.nan
         return clean if index is None else pd.Series(clean, index, name="weight")
 
@@ -285,7 +287,7 @@ class RegressionResults(CoefficientResults):
             raise TypeError(f"restricted must be a robust fit; got {type(restricted).__name__}")
         self._require_unchanged()
         restricted._require_unchanged()
-        test = self._test_of(spans.restrictions(self._regression, restricted._regression))
+        test = self._test_of(column_space.restrictions(self._regression, restricted._regression))
         return float(test.fvalue), float(test.pvalue), int(test.df_num)
 
     def t_test_pairwise(
@@ -311,7 +313,7 @@ class RegressionResults(CoefficientResults):
         """
         self._require_unchanged()
         data = self._regression.data
-        levels, coding = spans.factor_coding(data, term_name)
+        levels, coding = column_space.factor_coding(data, term_name)
         labels = levels if factor_labels is None else list(factor_labels)
         if len(labels) != len(levels):
             raise ValueError(f"factor_labels must hold {len(levels)} labels; got {len(labels)}")
@@ -395,7 +397,10 @@ class RegressionResults(CoefficientResults):
         """
         self._require_unchanged()
         problem, family = self._regression, self._family
-        estimates, sound = self._without_aliases(self._estimates), self.fit_.kept | ~self._far
+        estimates, sound = (
+            self._without_aliases(self._estimates),
+            self.fit_.kept | ~self._high_leverage,
+        )
         slopes = estimates.values[: problem.design.ncols, None]
         response = Response(partial(family_means, family), slopes, problem.offset, family.has_walls)
         return marginal_effects(
@@ -467,9 +472,9 @@ class RegressionResults(CoefficientResults):
         return equations_at(self._regression, self.fit_).leverage
 
     @cached_property
-    def _far(self) -> Array:
-        if self.fit_.far is not None:
-            return self.fit_.far
+    def _high_leverage(self) -> Array:
+        if self.fit_.high_leverage is not None:
+            return self.fit_.high_leverage
         return self._leverage > HIGH_LEVERAGE * self._regression.dimension / self.nobs
 
     def _require_unchanged(self) -> None:
@@ -502,8 +507,8 @@ class RegressionResults(CoefficientResults):
         design = self._regression.design
         with suppress(ValueError):  # There may be no slope, or one without a standard error.
             if self.cov_type != "none":
-                constant = np.ones((design.nobs, int(spans.spans_constant(design.exog))))
-                return self._test_of(spans.restrictions_to(design, constant))
+                constant = np.ones((design.nobs, int(column_space.spans_constant(design.exog))))
+                return self._test_of(column_space.restrictions_to(design, constant))
         return None
 
     def _test_of(self, restrictions: Array) -> ContrastResults:
@@ -519,7 +524,7 @@ class RegressionResults(CoefficientResults):
         if not (self._marks() and self.fit_.calibrated and self._regression.is_free):
             return super()._inestimable()
         with np.errstate(all="ignore"):
-            return spans.inestimable_directions(self.fit_, self._regression)
+            return column_space.inestimable_directions(self.fit_, self._regression)
 
     def _describe(self, rows: Array) -> dict[str, Any]:
         observed, fitted = self._regression.endog[rows], self._mean[rows]
@@ -532,7 +537,7 @@ class RegressionResults(CoefficientResults):
             "residual": observed - fitted,
             "weight": self.fit_.weights[rows],
             "leverage": self._leverage[rows],
-            "kind": np.array(kinds, dtype=object)[self._far[rows].astype(int)],
+            "kind": np.array(kinds, dtype=object)[self._high_leverage[rows].astype(int)],
             "column": self._suspects[rows].to_numpy(),
         }
 
@@ -573,7 +578,7 @@ class RegressionResults(CoefficientResults):
         if not fit.calibrated:  # It spends its budget wherever the loss is largest, even if clean.
             return found
         if problem.has_covariance:
-            found += regression_bunches(problem, fit.kept, ~self._far, self._mean)
+            found += regression_bunches(problem, fit.kept, ~self._high_leverage, self._mean)
         if fit.is_exact:
             found.append(
                 "Exact fit: the kept rows have no residual, so the scale is 0 and no test applies."

@@ -94,7 +94,7 @@ class RobustEstimator(BaseEstimator):
         self.weights_[sample.rows] = fit.weights
         self.inlier_mask_ = self.weights_ >= 0.5
         self.contamination_ = fit.contamination
-        for warning in fit.complaints:
+        for warning in fit.warnings:
             warnings.warn(warning, stacklevel=3)
 
     def _names(self) -> list[str]:

@@ -180,7 +180,7 @@ class RobustClassifier(ClassifierMixin, Supervised):
     def _held_out(self, problem: Multinomial) -> Fit:
         """Judge the labels by leave-one-out scores.
 
-        Far rows vouch for each other under those, so the first weights come from a rough fit.
+        Rows of high leverage mask each other under those, so a rough fit gives the first weights.
         """
         problem.check(self.eps)
 

@@ -9,8 +9,8 @@ from statsmodels.genmod.families import Gaussian
 
 from robustmodels.arrays import Array
 from robustmodels.backends.shrinkage import PenalizedDesign
-from robustmodels.core.fit import Fit, Remoteness
-from robustmodels.core.problem import nothing_remote
+from robustmodels.core.fit import Fit, RobustDistance
+from robustmodels.core.problem import no_distance
 from robustmodels.models.penalized import Penalized
 from robustmodels.models.regression import Regression
 from robustmodels.sklearn.base import Sample, regression_data
@@ -29,9 +29,9 @@ class Stacked(Regression):
             regression_data(columns, y, ["prediction"], True, Gaussian(), counts=counts)
         )
 
-    def remoteness(self, rng: np.random.Generator) -> Remoteness:
+    def robust_distance(self, rng: np.random.Generator) -> RobustDistance:
         # An extreme prediction comes from other rows, and is no cause to suspect this one.
-        return nothing_remote
+        return no_distance
 
     def review(self, fit: Fit) -> Fit:
         # The line is never reported, so its faults are not the user's concern.

@@ -17,7 +17,7 @@ def line(n=80, seed=0):
     return exog @ [1, 2, -1, 0] + r.normal(size=n) + 15 * (np.arange(n) < 8), exog
 
 
-def cloud(n=80):
+def data_matrix(n=80):
     points = np.random.default_rng(0).normal(size=(n, 3)) @ [[3, 1, 0], [0, 1, 0.5], [0, 0, 0.3]]
     points[:8] += [2, -5, 6]
     return points

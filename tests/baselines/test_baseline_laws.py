@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from baseline_samples import ROBUST, Mean, cloud, line, three_classes
+from baseline_samples import ROBUST, Mean, data_matrix, line, three_classes
 from numpy.testing import assert_allclose
 
 import robustmodels as rm
@@ -14,7 +14,7 @@ from robustmodels.baselines import classical, huber, outlier_correction, sever
 
 @pytest.mark.parametrize("method", ROBUST)
 def test_frequency_weights_equal_copies(method):
-    (y, exog), points, counts = line(), cloud(), np.random.default_rng(0).integers(0, 4, 80)
+    (y, exog), points, counts = line(), data_matrix(), np.random.default_rng(0).integers(0, 4, 80)
     for counted, copied in [
         (sm.GLM(y, exog, freq_weights=counts), sm.OLS(y.repeat(counts), exog.repeat(counts, 0))),
         (rm.PCA(points, 1, counts=counts), rm.PCA(points.repeat(counts, 0), 1)),
@@ -89,10 +89,10 @@ def test_separation_is_not_passed_off_as_convergence(method):
     ("call", "error", "message"),
     [
         (lambda: huber(sm.MNLogit(*three_classes())), TypeError, "Use sever"),
-        (lambda: huber(Mean(cloud())), TypeError, "Use sever"),
+        (lambda: huber(Mean(data_matrix())), TypeError, "Use sever"),
         (lambda: huber(sm.NegativeBinomial(*three_classes())), TypeError, "alpha"),
         (lambda: outlier_correction(sm.Poisson(*three_classes())), TypeError, "Use huber"),
-        (lambda: outlier_correction(rm.Covariance(cloud())), TypeError, "Use huber"),
+        (lambda: outlier_correction(rm.Covariance(data_matrix())), TypeError, "Use huber"),
         (lambda: huber(sm.OLS(*line()), 0), ValueError, "threshold"),
         (lambda: outlier_correction(sm.OLS(*line()), np.nan), ValueError, "lam"),
         (lambda: sever(sm.OLS(*line()), eps=20), ValueError, "eps=0.2"),

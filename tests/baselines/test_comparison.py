@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from baseline_samples import Mean, cloud, decay, decaying, line, three_classes
+from baseline_samples import Mean, data_matrix, decay, decaying, line, three_classes
 from numpy.testing import assert_allclose
 from scipy.optimize import curve_fit
 
@@ -13,7 +13,7 @@ from robustmodels.baselines import classical, huber, outlier_correction, sever
 
 
 def test_classical_is_the_usual_fit():
-    (y, exog), points, (x, heights) = line(), cloud(), decaying()
+    (y, exog), points, (x, heights) = line(), data_matrix(), decaying()
     counts = np.random.default_rng(0).negative_binomial(2, 0.3, len(y))
     assert_allclose(classical(sm.OLS(y, exog)).params, sm.OLS(y, exog).fit().params)
     for model in (sm.MNLogit(*three_classes()), sm.NegativeBinomial(counts, exog)):
@@ -42,8 +42,8 @@ def test_compare_tabulates_each_methods_own_estimates():
 
 
 def test_compare_leaves_out_what_is_not_defined_and_unrolls_matrices():
-    points = pd.DataFrame(cloud(), columns=list("abc"))
+    points = pd.DataFrame(data_matrix(), columns=list("abc"))
     table = rm.compare(rm.Covariance(points))
     assert list(table) == ["classical", "huber", "sever", "literal", "robust"]
     assert table.loc[("a", "b"), "classical"] == pytest.approx(points.a.cov(points.b))
-    assert list(rm.compare(Mean(cloud()))) == ["classical", "sever", "literal", "robust"]
+    assert list(rm.compare(Mean(data_matrix()))) == ["classical", "sever", "literal", "robust"]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.special
 import statsmodels.api as sm
-from baseline_samples import Mean, cloud, decay, decaying, line, three_classes
+from baseline_samples import Mean, data_matrix, decay, decaying, line, three_classes
 from numpy.testing import assert_allclose
 
 import robustmodels as rm
@@ -34,7 +34,12 @@ def plain_sever(fit, gradient, groups, eps):
 
 def sever_cases():
     """Map a name to a model of chosen rows, and its loss on all rows, written independently."""
-    (y, exog), z, (labels, features), (x, heights) = line(), cloud(), three_classes(), decaying()
+    (y, exog), z, (labels, features), (x, heights) = (
+        line(),
+        data_matrix(),
+        three_classes(),
+        decaying(),
+    )
     counts, event, slopes = np.round(np.abs(y)), 1.0 * (labels == 1), cp.Variable(4)
 
     def orthogonal(params):
@@ -83,7 +88,7 @@ def test_sever_follows_its_definition(name):
 
 
 def test_sever_differentiates_a_covariance_in_its_natural_parameters():
-    points = cloud()
+    points = data_matrix()
 
     def gradient(fit):
         offsets = points - fit[0]

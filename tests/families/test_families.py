@@ -147,10 +147,14 @@ def test_alpha_withstands_outliers():
 )
 def test_tabulated_outcomes_have_the_familys_moments(family, dispersion, mean, size):
     family = read_family(family, np.array([0.25]), size)
-    values, chances = family.outcomes(np.array([[mean]]), np.array([[size]]), dispersion)
+    values, probabilities = family.outcomes(np.array([[mean]]), np.array([[size]]), dispersion)
     variance = dispersion * np.ravel(family.variance(np.array([mean]), size))[0]
-    assert np.average(values, weights=chances) == pytest.approx(mean, abs=0.01 * variance**0.5)
-    assert np.average((values - mean) ** 2, weights=chances) == pytest.approx(variance, rel=0.02)
+    assert np.average(values, weights=probabilities) == pytest.approx(
+        mean, abs=0.01 * variance**0.5
+    )
+    assert np.average((values - mean) ** 2, weights=probabilities) == pytest.approx(
+        variance, rel=0.02
+    )
 
 
 @pytest.mark.parametrize("df", [1, 2, 5, 30, 1000])

@@ -19,7 +19,7 @@ MEAN = np.exp(X @ [1, 0.4, -0.3])
 REAL, POSITIVE = MEAN + RNG.normal(size=N), RNG.gamma(5, MEAN / 5)
 COUNTS, BINARY = RNG.poisson(RNG.gamma(2, MEAN)), RNG.binomial(1, MEAN / (3 + MEAN))
 SUCCESSES, CLASSES = RNG.binomial(8, MEAN / (3 + MEAN)), RNG.integers(0, 3, N)
-CLOUD = RNG.normal(size=(N, 4)) * [4, 2, 1, 0.5]
+POINTS = RNG.normal(size=(N, 4)) * [4, 2, 1, 0.5]
 LOG = sm.families.links.Log()
 
 GLMS = {
@@ -55,9 +55,9 @@ PROBLEMS = {
 } | {
     "NegativeBinomial": lambda rows: sm.NegativeBinomial(COUNTS[rows], X[rows]),
     "MNLogit": lambda rows: sm.MNLogit(CLASSES[rows], X[rows]),
-    "Location": lambda rows: rm.Location(CLOUD[rows]),
-    "Covariance": lambda rows: rm.Covariance(CLOUD[rows]),
-    "PCA": lambda rows: rm.PCA(CLOUD[rows], 2),
+    "Location": lambda rows: rm.Location(POINTS[rows]),
+    "Covariance": lambda rows: rm.Covariance(POINTS[rows]),
+    "PCA": lambda rows: rm.PCA(POINTS[rows], 2),
     "ridge": lambda rows: rm.Penalized(glm("binary", rows), 0.1),
     "wide ridge": lambda rows: rm.Penalized(glm("gaussian", rows, WIDE), 0.1),
     "wide lasso": lambda rows: rm.Penalized(glm("poisson", rows, WIDE), 0.3, 1),
@@ -89,7 +89,7 @@ def test_weight_one_is_no_weighting(name):
     problem = build(name)
     weighted = problem.loss(problem.solve(np.ones(N), None))
     if name == "Covariance":  # Its classical fit divides by n - 1, and so is no minimiser.
-        spread, centred = np.cov(CLOUD.T, ddof=0), CLOUD - CLOUD.mean(axis=0)
+        spread, centred = np.cov(POINTS.T, ddof=0), POINTS - POINTS.mean(axis=0)
         plain = np.vecdot(centred @ np.linalg.inv(spread), centred) + np.linalg.slogdet(spread)[1]
     else:
         plain = problem.loss(rm.RobustModel(problem, eps=0).fit().fit_.params)

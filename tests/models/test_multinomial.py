@@ -156,7 +156,7 @@ def test_weights_count_copies():
     assert_allclose(ours, theirs.params.ravel(order="F"), rtol=1e-6)
 
 
-def test_held_out_chances_are_near_those_of_a_refit():
+def test_held_out_probabilities_are_near_those_of_a_refit():
     _, X, y = simulate(9, 150)
     problem, ones = problem_for(sm.MNLogit(y, X)), np.ones(150)
     params = problem.solve(ones)

@@ -23,7 +23,7 @@ def blobs(nclasses, n=300, bad=30):
     return X, (y + flipped * rng.integers(1, nclasses, n)) % nclasses, flipped
 
 
-def cloud(bad=30):
+def data_matrix(bad=30):
     X = np.random.default_rng(0).normal(size=(300, 5)) * [5, 3, 1, 0.5, 0.5]
     X[:bad, 4] += 30
     return X

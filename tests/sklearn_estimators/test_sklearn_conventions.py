@@ -17,7 +17,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import check_estimator
-from sklearn_samples import blobs, cloud, line
+from sklearn_samples import blobs, data_matrix, line
 
 from robustmodels import EstimabilityWarning
 from robustmodels.sklearn import RobustClassifier, RobustCovariance, RobustPCA, RobustRegressor
@@ -118,7 +118,7 @@ def test_wrapped_estimators(weights):
 
 
 def test_the_covariance():
-    assert_same(RobustCovariance(), EmpiricalCovariance(), cloud())
+    assert_same(RobustCovariance(), EmpiricalCovariance(), data_matrix())
 
 
 @pytest.mark.parametrize("whiten", [False, True])

@@ -5,13 +5,13 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.covariance import EmpiricalCovariance
 from sklearn.decomposition import PCA
-from sklearn_samples import cloud
+from sklearn_samples import data_matrix
 
 from robustmodels.sklearn import RobustCovariance, RobustPCA
 
 
 def test_the_covariance_is_that_of_the_clean_rows():
-    X = cloud()
+    X = data_matrix()
     ours, clean = RobustCovariance().fit(X), EmpiricalCovariance().fit(X[30:])
     assert np.flatnonzero(~ours.support_).tolist() == list(range(30))
     assert_allclose(ours.dist_, clean.mahalanobis(X), rtol=0.05)
@@ -22,7 +22,7 @@ def test_the_covariance_is_that_of_the_clean_rows():
 @pytest.mark.parametrize("n_components", [2, 0.9, None])
 @pytest.mark.parametrize("whiten", [False, True])
 def test_pca_is_that_of_the_clean_rows(n_components, whiten):
-    X = cloud()
+    X = data_matrix()
     ours, clean = RobustPCA(n_components, whiten=whiten), PCA(n_components, whiten=whiten)
     scores, expected = ours.fit_transform(X)[30:], clean.fit_transform(X[30:])
     assert_allclose(scores[:, :2], expected[:, :2], atol=0.1)
@@ -43,7 +43,7 @@ def test_a_share_may_need_more_components_than_judge_the_rows(rng):
 
 @pytest.mark.parametrize("eps", [0, 0.2])
 def test_sample_weights_need_not_be_whole(eps):
-    X, weights = cloud(bad=30 if eps else 0), np.linspace(0.005, 0.015, 300)
+    X, weights = data_matrix(bad=30 if eps else 0), np.linspace(0.005, 0.015, 300)
     covariance = RobustCovariance(eps=eps).fit(X, sample_weight=weights)
     assert np.flatnonzero(~covariance.support_).tolist() == list(range(30 if eps else 0))
     expected = np.cov(X.T, aweights=weights * covariance.weights_, ddof=0)

@@ -9,11 +9,11 @@ from robustmodels.arrays import Array, blockwise
 from robustmodels.calibration.labels.candidates import EVEN_FLIPS, NO_FLIPS, SUREST
 from robustmodels.calibration.labels.likelihood import Flips
 from robustmodels.calibration.labels.scoring import FlipModel, Point
-from robustmodels.complaints import BudgetWarning
 from robustmodels.core.driver import Control, Run, alternate, has_settled, one_step
 from robustmodels.core.labelled import Labelled
+from robustmodels.exceptions import BudgetWarning
 
-# With flips to excuse every mistake, slopes could grow for ever. The prior that stops them costs
+# With flips to explain every mistake, slopes could grow for ever. The prior that stops them costs
 # mean(eta²) times this, or times PRIOR_ROWS / n in small samples.
 LEAST_PRIOR, PRIOR_ROWS = 0.1, 20.0
 START_RATE = 0.03
@@ -76,11 +76,13 @@ class Average(NamedTuple):
 
 
 class Candidates(dict[str, Candidate]):
-    """The models fitted so far, by name. `far` marks the rows that the weak prior leaves out."""
+    """The models fitted so far, by name. The weak prior leaves out the rows of high leverage."""
 
-    def __init__(self, labels: Labelled, mass: Array, far: Array, control: Control) -> None:
+    def __init__(
+        self, labels: Labelled, mass: Array, high_leverage: Array, control: Control
+    ) -> None:
         self.labels, self.mass, self.control = labels, mass, control
-        self._shrinkage = mass * ~far
+        self._shrinkage = mass * ~high_leverage
         self._shrinkage *= 2 * max(LEAST_PRIOR, PRIOR_ROWS / mass.sum()) / self._shrinkage.sum()
 
     @property

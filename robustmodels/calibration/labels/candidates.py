@@ -26,8 +26,8 @@ CONCENTRATION, PLAIN_SHARE = 1.5, 0.15
 def everywhere(labels: Labelled, mass: Array) -> Iterator[tuple[str, float, list[Flips]]]:
     """List the models in which any label may be flipped, the one of a single rate first."""
     nclasses = labels.nclasses
-    outflows = [out_of(source, nclasses) for source in range(nclasses)]
-    even, *each = costed(labels, mass, [np.sum(outflows, axis=0), *outflows])
+    per_class = [out_of(source, nclasses) for source in range(nclasses)]
+    even, *each = costed(labels, mass, [np.sum(per_class, axis=0), *per_class])
     yield EVEN_FLIPS, 0.0, [even]
     for source, flips in enumerate(each):
         yield f"flips out of class {source}", ONE_WAY_PENALTY, [flips]

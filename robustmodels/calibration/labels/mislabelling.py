@@ -37,7 +37,7 @@ from robustmodels.calibration.labels.rival import (
     rival_gain,
 )
 from robustmodels.core.driver import Control
-from robustmodels.core.fit import Bulk, Fit, far_rows
+from robustmodels.core.fit import Bulk, Fit, beyond_cutoff
 from robustmodels.core.labelled import Labelled
 
 # Starts whose predictors are this alike rank the rows the same way.
@@ -61,17 +61,19 @@ def calibrate(problem: Any, bulk: Bulk, assume: Assumptions, control: Control) -
     """Learn from a problem that has no frequency weights."""
     labels = problem.classifier()
     suspects, wrong, prior = _check_covariates(labels, bulk.eps)
-    mass, far = labels.mass * prior, bulk.far(problem) | (prior < 0.5)
-    start = problem.rough().solve(prior * ~far * 1.0, None)
-    models = Candidates(labels, mass, far, control)
+    mass, high_leverage = labels.mass * prior, bulk.high_leverage(problem) | (prior < 0.5)
+    start = problem.rough().solve(prior * ~high_leverage * 1.0, None)
+    models = Candidates(labels, mass, high_leverage, control)
     models.enter(NO_FLIPS, models.fitted(0.0, [], start))
     plain = models[NO_FLIPS].lightened()
     rival = cache(lambda: max(rival_gain(labels, mass, plain.point.params), 0))
 
     if assume.labels != "trusted":
-        # Far rows may have bent the plain fit. The search sharpens its slopes, by dropping the
-        # rows that contradict them.
-        origins = _distinct(labels, ~far, [plain.point.params, start, bulk.run.params / 2])
+        # High leverage may have bent the plain fit. The search sharpens its slopes, by dropping
+        # the rows that contradict them.
+        origins = _distinct(
+            labels, ~high_leverage, [plain.point.params, start, bulk.run.params / 2]
+        )
         for name, penalty, flips, origin, rates in _proposals(
             models, origins, assume.labels == "noisy"
         ):
@@ -79,7 +81,7 @@ def calibrate(problem: Any, bulk: Bulk, assume: Assumptions, control: Control) -
             if assume.labels == "auto":
                 candidate = _unasked(candidate, plain, rival)
             models.enter(name, candidate)
-    return _fit(models, bulk.eps, prior, far, suspects, wrong)
+    return _fit(models, bulk.eps, prior, high_leverage, suspects, wrong)
 
 
 def extend(problem: Any, pilot: Fit, control: Control) -> Fit:
@@ -87,10 +89,10 @@ def extend(problem: Any, pilot: Fit, control: Control) -> Fit:
     assert pilot.bulk is not None
     labels, (estimates, suspects, wrong) = problem.classifier(), pilot.calibration
     prior = covariates.cell_weights(problem, wrong, pilot.params, labels.unit)
-    far = pilot.bulk.far(problem) | (prior < 0.5)
+    high_leverage = pilot.bulk.high_leverage(problem) | (prior < 0.5)
     wanted = {name: each for name, each in estimates.items() if each.evidence > -RULED_OUT}
 
-    models = Candidates(labels, labels.mass * prior, far, control)
+    models = Candidates(labels, labels.mass * prior, high_leverage, control)
     named = {NO_FLIPS: [], **{name: flips for name, _, flips in everywhere(labels, models.mass)}}
     if wanted.keys() - named.keys():
         mu = _probabilities(labels, pilot.params)
@@ -104,15 +106,17 @@ def extend(problem: Any, pilot: Fit, control: Control) -> Fit:
         models.enter(name, models.fitted(penalty, named[name], params, rates))
     if not models:
         models.enter(NO_FLIPS, models.fitted(0.0, [], pilot.params))
-    return _fit(models, pilot.bulk.eps, prior, far, suspects, wrong, pilot.complaints)
+    return _fit(models, pilot.bulk.eps, prior, high_leverage, suspects, wrong, pilot.warnings)
 
 
 def first_weights(problem: Any, eps: float, rng: np.random.Generator) -> tuple[Array, Array]:
     """Return rough parameters and weights, from the two simplest models of the labels."""
     labels, prior = problem.classifier(), _check_covariates(problem.classifier(), eps)[2]
-    far = far_rows(problem.remoteness(rng)(problem), eps, problem.counts) | (prior < 0.5)
-    start = problem.rough().solve(prior * ~far * 1.0, None)
-    models = Candidates(labels, labels.mass * prior, far, Control(100, ROUGH_TOLERANCE))
+    high_leverage = beyond_cutoff(problem.robust_distance(rng)(problem), eps, problem.counts) | (
+        prior < 0.5
+    )
+    start = problem.rough().solve(prior * ~high_leverage * 1.0, None)
+    models = Candidates(labels, labels.mass * prior, high_leverage, Control(100, ROUGH_TOLERANCE))
     for name, _, flips in [(NO_FLIPS, 0.0, []), next(everywhere(labels, models.mass))]:
         models.enter(name, models.fitted(0.0, flips, start))
     return models.best.point.params, models.best.point.clean * prior
@@ -199,12 +203,12 @@ def _fit(
     models: Candidates,
     eps: float,
     prior: PerRow,
-    far: Array,
+    high_leverage: Array,
     suspects: list[covariates.Suspects],
     wrong: list[covariates.Suspects],
-    complaints: tuple[Warning, ...] = (),
+    warnings: tuple[Warning, ...] = (),
 ) -> Fit:
-    complaints = models.enforce_budget(eps) or complaints
+    warnings = models.enforce_budget(eps) or warnings
     average = models.average()
     run, weights = average.candidates[0].run, average.weights * prior
     share = 1 - mean_of(weights, models.labels.mass)
@@ -216,8 +220,8 @@ def _fit(
         calibrated=True,
         contamination=share,
         rejected_share=share,
-        far=far,
-        complaints=complaints,
+        high_leverage=high_leverage,
+        warnings=warnings,
         calibration=LabelModel(models.estimates(), suspects, wrong),
         state=average,
     )

@@ -114,13 +114,13 @@ def _best_model(problem: Ranked, noisy: bool) -> tuple[Run, list[Array]]:
         is_believed = noisy or not matrices or is_evident(model, run.params)
         return run.params.value - penalty if is_believed else -np.inf, run, matrices
 
-    outflows = [out_of(source, nclasses) for source in range(nclasses)]
+    per_class = [out_of(source, nclasses) for source in range(nclasses)]
     start = problem.solve(np.ones(problem.nobs))
-    models = [fit(0.0, [np.sum(outflows, axis=0)], start, [START_RATE])]
+    models = [fit(0.0, [np.sum(per_class, axis=0)], start, [START_RATE])]
     point = models[0][1].params
     if noisy:
         rates = list(point.rates.clip(START_RATE)) * nclasses
-        models.append(fit(RATE_PENALTY * nclasses, outflows, point.params, rates))
+        models.append(fit(RATE_PENALTY * nclasses, per_class, point.params, rates))
     else:
         lead = FLIP_PENALTY / (nclasses - 1) + max(rival_gain(problem, mass, start), 0)
         models.append(fit(-lead, [], start, []))

@@ -48,7 +48,7 @@ def is_evident(model: FlipModel, point: Point) -> bool:
 def rival_gain(labels: Labelled, mass: Array, params: Array) -> float:
     """Return what squares and products of the covariates add to the log-likelihood of a fit.
 
-    Each coefficient is charged the half that it would gain by chance.
+    Each coefficient is penalised by the half that it would gain by chance.
     """
     rows = np.flatnonzero(mass)
     mu = labels.probabilities(labels.predictor(params))[0][:, rows]

@@ -11,13 +11,13 @@ from scipy.special import chdtri
 
 from robustmodels.arrays import Array, counted
 from robustmodels.backends.matrix import DataMatrix
-from robustmodels.complaints import EstimabilityWarning
-from robustmodels.core.fit import Fit, Remoteness
+from robustmodels.core.fit import Fit, RobustDistance
+from robustmodels.core.outlyingness import CUTOFF_TAIL, outlyingness
 from robustmodels.core.problem import BaseProblem
-from robustmodels.core.remoteness import FAR_TAIL, exposure
 from robustmodels.data import Labels, align, as_floats, read_matrix
 from robustmodels.data.columns import abridged
 from robustmodels.data.rows import narrow
+from robustmodels.exceptions import EstimabilityWarning
 from robustmodels.models.multivariate.clusters import Cluster, find_clusters
 from robustmodels.models.multivariate.columns import describe_columns
 from robustmodels.weighting import Entropy
@@ -103,11 +103,11 @@ class Multivariate(BaseProblem):
         tolerant.judged = self.columns
         return tolerant
 
-    def remoteness(self, rng: np.random.Generator) -> Remoteness:
+    def robust_distance(self, rng: np.random.Generator) -> RobustDistance:
         order, rng = self._fixed_draws()
         data, tied = self.data[order], self.columns.scale_floor > 0
         # Mixed into a direction, ties would shrink its MAD; so a tied column is looked at alone.
-        steps = self.columns.standardise(data)[:, tied] ** 2 / chdtri(1, FAR_TAIL)
+        steps = self.columns.standardise(data)[:, tied] ** 2 / chdtri(1, CUTOFF_TAIL)
         scores, clusters = steps.max(axis=1, initial=0), []
         offsets = data[:, ~tied] - self.columns.centre[~tied]
         axes = self._axes_to_pursue(offsets)
@@ -115,7 +115,7 @@ class Multivariate(BaseProblem):
             # In a flat direction there is only rounding, whose patterns this noise drowns.
             grain = np.abs(axes) @ self.columns.grain[~tied]
             points = offsets @ axes.T + rng.normal(0, grain, (self.nobs, len(axes)))
-            scores = np.maximum(scores, exposure(points, rng))
+            scores = np.maximum(scores, outlyingness(points, rng))
             found, clustered = find_clusters(points, scores <= GROSS_OUTLYINGNESS, rng)
             # A cluster has passed a test, so it comes before rows that chance may have set apart.
             scores = np.maximum(scores, GROSS_OUTLYINGNESS * clustered * (clustered > 1))
@@ -139,7 +139,7 @@ class Multivariate(BaseProblem):
             shape = self.describe(fit.weights, unbiased=not fit.history)
             fit = ShapedFit(**vars(fit) | {"params": shape.params}, shape=shape)
         names, tied = np.array(self.labels.columns), np.flatnonzero(self.columns.scale_floor)
-        notes, complaints = fit.notes, fit.complaints
+        notes, warnings = fit.notes, fit.warnings
         if len(tied) and fit.calibrated:
             notes += (
                 f"Many rows tie in {abridged(names[tied].tolist())}. A row is not rejected merely "
@@ -147,17 +147,17 @@ class Multivariate(BaseProblem):
             )
         lost = [j for j in tied if np.ptp(self.data[fit.kept, j]) == 0]
         if lost:
-            complaints += (
+            warnings += (
                 EstimabilityWarning(
                     f"Every row that differs from the common value of "
                     f"{abridged(names[lost].tolist())} is down-weighted, so the fit says nothing "
                     "of those rows. If they are a group of their own, fit each group apart."
                 ),
             )
-        return replace(fit, notes=notes, complaints=complaints)
+        return replace(fit, notes=notes, warnings=warnings)
 
     def _axes_to_pursue(self, offsets: Array) -> Array:
-        """Return, one per row, the axes along which to look for remote clusters."""
+        """Return, one per row, the axes along which to look for outlying clusters."""
         return np.eye(offsets.shape[1])
 
     def _fixed_draws(self) -> tuple[Array, np.random.Generator]:

@@ -13,7 +13,7 @@ from scipy.special import betainc, betaln
 from robustmodels.arrays import Array
 from robustmodels.backends.design import Design
 from robustmodels.backends.matrix import DataMatrix
-from robustmodels.core.remoteness import DIRECTIONS, MOST_REMOTE
+from robustmodels.core.outlyingness import DIRECTIONS, MOST_OUTLYING
 
 # A bound on the probability that normal data is found to hold a cluster.
 FALSE_CLUSTER = 0.01
@@ -46,7 +46,7 @@ def find_clusters(
     clusters, scores = [], np.zeros(len(points))
     for _ in range(MOST_CLUSTERS):
         rest = points[near & (scores <= 1)]
-        most = len(rest) - int((1 - MOST_REMOTE) * len(points))
+        most = len(rest) - int((1 - MOST_OUTLYING) * len(points))
         if most < 2 or (split := _best_split(rest, most, rng)) is None:
             break
         direction, size = split

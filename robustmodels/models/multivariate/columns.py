@@ -7,7 +7,7 @@ from scipy.special import ndtri
 
 from robustmodels.arrays import Array, mean_of, pick, quantile, total
 from robustmodels.backends.matrix import ROUNDING
-from robustmodels.core.remoteness import MAD_OF_NORMAL, continuous_columns
+from robustmodels.core.outlyingness import MAD_OF_NORMAL, continuous_columns
 
 # This many rows place a median well enough to centre and scale by.
 SAMPLE_ROWS = 1000

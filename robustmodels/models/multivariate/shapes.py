@@ -9,7 +9,7 @@ from scipy.special import chdtri, fdtri, ndtr
 
 from robustmodels.arrays import Array, PerRow, blockwise
 from robustmodels.backends.matrix import FLAT, ROUNDING, DataMatrix, Sums, Whitening, whiten
-from robustmodels.core.equations import FAR_POWER, FAR_SCORE
+from robustmodels.core.equations import TAIL_POWER, TAIL_SCORE
 from robustmodels.models.multivariate.columns import Columns
 
 # Keeps the ratio finite for a row that has a direction to itself.
@@ -30,11 +30,11 @@ class Test(NamedTuple):
     spare: PerRow
 
     def scores(self) -> Array:
-        """Return normal scores, which past `FAR_SCORE` keep growing with the distance."""
+        """Return normal scores, which past `TAIL_SCORE` keep growing with the distance."""
         spare = max(np.min(self.spare, initial=1e9), LEAST_DF)
-        beyond = self.ratio / fdtri(self.df, spare, ndtr(FAR_SCORE))
+        beyond = self.ratio / fdtri(self.df, spare, ndtr(TAIL_SCORE))
         scores, rows = self.normal_scores(), np.flatnonzero(beyond > 1)
-        scores[rows] = np.maximum(scores[rows], FAR_SCORE * beyond[rows] ** (FAR_POWER / 2))
+        scores[rows] = np.maximum(scores[rows], TAIL_SCORE * beyond[rows] ** (TAIL_POWER / 2))
         return scores
 
     def normal_scores(self) -> Array:

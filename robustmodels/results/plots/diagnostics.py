@@ -9,8 +9,8 @@ from scipy.special import ndtri
 
 from robustmodels.arrays import Array, PerRow, counted, pick
 from robustmodels.calibration.residuals import ResidualModel
+from robustmodels.core.outlyingness import MAD_OF_NORMAL
 from robustmodels.core.problem import Estimating
-from robustmodels.core.remoteness import MAD_OF_NORMAL
 from robustmodels.core.search import search_size, subsample
 from robustmodels.results.checks.sampling import sample_of
 from robustmodels.results.plots import drawing
@@ -192,13 +192,13 @@ def _standardised(results: Any) -> Array:
 
 
 def _robust_distances(results: Any) -> Array:
-    """Return each row's distance in the continuous covariates; above 1 is far."""
+    """Return each row's distance in the continuous covariates; above 1 is high leverage."""
     results._require_unchanged()
     problem, bulk = results._regression, results.fit_.bulk
     if bulk is not None:
-        return np.sqrt(bulk.remoteness(problem))
+        return np.sqrt(bulk.robust_distance(problem))
     rng = np.random.default_rng(results.settings.seed)
-    return np.sqrt(subsample(problem, search_size(problem), rng).remoteness(rng)(problem))
+    return np.sqrt(subsample(problem, search_size(problem), rng).robust_distance(rng)(problem))
 
 
 def _discrete_quantiles(results: Any, shares: Array) -> Array:

@@ -69,10 +69,10 @@ def stretch(ax: Any, axis: str, values: Array, cutoff: float) -> None:
         decades = np.log10(top / cutoff)
         set_scale, ticker = (ax.set_xscale, ax.xaxis) if axis == "x" else (ax.set_yscale, ax.yaxis)
         set_scale("symlog", linthresh=cutoff, linscale=decades)
-        far = 10 ** np.arange(
+        outer = 10 ** np.arange(
             np.ceil(np.log10(2 * cutoff)), np.log10(top) + 1, np.ceil(decades / 3)
         )
-        ticks = np.concatenate([-far, [-cutoff, 0, cutoff], far])
+        ticks = np.concatenate([-outer, [-cutoff, 0, cutoff], outer])
         ticker.set_major_locator(FixedLocator(ticks.tolist()))
         ticker.set_major_formatter("{x:.3g}")
 

@@ -1,6 +1,6 @@
-"""Find the rows that lie far from the others, whatever their response.
+"""Find the rows of high leverage, by robust distances and Stahel–Donoho outlyingness.
 
-A search can be captured by a remote cluster that it fits exactly, so such rows get no vote in it.
+A search can be captured by an outlying cluster that it fits exactly, so it leaves such rows out.
 """
 
 from dataclasses import dataclass
@@ -11,23 +11,23 @@ from scipy.special import chdtri
 
 from robustmodels.arrays import Array
 from robustmodels.backends.design import Design
-from robustmodels.core.fit import Remoteness, far_rows
-from robustmodels.core.problem import nothing_remote
+from robustmodels.core.fit import RobustDistance, beyond_cutoff
+from robustmodels.core.problem import no_distance
 
-# One normal row in a thousand is called far. That costs little: calibration lets it back in.
-FAR_TAIL = 0.001
+# One normal row in a thousand passes the cut-off. That costs little: calibration readmits it.
+CUTOFF_TAIL = 0.001
 # A cluster of a tenth of the rows is missed by this many random rows once in two hundred.
 DIRECTIONS = 50
 SMALL_SAMPLE_WORK = 10_000
 # A direction is drawn to the mean of the top rows along it; these suit small and large clusters.
 TOP_SHARES = np.array([0.05, 0.1, 0.15, 0.2])
 DIRECTION_STEPS = 3
-# The widest budget in use, so that one survey serves every search.
-MOST_REMOTE = 0.4
+# The widest budget in use, so that one robust distance serves every search.
+MOST_OUTLYING = 0.4
 CONCENTRATION_STEPS = 3
 # Concentration keeps the rows inside this quantile, which is wide enough to be stable.
 CONCENTRATION_TAIL = 0.025
-# The normal quantile of `FAR_TAIL`.
+# The normal quantile of `CUTOFF_TAIL`.
 ONE_WAY_CUTOFF = 3.09
 # The best of many directions finds a few normal rows past that cut-off by chance.
 LEAST_CLUSTER, LEAST_CLUSTER_SHARE = 3, 0.01
@@ -55,17 +55,17 @@ class Ellipsoid:
         return np.maximum(scores, along.clip(0) ** 2)
 
 
-def covariate_remoteness(exog: Array, rng: np.random.Generator) -> Remoteness:
-    """Fit an ellipsoid to the continuous columns of the rows that hide in no remote cluster."""
+def covariate_distance(exog: Array, rng: np.random.Generator) -> RobustDistance:
+    """Fit an ellipsoid to the continuous columns of the rows that hide in no outlying cluster."""
     columns = continuous_columns(exog)
     points = exog[:, columns]
     if not 0 < 2 * len(columns) < len(exog):
-        return nothing_remote
-    exposed = exposure(points, rng)
+        return no_distance
+    outlying = outlyingness(points, rng)
     if len(points) >= ROWS_PER_COLUMN * len(columns):
-        # Exposure is in units of a cut-off for all directions at once; one direction's is nearer.
-        exposed *= chdtri(len(columns), FAR_TAIL) / ONE_WAY_CUTOFF**2
-    inside = ~far_rows(exposed, MOST_REMOTE, None)
+        # Outlyingness is in units of a cut-off for all directions; one direction's is nearer.
+        outlying *= chdtri(len(columns), CUTOFF_TAIL) / ONE_WAY_CUTOFF**2
+    inside = ~beyond_cutoff(outlying, MOST_OUTLYING, None)
     for _ in range(CONCENTRATION_STEPS):
         centre = points[inside].mean(axis=0)
         centred = Design(points - centre)
@@ -73,14 +73,14 @@ def covariate_remoteness(exog: Array, rng: np.random.Generator) -> Remoteness:
         distances, rank = centred.squared_norms(root), root.shape[1]
         unit = _median(distances) / chdtri(rank, 0.5)
         if not unit > 0:
-            return nothing_remote
+            return no_distance
         inside &= distances < unit * chdtri(rank, CONCENTRATION_TAIL)
     embed = np.eye(exog.shape[1])[:, columns]
     root = root / np.sqrt(unit)
     towards = _cluster_direction(centred.exog[~inside] @ root, len(exog))
     return Ellipsoid(
         embed @ centre,
-        embed @ root / np.sqrt(chdtri(rank, FAR_TAIL)),
+        embed @ root / np.sqrt(chdtri(rank, CUTOFF_TAIL)),
         None if towards is None else embed @ root @ towards / ONE_WAY_CUTOFF,
     )
 
@@ -106,8 +106,8 @@ def continuous_columns(exog: Array) -> Array:
     return np.flatnonzero((values > min(10, n / 3)) & ~filled)
 
 
-def exposure(points: Array, rng: np.random.Generator) -> Array:
-    """Score each row by how far it stands out along any direction; above 1 is exposed.
+def outlyingness(points: Array, rng: np.random.Generator) -> Array:
+    """Return each row's squared Stahel–Donoho outlyingness, in units of its cut-off.
 
     A tight cluster in many columns inflates the covariance along one direction, and so hides
     from every distance. Along that direction a median and a MAD still see it.
@@ -129,7 +129,7 @@ def exposure(points: Array, rng: np.random.Generator) -> Array:
     along = np.abs(np.vstack([along - _median(along)[:, None], offsets.T]))
     spread = _median(along) / MAD_OF_NORMAL
     scores = (along[spread > 0] / spread[spread > 0, None]).max(axis=0, initial=0)
-    return scores**2 / chdtri(whitened.shape[1], FAR_TAIL)
+    return scores**2 / chdtri(whitened.shape[1], CUTOFF_TAIL)
 
 
 def _median(values: Array) -> Array:
