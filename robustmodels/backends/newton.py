@@ -12,6 +12,13 @@ from robustmodels.backends.design import Design
 MAX_HALVINGS = 50
 # Near the optimum a true descent can look like a rise of this relative size.
 ROUNDING = 1e-13
+MAX_NEWTON_STEPS = 100
+# Enough to bring a cold start near its optimum; the search then takes one step per reweighting.
+ROUGH_COLD_STEPS = 3
+# The predicted fall in the loss, relative to the loss, that leaves eight good digits.
+NEWTON_TOLERANCE = 1e-17
+# Under separation the loss falls for ever; stop when a row's share of it is this small.
+NEGLIGIBLE_LOSS = 1e-13
 
 Trial = TypeVar("Trial")
 
@@ -37,6 +44,40 @@ class NewtonStep:
     def step(self, scores: Array, params: Array) -> Array:
         """Minimise the model, given each row's negative derivative in its linear predictor."""
         return self.root @ (self.root.T @ (scores @ self.design.exog))
+
+
+def minimise(
+    loss: Callable[[Array], float],
+    newton: Callable[[Array], tuple[Array, float]],
+    params: Array,
+    current: float,
+    steps: int,
+    negligible: float,
+) -> Array:
+    """Take up to `steps` damped Newton steps from the `current` loss, or until it is `negligible`.
+
+    `newton` returns the step from some parameters, and the fall in the loss that it predicts.
+    """
+    for _ in range(steps):
+        step, fall = newton(params)
+        if (better := descend(loss, params, step, current)) is None:
+            break
+        params, current = better
+        if fall <= NEWTON_TOLERANCE * current or current <= negligible:
+            break
+    return params
+
+
+def descend(
+    loss: Callable[[Array], float], params: Array, step: Array, current: float
+) -> tuple[Array, float] | None:
+    """`backtrack` along a step in the parameters; return the new ones and their loss."""
+
+    def attempt(length: float) -> tuple[float, tuple[Array, float]]:
+        merit = loss(trial := params + length * step)
+        return merit, (trial, merit)
+
+    return backtrack(attempt, current)
 
 
 def backtrack(attempt: Callable[[float], tuple[float, Trial]], current: float) -> Trial | None:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy.special import chdtr, chdtrc, chdtri
 
 from robustmodels.arrays import Array, PerRow, counted, weighted_sum
 from robustmodels.backends.matrix import whiten
-from robustmodels.backends.newton import backtrack
+from robustmodels.backends.newton import descend
 from robustmodels.baselines.moments import Moments, clipped_moments, huber_weights
 from robustmodels.baselines.results import NotDefinedError
 from robustmodels.core.driver import Control, alternate
@@ -128,14 +129,11 @@ class ClippedPearson(Clipped):
         saturated = self.extreme & (start.squares < SATURATED_SQUARE)
         step = model.step(self.mass * np.where(saturated, 0, weights * scores - shift), params)
 
-        def attempt(length: float) -> tuple[float, Array]:
-            trial = params + length * step
-            return self._merit(weights, trial), trial
-
+        merit = partial(self._merit, weights)
         # A linear step is exact, and rounding in the deviance must not cut it short.
         allowance = 1 if self.is_least_squares and not problem.is_linear else MOST_RISE
-        better = backtrack(attempt, allowance * self._merit(weights, params))
-        moved = params if better is None else better
+        better = descend(merit, params, step, allowance * merit(params))
+        moved = params if better is None else better[0]
         state = self._state(moved, moments.square, start.scale, start.df)
         old, new = (np.sqrt(np.append(each.squares, each.scale)) for each in (start, state))
         # The rounding scale is a generous bound, and several such steps may be still to come.

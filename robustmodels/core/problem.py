@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from copy import copy
 from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
@@ -59,6 +60,8 @@ class BaseProblem(ABC):
         Whether `take` works, so that large data can be searched on a subsample.
     is_free : bool
         Whether no penalty or constraint acts, so that the data alone determine the parameters.
+    is_rough : bool
+        Whether `solve` may stop as soon as it has lowered the loss.
     """
 
     nobs: int
@@ -66,6 +69,7 @@ class BaseProblem(ABC):
     dimension: int = 1
     divisible: bool = False
     is_free: bool = True
+    is_rough: bool = False
 
     @abstractmethod
     def loss(self, params: Any) -> Array:
@@ -114,7 +118,9 @@ class BaseProblem(ABC):
 
     def rough(self) -> Self:
         """Return a version whose `solve` need only lower the loss, which is all a search needs."""
-        return self
+        rough = copy(self)
+        rough.is_rough = True
+        return rough
 
     def penalty(self, params: Array) -> float:
         """Return what is added to every row's loss."""

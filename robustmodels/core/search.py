@@ -1,5 +1,6 @@
 """Find the bulk of the data: race several starts, on a subsample, at low leverage only."""
 
+from copy import deepcopy
 from typing import Any, TypeVar
 
 import numpy as np
@@ -23,23 +24,25 @@ P = TypeVar("P", bound=BaseProblem)
 
 
 class Search:
-    """The starts and robust distances of one problem, ready to be searched under any budget."""
+    """The robust distances of one problem, ready to be searched under any budget."""
 
     def __init__(self, problem: BaseProblem, start: Any, rng: np.random.Generator) -> None:
         self.problem, self.start, self.rng = problem, start, rng
         self.robust_distance = problem.robust_distance(rng)
         self._scores = self.robust_distance(problem)
-        self._starts: list[Any] = []
 
-    def find_bulk(self, rule: Rule, control: Control) -> Bulk:
+    def starts(self, eps: float) -> list[Any]:
+        """Return the parameters to race. Every call draws the same random numbers."""
+        near = self._low_leverage_rows(eps).rough()
+        starts = list(near.starts(deepcopy(self.rng))) if self.start is None else [self.start]
+        # A value near the limit of floating point can leave a start with no finite loss.
+        return [start for start in starts if np.isfinite(near.loss(start).min())] or starts
+
+    def find_bulk(self, rule: Rule, control: Control, starts: list[Any]) -> Bulk:
         """Run each start for a few steps, and continue the one with the least objective."""
         near = self._low_leverage_rows(rule.eps).rough()
-        if not self._starts:
-            starts = list(near.starts(self.rng)) if self.start is None else [self.start]
-            # A value near the limit of floating point can leave a start with no finite loss.
-            self._starts = [s for s in starts if np.isfinite(near.loss(s).min())] or starts
         sprint = control._replace(maxiter=RACE_STEPS, tol=WINNER_TOLERANCE)
-        runs = [alternate(near, rule, start, sprint, "search") for start in self._starts]
+        runs = [alternate(near, rule, start, sprint, "search") for start in starts]
         objectives = tuple(map(_objective, runs))
         best = runs[int(np.argmin(objectives))]
         if best.status is Status.MAXITER:

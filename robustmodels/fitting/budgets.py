@@ -48,7 +48,7 @@ def _calibrated(problem: Any, settings: Settings, budgets: list[float]) -> Itera
 
     @cache
     def pilot(eps: float) -> Fit:
-        return pipeline.fork().begin(eps)
+        return pipeline.begin(eps)
 
     while budgets:
         with np.errstate(all="ignore"):

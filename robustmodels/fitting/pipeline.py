@@ -1,8 +1,7 @@
 """The default fit: search a sample, calibrate on a larger one, and extend that to all the rows."""
 
-from copy import copy, deepcopy
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -65,12 +64,15 @@ class Pipeline:
 
     def fit(self, eps: float) -> Fit:
         """Fit all the rows, under a wider budget if the data proves to need one."""
-        wide = self._probe(eps)
-        return self.finish(wide) if wide else self._extend(self._learn(self.pilot, self._bulk(eps)))
+        probes = self._can_probe(eps)
+        starts = self.search.starts(PROBE_EPS if probes else eps)
+        if probes and (wide := self._probe(eps, starts)):
+            return self.finish(wide)
+        return self._extend(self._learn(self.pilot, self._bulk(eps, starts)))
 
     def begin(self, eps: float) -> Fit:
         """Search and calibrate the sample alone."""
-        return self._learn(self.sample, self._bulk(eps))
+        return self._learn(self.sample, self._bulk(eps, self.search.starts(eps)))
 
     def finish(self, begun: Fit) -> Fit:
         """Go on from the fit to the sample to that of all the rows."""
@@ -78,31 +80,21 @@ class Pipeline:
         is_pilot = self.sample is self.pilot
         return self._extend(begun if is_pilot else self._learn(self.pilot, begun.bulk))
 
-    def fork(self) -> Self:
-        """Return a copy that draws its own starts, as a separate fit would."""
-        other = copy(self)
-        other.search = copy(self.search)
-        other.search.rng = deepcopy(self.search.rng)
-        return other
-
-    def _probe(self, eps: float) -> Fit | None:
-        """Look again with a wider budget, since a fit broken by outliers flags few of them."""
+    def _can_probe(self, eps: float) -> bool:
         spare = (1 - PROBE_EPS) * self.sample.nobs - self.sample.dimension
         # Labels are not judged by the search's fit, and a wide model fits any 60% of the rows.
-        if (
-            eps >= PROBE_EPS
-            or spare < PROBE_SPARE_ROWS
-            or self.calibration in (mislabelling, crossfit, distances)
-        ):
-            return None
-        bulk = self._bulk(PROBE_EPS)
+        return eps < PROBE_EPS and spare >= PROBE_SPARE_ROWS and self.calibration is residuals
+
+    def _probe(self, eps: float, starts: list[Any]) -> Fit | None:
+        """Look again with a wider budget, since a fit broken by outliers flags few of them."""
+        bulk = self._bulk(PROBE_EPS, starts)
         if self.calibration.doubtful_share(self.sample, bulk) <= eps:
             return None
         fit = self._learn(self.sample, bulk)
         return fit if fit.rejected_share > eps else None
 
-    def _bulk(self, eps: float) -> Bulk:
-        return self.search.find_bulk(self.rule.adjusted(eps=eps), self.control)
+    def _bulk(self, eps: float, starts: list[Any]) -> Bulk:
+        return self.search.find_bulk(self.rule.adjusted(eps=eps), self.control, starts)
 
     def _learn(self, rows: BaseProblem, bulk: Bulk) -> Fit:
         fit = self.calibration.calibrate(rows, bulk, self.assume, self._control_for(rows))

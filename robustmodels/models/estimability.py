@@ -30,7 +30,7 @@ def review(problem: Any, fit: Fit) -> Fit:
     """Add the notes and warnings that a finished regression calls for."""
     if problem.is_free:
         sound = fit.kept & ~_disputed(problem, fit)
-        causes, model = undetermined(problem.design, sound), SeparableRegression(problem, fit)
+        causes, model = undetermined(problem.design, sound), SeparableRegression(problem)
         if model.can_diverge:
             fit, separated = separation(model, fit, sound)
             causes |= separated

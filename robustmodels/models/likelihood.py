@@ -11,7 +11,7 @@ import pandas as pd
 
 from robustmodels.arrays import DIFFERENCE, Array, common_value, weighted_sum
 from robustmodels.backends.design import Design
-from robustmodels.backends.newton import backtrack
+from robustmodels.backends.newton import descend
 from robustmodels.core.driver import Status
 from robustmodels.core.equations import Equations, Linearisation
 from robustmodels.core.fit import Fit, RobustDistance
@@ -106,7 +106,6 @@ class LikelihoodProblem(Estimating):
         self.covariate_names = labels.columns
         self.start, names = _read_start(model.start, labels.columns)
         self._labels, self.dimension = replace(labels, columns=names), len(names)
-        self.max_steps = MOST_STEPS
         with np.errstate(all="ignore"):
             self._check_model()
 
@@ -130,19 +129,14 @@ class LikelihoodProblem(Estimating):
         def merit(params: Array) -> float:
             return weighted_sum(weights, self.loss(params))
 
-        def attempt(length: float) -> tuple[float, Array]:
-            return merit(trial := params + length * step), trial
-
         params = start if start is not None and np.isfinite(merit(start)) else self.start
-        for _ in range(MOST_STEPS if start is None else self.max_steps):
+        for _ in range(1 if self.is_rough and start is not None else MOST_STEPS):
             root, gradient = self._quadratic(weights, params)
-            step = root @ gradient
-            if (
-                gradient @ gradient < SETTLED
-                or (moved := backtrack(attempt, merit(params))) is None
-            ):
+            if gradient @ gradient < SETTLED:
                 break
-            params = moved
+            if (better := descend(merit, params, root @ gradient, merit(params))) is None:
+                break
+            params = better[0]
         return params
 
     def read_start(self, params: Any) -> Array:
@@ -156,11 +150,6 @@ class LikelihoodProblem(Estimating):
         part.response, part.design = self.response[rows], self.design.take(rows)
         part.nobs = len(rows)
         return part
-
-    def rough(self) -> Self:
-        rough = copy(self)
-        rough.max_steps = 1
-        return rough
 
     def noise_floor(self) -> float:
         # A colder search would collapse onto a common response, such as the zeros of a count.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from copy import copy
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +18,13 @@ from robustmodels.arrays import (
     weighted_sum,
 )
 from robustmodels.backends.design import Design
-from robustmodels.backends.newton import NewtonStep, backtrack
+from robustmodels.backends.newton import (
+    MAX_NEWTON_STEPS,
+    NEGLIGIBLE_LOSS,
+    ROUGH_COLD_STEPS,
+    NewtonStep,
+    minimise,
+)
 from robustmodels.core.equations import Equations, Linearisation
 from robustmodels.core.fit import Fit, RobustDistance
 from robustmodels.core.labelled import LABEL_NOISE
@@ -32,13 +39,6 @@ from robustmodels.weighting import Entropy
 
 # Each step costs n·p², and the search takes about fifty: minutes at this width.
 MOST_COLUMNS = 5000
-MAX_NEWTON_STEPS = 100
-# Enough to bring a cold start near its optimum; the search then takes one step per reweighting.
-ROUGH_COLD_STEPS = 3
-# The predicted fall in the loss, relative to the loss, that leaves eight good digits.
-NEWTON_TOLERANCE = 1e-17
-# Under separation the loss falls for ever; stop when a row's share of it is this small.
-NEGLIGIBLE_LOSS = 1e-13
 # A search that tells losses apart more finely than this many times a typical untied row's
 # collapses onto the ties.
 TIED_NOISE = 2.0
@@ -58,9 +58,7 @@ class Regression(Estimating):
     """
 
     divisible = has_cells = True
-    is_rough = False
     most_columns: float = MOST_COLUMNS
-    _latest: tuple[Array, Array] | None = None
 
     def __init__(self, data: RegressionData) -> None:
         if data.exog.shape[1] > self.most_columns:
@@ -145,33 +143,24 @@ class Regression(Estimating):
         return NewtonStep(self.design_at(params), curvature)
 
     def loss(self, params: Array) -> Array:
-        if self._latest and params is self._latest[0]:
-            return self._latest[1]
         losses = blockwise(self.family.loss, self.endog, self.predictor(params), self.size)
-        losses = losses if self.is_free else losses + self.penalty(params)
-        # The line search, the rule and the next solve all ask for the same loss.
-        self._latest = (params, losses) if self.is_rough else None
-        return losses
+        return losses if self.is_free else losses + self.penalty(params)
 
     def solve(self, weights: Array, start: Array | None = None) -> Array:
-        given, weights = weights, counted(weights, self.counts)
-        params = self._cold_start(weights) if start is None else start
+        mass = counted(weights, self.counts)
+        params = self._cold_start(mass) if start is None else start
         if self.is_rough and self.is_linear:
-            return params if start is None else params + self._newton(weights, params)[0]
+            return params if start is None else params + self._newton(mass, params)[0]
+
+        def loss(params: Array) -> float:
+            return weighted_sum(mass, self.loss(params))
+
+        if not np.isfinite(current := loss(params)) and start is not None:
+            return self.solve(weights, None)
         steps = MAX_NEWTON_STEPS if not self.is_rough else ROUGH_COLD_STEPS if start is None else 1
-        loss = weighted_sum(weights, self.loss(params))
-        if not np.isfinite(loss) and start is not None:
-            return self.solve(given, None)
-        negligible = 0 if self.family.has_scale else NEGLIGIBLE_LOSS * weights.sum()
-        for _ in range(min(steps, 2) if self.is_linear else steps):
-            step, fall = self._newton(weights, params)
-            better = self._descend(weights, params, step, loss)
-            if better is None:
-                break
-            params, loss = better
-            if fall <= NEWTON_TOLERANCE * loss or loss <= negligible:
-                break
-        return params
+        steps = min(steps, 2) if self.is_linear else steps
+        negligible = 0 if self.family.has_scale else NEGLIGIBLE_LOSS * mass.sum()
+        return minimise(loss, partial(self._newton, mass), params, current, steps, negligible)
 
     def check(self, eps: float) -> None:
         # A table of binomial trials needs no spare rows, since its variance is known.
@@ -188,7 +177,6 @@ class Regression(Estimating):
 
     def take(self, rows: Array) -> Self:
         part = copy(self)
-        part._latest = None
         part.design, part.nobs, part.counts = self.design.take(rows), len(rows), None
         part.endog, part.offset, part.size = (
             pick(values, rows) for values in (self.endog, self.offset, self.size)
@@ -197,7 +185,7 @@ class Regression(Estimating):
 
     def with_covariates(self, covariates: Array) -> Self:
         other = copy(self)
-        other._latest, other.design = None, self.design.like(covariates)
+        other.design = self.design.like(covariates)
         return other
 
     def rare_rows(self, sample: Self, rng: np.random.Generator) -> Array:
@@ -205,11 +193,6 @@ class Regression(Estimating):
             rare_levels.extreme_rows(self.design, sample.design) if self.has_cells else np.empty(0)
         )
         return np.union1d(rare_levels.rare_rows(self, sample, rng), extremes).astype(int)
-
-    def rough(self) -> Self:
-        rough = copy(self)
-        rough.is_rough = True
-        return rough
 
     def noise_floor(self) -> float:
         if self.family.is_binary:
@@ -271,16 +254,6 @@ class Regression(Estimating):
         model = self.newton(weights * curvature, params, weights.sum())
         step = model.step(weights * scores, params)
         return step, 0.0 if self.is_rough else model.curvature @ (model.design.exog @ step) ** 2
-
-    def _descend(
-        self, weights: Array, params: Array, step: Array, loss: float
-    ) -> tuple[Array, float] | None:
-        def attempt(length: float) -> tuple[float, tuple[Array, float]]:
-            trial = params + length * step
-            merit = weighted_sum(weights, self.loss(trial))
-            return merit, (trial, merit)
-
-        return backtrack(attempt, loss)
 
     def _cold_start(self, weights: Array) -> Array:
         """Regress the responses' own predictors; failing that, a constant that is always valid."""

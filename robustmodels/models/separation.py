@@ -6,7 +6,6 @@ import numpy as np
 
 from robustmodels.arrays import Array, blockwise
 from robustmodels.backends.design import Design
-from robustmodels.core.fit import Fit, InferredFit
 
 # A direction that moves the predictor by this share of its own terms moves it only by rounding.
 LEAST_EFFECT = 1e-12
@@ -49,8 +48,8 @@ class Separable(Protocol):
 class SeparableRegression:
     """The `Separable` side of a generalised linear model."""
 
-    def __init__(self, problem: Any, fit: Fit) -> None:
-        self.problem, self.design, self._fit = problem, problem.design, fit
+    def __init__(self, problem: Any) -> None:
+        self.problem, self.design = problem, problem.design
         self.extreme = problem.family.at_boundary(problem.endog)
         self.classes = problem.endog.astype(np.int8) if problem.family.is_binary else None
 
@@ -63,8 +62,6 @@ class SeparableRegression:
         return self.problem.solve(weights, None if start is None else start[: self.design.ncols])
 
     def predictor(self, params: Array) -> Array:
-        if isinstance(self._fit, InferredFit) and params is self._fit.params:
-            return self._fit.eta
         return self.problem.predictor(params)
 
     def likeliest(self, params: Array) -> Array:

@@ -11,15 +11,14 @@ from scipy.linalg import helmert
 
 from robustmodels.arrays import Array, counted, weighted_sum
 from robustmodels.backends.design import inverse_root
-from robustmodels.backends.newton import backtrack
-from robustmodels.core.labelled import LABEL_NOISE
-from robustmodels.core.problem import BaseProblem
-from robustmodels.models.regression import (
+from robustmodels.backends.newton import (
     MAX_NEWTON_STEPS,
     NEGLIGIBLE_LOSS,
-    NEWTON_TOLERANCE,
     ROUGH_COLD_STEPS,
+    minimise,
 )
+from robustmodels.core.labelled import LABEL_NOISE
+from robustmodels.core.problem import BaseProblem
 
 # A subsample holds at least this many rows of every class that has them.
 ROWS_PER_CLASS = 30
@@ -48,7 +47,7 @@ class Softmax(BaseProblem):
 
     ridge: Array
     divisible = True
-    is_rough = has_cells = False
+    has_cells = False
     unit = 1.0
     has_covariance = True
 
@@ -95,18 +94,20 @@ class Softmax(BaseProblem):
         return self.penalty(params) - 2 * seen
 
     def solve(self, weights: Array, start: Array | None = None) -> Array:
-        weights = counted(weights, self.counts)
+        mass = counted(weights, self.counts)
+
+        def loss(params: Array) -> float:
+            return weighted_sum(mass, self.loss(params))
+
+        def newton(params: Array) -> tuple[Array, float]:
+            scores, curvature = self._derivatives(mass, params)
+            root = self.factor(curvature, mass.sum())
+            gradient = root.T @ (self.gradient(scores) - mass.sum() * (self.ridge @ params))
+            return root @ gradient, gradient @ gradient
+
         params = np.zeros(len(self.ridge)) if start is None else start
         steps = MAX_NEWTON_STEPS if not self.is_rough else ROUGH_COLD_STEPS if start is None else 1
-        loss = weighted_sum(weights, self.loss(params))
-        for _ in range(steps):
-            better = self._descend(weights, params, loss)
-            if better is None:
-                break
-            params, loss, fall = better
-            if fall <= NEWTON_TOLERANCE * loss or loss <= NEGLIGIBLE_LOSS * weights.sum():
-                break
-        return params
+        return minimise(loss, newton, params, loss(params), steps, NEGLIGIBLE_LOSS * mass.sum())
 
     def take(self, rows: Array) -> Self:
         part = copy(self)
@@ -117,11 +118,6 @@ class Softmax(BaseProblem):
         lacking = ROWS_PER_CLASS - np.bincount(sample.classes, minlength=self.nclasses)
         probabilities = lacking / np.bincount(self.classes, minlength=self.nclasses).clip(1)
         return np.flatnonzero(rng.random(self.nobs) < 2 * probabilities[self.classes])
-
-    def rough(self) -> Self:
-        rough = copy(self)
-        rough.is_rough = True
-        return rough
 
     def noise_floor(self) -> float:
         return LABEL_NOISE
@@ -159,22 +155,6 @@ class Softmax(BaseProblem):
         logits = contrasts(self.nclasses).T
         mu, slopes = self.probabilities(self.predictor(params))
         return weights * (logits[:, self.classes] - logits @ mu), weights * (logits @ slopes)
-
-    def _descend(
-        self, weights: Array, params: Array, loss: float
-    ) -> tuple[Array, float, float] | None:
-        """Take a Newton step; return the parameters, their loss, and the fall it predicted."""
-        scores, curvature = self._derivatives(weights, params)
-        model = Factor(self.factor(curvature, weights.sum()), weights.sum())
-        step = self.step(model, scores, params)
-        fall = (self.gradient(scores) - model.mass * (self.ridge @ params)) @ step
-
-        def attempt(length: float) -> tuple[float, Any]:
-            trial = params + length * step
-            merit = weighted_sum(weights, self.loss(trial))
-            return merit, (trial, merit, fall)
-
-        return backtrack(attempt, loss)
 
 
 @cache

@@ -1,20 +1,18 @@
 """Principal components, with the squared distance from their subspace as the loss."""
 
-from copy import copy
 from numbers import Integral
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from robustmodels.arrays import Array
 from robustmodels.backends.matrix import DataMatrix
+from robustmodels.backends.newton import ROUGH_COLD_STEPS
 from robustmodels.models.multivariate.base import Multivariate
 from robustmodels.models.multivariate.shapes import Subspace
 
 # A cluster that could capture a component shows in the leading ones, or in the next few.
 EXTRA_AXES = 3
-# Steps of subspace iteration from the heaviest rows; the search then takes one per reweighting.
-ROUGH_COLD_STEPS = 3
 
 
 class Projection(Multivariate):
@@ -22,7 +20,6 @@ class Projection(Multivariate):
 
     n_components = 0
     center = True
-    is_rough = False
 
     def loss(self, params: Array) -> Array:
         return self.matrix.project(params[0], params[1:])[1]
@@ -41,11 +38,6 @@ class Projection(Multivariate):
         turn = new[1:] - (new[1:] @ old[1:].T) @ old[1:]
         shift = np.linalg.norm(new[0] - old[0]) / np.linalg.norm(self.columns.unit)
         return float(np.hypot(np.linalg.norm(turn), shift))
-
-    def rough(self) -> Self:
-        rough = copy(self)
-        rough.is_rough = True
-        return rough
 
     def read_start(self, params: Any) -> Array:
         params = self._read_params(params, self.n_components + 1, "the centre above the components")
