@@ -13,9 +13,6 @@ CHOLESKY_CONDITION = 1e4
 ALIASED_CONDITION = 1e12
 # Enough rows to show that a design is well conditioned without reading all of it.
 SUBSAMPLE_ROWS = 2000
-# From this many rows single precision is worth a trial, and must give this relative error. A norm
-# this many times the usual one may be a leverage near 1, which needs all its digits.
-ROUGH_ROWS, ROUGH_ERROR, UNUSUAL_NORM = 20_000, 1e-4, 100.0
 
 
 class Design:
@@ -57,20 +54,12 @@ class Design:
 
     def squared_norms(self, root: Array, centre: Array | None = None) -> Array:
         """‖Rᵀ(x - centre)‖² for every row x."""
-        return _squared_norms(self.exog, root, centre, np.float64)
-
-    def rough_norms(self, root: Array, centre: Array | None = None) -> Array:
-        """Take `squared_norms` faster, where four digits serve for the ordinary rows."""
-        if self.nobs < ROUGH_ROWS:
-            return self.squared_norms(root, centre)
-        exact, rough = (
-            _squared_norms(self.subsample, root, centre, kind) for kind in (np.float64, np.float32)
-        )
-        if not np.all(np.abs(rough - exact) <= ROUGH_ERROR * exact):
-            return self.squared_norms(root, centre)
-        norms = _squared_norms(self.exog, root, centre, np.float32)
-        unusual = np.flatnonzero(~(norms <= UNUSUAL_NORM * np.median(exact)))
-        norms[unusual] = _squared_norms(self.exog[unusual], root, centre, np.float64)
+        norms = np.empty(self.nobs)
+        for rows in blocks(self.nobs, self.ncols):
+            whitened = root.T @ self.exog[rows].T
+            if centre is not None:
+                whitened -= (centre @ root)[:, None]
+            norms[rows] = np.einsum("ij,ij->j", whitened, whitened)
         return norms
 
     def equilibrium(self) -> Array:
@@ -141,31 +130,7 @@ def inverse_root(gram: Array) -> Array | None:
     return None if failed or not np.abs(root).max() < CHOLESKY_CONDITION else root / norms[:, None]
 
 
-def _squared_norms(
-    exog: Array, root: Array, centre: Array | None, precision: type[np.floating]
-) -> Array:
-    norms, whitener = np.empty(len(exog)), root.T.astype(precision)
-    shift = None if centre is None else (centre @ root)[:, None].astype(precision)
-    for rows in blocks(*exog.shape):
-        whitened = whitener @ exog[rows].T.astype(precision, copy=False)
-        if shift is not None:
-            whitened -= shift
-        norms[rows] = np.einsum("ij,ij->j", whitened, whitened)
-    return norms
-
-
 def _gram(exog: Array, weights: Array, basis: Array | None) -> Array:
-    if basis is not None:
-        # Changing basis afterwards is half the work, where it does not cancel too many digits.
-        gram = _blocked_gram(exog, weights, None)
-        result = basis.T @ gram @ basis
-        spread = np.sqrt(np.abs(gram.diagonal())) @ np.abs(basis)
-        if np.all(spread**2 <= CHOLESKY_CONDITION**2 * np.abs(result.diagonal())):
-            return result
-    return _blocked_gram(exog, weights, basis)
-
-
-def _blocked_gram(exog: Array, weights: Array, basis: Array | None) -> Array:
     size = exog.shape[1] if basis is None else basis.shape[1]
     gram, signed = np.zeros((size, size)), weights.min(initial=0) < 0
     for rows in blocks(*exog.shape):

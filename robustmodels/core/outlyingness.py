@@ -48,7 +48,7 @@ class Ellipsoid:
     towards_cluster: Array | None
 
     def __call__(self, problem: Any) -> Array:
-        scores = problem.design.rough_norms(self.root, self.centre)
+        scores = problem.design.squared_norms(self.root, self.centre)
         if self.towards_cluster is None:
             return scores
         along = problem.design.exog @ self.towards_cluster - self.centre @ self.towards_cluster
@@ -71,7 +71,7 @@ def covariate_distance(exog: Array, rng: np.random.Generator) -> RobustDistance:
         centred = Design(points - centre)
         root = centred.root(1.0 * inside)
         distances, rank = centred.squared_norms(root), root.shape[1]
-        unit = _median(distances) / chdtri(rank, 0.5)
+        unit = np.median(distances) / chdtri(rank, 0.5)
         if not unit > 0:
             return no_distance
         inside &= distances < unit * chdtri(rank, CONCENTRATION_TAIL)
@@ -113,7 +113,7 @@ def outlyingness(points: Array, rng: np.random.Generator) -> Array:
     from every distance. Along that direction a median and a MAD still see it.
     """
     n = len(points)
-    offsets = points - _median(points.T)
+    offsets = points - np.median(points, axis=0)
     design = Design(np.column_stack([np.ones(n), offsets]))
     whitened = (design.exog @ design.root(np.ones(n)))[:, 1:]
     if not whitened.size:
@@ -126,13 +126,7 @@ def outlyingness(points: Array, rng: np.random.Generator) -> Array:
         top = along >= np.sort(along)[lines, ranks, None]
         along = (top @ whitened) @ whitened.T
     # The columns themselves expose gross rows, which squeeze the others in whitened data.
-    along = np.abs(np.vstack([along - _median(along)[:, None], offsets.T]))
-    spread = _median(along) / MAD_OF_NORMAL
+    along = np.abs(np.vstack([along - np.median(along, axis=1)[:, None], offsets.T]))
+    spread = np.median(along, axis=1) / MAD_OF_NORMAL
     scores = (along[spread > 0] / spread[spread > 0, None]).max(axis=0, initial=0)
     return scores**2 / chdtri(whitened.shape[1], CUTOFF_TAIL)
-
-
-def _median(values: Array) -> Array:
-    """Take the median along the last axis, by a sort, which is faster than `np.median`."""
-    ordered, n = np.sort(values), values.shape[-1]
-    return (ordered[..., n // 2] + ordered[..., (n - 1) // 2]) / 2

@@ -36,7 +36,7 @@ def infer(labels: Labelled, fit: Fit) -> InferredFit:
 
     scores, leverage = per_copy(slopes.scores), np.zeros(problem.nobs)
     if isinstance(labels, BinaryLabels):
-        norms = problem.design.rough_norms(point.information.root)
+        norms = problem.design.squared_norms(point.information.root)
         scores, leverage = scores[0], norms * per_copy(slopes.curvature[0, 0])
     return InferredFit(
         **vars(replace(fit, state=None).as_calibrated()),

@@ -64,7 +64,7 @@ class Constrained(Restricted):
     def review(self, fit: Fit) -> Fit:
         """Name the coefficients that are left loose, or that no constraint stops from growing."""
         fit = super().review(fit)
-        model = _WithinRegion(self, fit)
+        model = _WithinRegion(self)
         cause = (
             "Neither the kept rows nor the active constraints determine them: look for aliased "
             "columns or a rejected level."

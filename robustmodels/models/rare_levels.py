@@ -24,7 +24,7 @@ def rare_rows(problem: Any, sample: Any, rng: np.random.Generator) -> Array:
         return np.empty(0, int)
     # A level's leverages sum to one, so sampling by leverage draws a fixed number of each.
     ones = counted(np.ones(problem.nobs), problem.counts)
-    leverage = problem.design.rough_norms(problem.design.root(ones))
+    leverage = problem.design.squared_norms(problem.design.root(ones))
     shortfall = ones * (ROWS_PER_LEVEL * leverage - sample.nobs / ones.sum())
     return np.flatnonzero((rng.random(problem.nobs) < 2 * shortfall) | (ones * leverage > 0.05))
 
@@ -69,10 +69,10 @@ def mend_start(
 
 def _has_rare_level(design: Design, root: Array) -> bool:
     """Whether few rows carry some coefficient, other than by being a long tail of its column."""
-    if design.rough_norms(root).max() < 1 / ROWS_PER_LEVEL:
+    if design.squared_norms(root).max() < 1 / ROWS_PER_LEVEL:
         return False
     levels = Design(np.delete(design.exog, continuous_columns(design.subsample), axis=1))
-    return levels.rough_norms(levels.root(np.ones(design.nobs))).max() >= 1 / ROWS_PER_LEVEL
+    return levels.squared_norms(levels.root(np.ones(design.nobs))).max() >= 1 / ROWS_PER_LEVEL
 
 
 def _mostly_rejected(design: Design, kept: Array, eligible: Array) -> Array:

@@ -38,7 +38,7 @@ def refit(problem: Any, weights: Array, params: Array, last: Linearisation | Non
         factor = last.work
     else:
         model = problem.newton(curvature, params, mass.sum())
-        factor = Factor(model, model.design.rough_norms(model.root))
+        factor = Factor(model, model.design.squared_norms(model.root))
     del curvature
     refitted, moved = _descend(
         problem, family, params, eta, factor.model.step(scores, params), mass

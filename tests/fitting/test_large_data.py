@@ -60,22 +60,13 @@ def test_a_fit_needs_less_memory_than_its_design(kind, rng):
 
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize(("unit", "origin"), [(1, 0), (1e-45, 0), (1e45, 0), (1, 2e3), (1, 1.7e9)])
-def test_rough_norms_hold_in_any_units(unit, origin, order, rng):
+def test_leverages_hold_in_any_units(unit, origin, order, rng):
     X = np.asarray(design(rng, 30_000), order=order)
     X[:, 1] = origin + unit * X[:, 1]
     expected = np.sum(np.linalg.qr(X - [0, origin, 0, 0, 0])[0] ** 2, axis=1)
     with np.errstate(all="ignore"):
-        norms = Design(X).rough_norms(Design(X).root(np.ones(len(X))))
+        norms = Design(X).squared_norms(Design(X).root(np.ones(len(X))))
     assert_allclose(norms, expected, rtol=1e-3)
-
-
-@pytest.mark.parametrize("gross", [1e5, 1e60])
-def test_a_gross_row_keeps_all_the_digits_of_its_norm(gross, rng):
-    X = design(rng, 30_000)
-    root = Design(X).root(np.ones(len(X)))
-    X[7, 2] = gross
-    with np.errstate(all="ignore"):
-        assert_allclose(Design(X).rough_norms(root)[7], np.sum((X[7] @ root) ** 2), rtol=1e-13)
 
 
 def test_a_rare_level_is_estimated_beside_a_long_tailed_column(rng):

@@ -9,7 +9,7 @@ from robustmodels.arrays import Array, blockwise
 from robustmodels.calibration.labels.candidates import EVEN_FLIPS, NO_FLIPS, SUREST
 from robustmodels.calibration.labels.likelihood import Flips
 from robustmodels.calibration.labels.scoring import FlipModel, Point
-from robustmodels.core.driver import Control, Run, alternate, has_settled, one_step
+from robustmodels.core.driver import Control, Run, alternate, has_settled
 from robustmodels.core.labelled import Labelled
 from robustmodels.exceptions import BudgetWarning
 
@@ -101,13 +101,8 @@ class Candidates(dict[str, Candidate]):
         """Fit a model roughly."""
         model = FlipModel(self.labels, self.mass, flips, self._shrinkage if flips else None)
         point = model.at(start, np.array([START_RATE] * len(flips) if rates is None else rates))
-        point = model.solve(point.clean, point)
-        run = one_step(model, point.clean, point, point.move, "calibration")
-        # One short step has already shown what the model is worth.
-        if point.is_read:
-            rough = self.control._replace(tol=max(2 * self.control.tol, ROUGH_TOLERANCE))
-            run = alternate(model, model, run, rough, "calibration")
-        return Candidate(model, run, penalty)
+        rough = self.control._replace(tol=max(2 * self.control.tol, ROUGH_TOLERANCE))
+        return Candidate(model, alternate(model, model, point, rough, "calibration"), penalty)
 
     def enter(self, name: str, candidate: Candidate) -> None:
         """Add a model; of two with one name, the better stays. Only the leader keeps its rows."""

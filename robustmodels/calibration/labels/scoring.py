@@ -12,9 +12,6 @@ from robustmodels.weighting import Weighting
 
 # A rate must stay inside (0, 1) for its log-likelihood to have a slope.
 LEAST_RATE, MOST_RATE = 1e-7, 0.999
-# A step is short if it gains less log-likelihood than this, per row and in all. The quadratic
-# model then tells its value, and the rows are read again only if another step follows.
-SHORT_GAIN_PER_ROW, SHORT_GAIN = 2.5e-5, 2.0
 
 
 class Information(NamedTuple):
@@ -49,9 +46,8 @@ class Point(NamedTuple):
     ----------
     clean : ndarray of shape (n,)
         The probability that each label was not flipped.
-    is_read : bool
-        Whether `clean` and `derivatives` were read at this very point. After a short step they
-        are those of the point before.
+    derivatives : Derivatives or None
+        None once they have been let go.
     information : Information
         What the step that led here was taken by.
     move : float
@@ -63,13 +59,12 @@ class Point(NamedTuple):
     value: float
     clean: Array
     derivatives: Derivatives | Any
-    is_read: bool = True
     information: Information | Any = None
     move: float = 0.0
 
     def lightened(self) -> "Point":
         """Let go of the derivatives, which take several numbers per row."""
-        return self._replace(derivatives=None, is_read=False)
+        return self._replace(derivatives=None)
 
 
 class FlipModel:
@@ -85,9 +80,6 @@ class FlipModel:
     ) -> None:
         self.labels, self.counts = labels, labels.problem.counts
         self.likelihood = FlipLikelihood(labels, mass, flips, shrinkage)
-        short = min(SHORT_GAIN_PER_ROW * mass.sum(), SHORT_GAIN)
-        self._short_gain = short if labels.problem.is_free else -np.inf
-        self._promised = -np.inf
 
     def at(self, params: Array, rates: Array) -> Point:
         """Read the rows at these parameters and rates."""
@@ -104,26 +96,15 @@ class FlipModel:
         return new.move
 
     def solve(self, weights: Array, start: Point) -> Point:
-        if not start.is_read:
+        if start.derivatives is None:
             start = self.at(start.params, start.rates)
-            # A short step that fell well short of its promise shows that steps need a line search.
-            if start.value < self._promised:
-                self._short_gain = -np.inf
         step, rate_step, gradient, information = self.scoring_step(start)
-        gain = (gradient @ step + start.derivatives.rate_gradient @ rate_step) / 2
 
         def attempt(length: float) -> tuple[float, Point]:
             point = self.at(start.params + length * step, start.rates + length * rate_step)
             return -point.value, point
 
-        if 0 <= gain < self._short_gain:
-            self._promised = start.value + gain / 2
-            params, rates = start.params + step, start.rates + rate_step
-            point = start._replace(
-                params=params, rates=rates, value=start.value + gain, is_read=False
-            )
-        else:
-            point = backtrack(attempt, -start.value) or start
+        point = backtrack(attempt, -start.value) or start
         # Each coefficient moves, on average, by this many of its standard errors. The rates are
         # not reported, so they count only while they still add to the evidence.
         travel = (gradient - rate_step @ information.cross) @ (point.params - start.params)
