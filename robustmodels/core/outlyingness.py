@@ -18,7 +18,6 @@ from robustmodels.core.problem import no_distance
 CUTOFF_TAIL = 0.001
 # A cluster of a tenth of the rows is missed by this many random rows once in two hundred.
 DIRECTIONS = 50
-SMALL_SAMPLE_WORK = 10_000
 # A direction is drawn to the mean of the top rows along it; these suit small and large clusters.
 TOP_SHARES = np.array([0.05, 0.1, 0.15, 0.2])
 DIRECTION_STEPS = 3
@@ -118,8 +117,8 @@ def outlyingness(points: Array, rng: np.random.Generator) -> Array:
     whitened = (design.exog @ design.root(np.ones(n)))[:, 1:]
     if not whitened.size:
         return np.zeros(n)
-    # Each line pairs a row with a top share. A small sample can afford every pair.
-    lines = np.arange(min(max(DIRECTIONS, SMALL_SAMPLE_WORK // n), n * len(TOP_SHARES)))
+    # Each line pairs a row with a top share. A tiny sample has fewer pairs than lines.
+    lines = np.arange(min(DIRECTIONS, n * len(TOP_SHARES)))
     along = whitened[rng.permutation(n)[lines % n]] @ whitened.T
     ranks = n - np.ceil(n * TOP_SHARES[(lines % n + lines // n) % len(TOP_SHARES)]).astype(int)
     for _ in range(DIRECTION_STEPS):

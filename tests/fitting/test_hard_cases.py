@@ -311,6 +311,26 @@ def test_a_budget_warning_gives_a_share_above_eps(rejected_share, contamination,
     assert shares == ([text] if text else [])
 
 
+def test_a_cluster_with_ordinary_distances_does_not_capture_the_search():
+    """It lies five deviations out in ten columns, and so shows only along its own direction."""
+    errors, bad = [], np.arange(500) < 60
+    for rng in map(np.random.default_rng, range(10)):
+        x = rng.normal(size=(500, 10))
+        x[bad] = 0.3 * x[bad] + 5 / np.sqrt(10)
+        errors.append(fit(x.sum(axis=1) + rng.normal(size=500) - 8 * bad, x).params[1:] - 1)
+    assert np.sqrt(np.mean(np.square(errors))) < 0.07
+
+
+def test_a_vast_predicted_count_does_not_clear_a_small_one():
+    errors = []
+    for rng in map(np.random.default_rng, range(30)):
+        x = rng.normal(size=(100, 6))
+        y = rng.poisson(np.exp(0.5 + 0.3 * x.sum(axis=1)))
+        x[:3] = 4 + 0.3 * x[:3]
+        errors.append(fit(y, x, family=F.Poisson()).params[1:] - 0.3)
+    assert np.sqrt(np.mean(np.square(errors))) < 0.11
+
+
 def test_more_outliers_than_the_budget(line):
     x, y = line
     with pytest.warns(rm.BudgetWarning, match="33.0%"):

@@ -78,6 +78,13 @@ def test_a_rare_level_is_estimated_beside_a_long_tailed_column(rng):
     assert np.abs((results.params - oracle.params) / oracle.bse).max() < 0.3
 
 
+def test_two_codes_in_a_covariate_are_found_though_a_sample_would_miss_them(rng):
+    X = design(rng, p=3)
+    y = 1.0 * (rng.random(ROWS) < expit(X @ [0, 1, 1]))
+    X[[7, 9], 1], y[[7, 9]] = 99_999, 1
+    assert RobustModel(sm.Logit(y, X)).fit().outliers.index.sort_values().tolist() == [7, 9]
+
+
 def test_flips_among_the_surest_rows_are_found_under_a_weak_signal():
     """With few distinct rows, a model that flips a quarter of all labels fits nearly as well."""
     errors = []
