@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from copy import copy
 from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 from robustmodels.arrays import Array, PerRow, total
 from robustmodels.core.driver import Status
 from robustmodels.core.equations import Equations, Linearisation
-from robustmodels.core.fit import Fit, Remoteness
+from robustmodels.core.fit import Fit, RobustDistance
 from robustmodels.core.labelled import Labelled
 from robustmodels.data import Labels
 
@@ -59,6 +60,8 @@ class BaseProblem(ABC):
         Whether `take` works, so that large data can be searched on a subsample.
     is_free : bool
         Whether no penalty or constraint acts, so that the data alone determine the parameters.
+    is_rough : bool
+        Whether `solve` may stop as soon as it has lowered the loss.
     """
 
     nobs: int
@@ -66,6 +69,7 @@ class BaseProblem(ABC):
     dimension: int = 1
     divisible: bool = False
     is_free: bool = True
+    is_rough: bool = False
 
     @abstractmethod
     def loss(self, params: Any) -> Array:
@@ -86,10 +90,14 @@ class BaseProblem(ABC):
         step = new - old
         return float(np.sqrt(step @ step / max(new @ new, old @ old, 1e-300)))
 
+    def has_spare_rows(self, eps: float) -> bool:
+        """Tell whether more rows than parameters remain once a share `eps` is set aside."""
+        return (1 - eps) * total(self.nobs, self.counts) > self.dimension
+
     def check(self, eps: float) -> None:
         """Refuse data that cannot be fitted with this budget."""
-        rows = total(self.nobs, self.counts)
-        if (1 - eps) * rows <= self.dimension:
+        if not self.has_spare_rows(eps):
+            rows = total(self.nobs, self.counts)
             raise ValueError(
                 f"too few rows: with n = {rows:g} and eps = {eps:g} the fit may rest on "
                 f"{(1 - eps) * rows:g} rows, and it needs more than p = {self.dimension}. "
@@ -110,7 +118,9 @@ class BaseProblem(ABC):
 
     def rough(self) -> Self:
         """Return a version whose `solve` need only lower the loss, which is all a search needs."""
-        return self
+        rough = copy(self)
+        rough.is_rough = True
+        return rough
 
     def penalty(self, params: Array) -> float:
         """Return what is added to every row's loss."""
@@ -120,9 +130,9 @@ class BaseProblem(ABC):
         """Return the loss within which a search before calibration must not tell rows apart."""
         return 0.0
 
-    def remoteness(self, rng: np.random.Generator) -> Remoteness:
-        """Learn to score how far a row lies from the others, before any fit."""
-        return nothing_remote
+    def robust_distance(self, rng: np.random.Generator) -> RobustDistance:
+        """Learn to measure each row's distance from the others, before any fit."""
+        return no_distance
 
     def starts(self, rng: np.random.Generator) -> Iterator[Any]:
         """Yield parameters to search from: the classical fit, and fits to small random subsets."""
@@ -148,7 +158,7 @@ class BaseProblem(ABC):
         return Fit(params=params, weights=ones, status=Status.CONVERGED, history=[])
 
     def review(self, fit: Fit) -> Fit:
-        """Add the notes and complaints that a finished fit calls for."""
+        """Add the notes and warnings that a finished fit calls for."""
         return fit
 
 
@@ -207,18 +217,18 @@ class Estimating(BaseProblem):
         raise NotImplementedError
 
     def mend_start(
-        self, params: Array, fits: Callable[[Array], Array], far: Array
+        self, params: Array, fits: Callable[[Array], Array], high_leverage: Array
     ) -> tuple[Array, Array]:
         """Return the parameters and rows to calibrate from, given a test of which rows fit."""
-        return params, fits(params) & ~far
+        return params, fits(params) & ~high_leverage
 
     def classical_scale(self, dispersion: float) -> float | None:
         """Return the factor from inverse information to the ordinary covariance, if one holds."""
         return None
 
 
-def nothing_remote(problem: BaseProblem) -> Array:
-    """Score every row as near."""
+def no_distance(problem: BaseProblem) -> Array:
+    """Give every row a robust distance of zero."""
     return np.zeros(problem.nobs)
 
 

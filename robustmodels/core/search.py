@@ -1,12 +1,13 @@
-"""Find the bulk of the data: race several starts, on a subsample, without the far rows."""
+"""Find the bulk of the data: race several starts, on a subsample, at low leverage only."""
 
+from copy import deepcopy
 from typing import Any, TypeVar
 
 import numpy as np
 
 from robustmodels.arrays import Array, total
 from robustmodels.core.driver import Control, Run, Status, alternate
-from robustmodels.core.fit import Bulk, far_rows
+from robustmodels.core.fit import Bulk, beyond_cutoff
 from robustmodels.core.problem import BaseProblem
 from robustmodels.weighting import Rule
 
@@ -23,32 +24,34 @@ P = TypeVar("P", bound=BaseProblem)
 
 
 class Search:
-    """The starts and far rows of one problem, ready to be searched under any budget."""
+    """The robust distances of one problem, ready to be searched under any budget."""
 
     def __init__(self, problem: BaseProblem, start: Any, rng: np.random.Generator) -> None:
         self.problem, self.start, self.rng = problem, start, rng
-        self.remoteness = problem.remoteness(rng)
-        self._scores = self.remoteness(problem)
-        self._starts: list[Any] = []
+        self.robust_distance = problem.robust_distance(rng)
+        self._scores = self.robust_distance(problem)
 
-    def find_bulk(self, rule: Rule, control: Control) -> Bulk:
+    def starts(self, eps: float) -> list[Any]:
+        """Return the parameters to race. Every call draws the same random numbers."""
+        near = self._low_leverage_rows(eps).rough()
+        starts = list(near.starts(deepcopy(self.rng))) if self.start is None else [self.start]
+        # A value near the limit of floating point can leave a start with no finite loss.
+        return [start for start in starts if np.isfinite(near.loss(start).min())] or starts
+
+    def find_bulk(self, rule: Rule, control: Control, starts: list[Any]) -> Bulk:
         """Run each start for a few steps, and continue the one with the least objective."""
-        near = self._near_rows(rule.eps).rough()
-        if not self._starts:
-            starts = list(near.starts(self.rng)) if self.start is None else [self.start]
-            # A value near the limit of floating point can leave a start with no finite loss.
-            self._starts = [s for s in starts if np.isfinite(near.loss(s).min())] or starts
+        near = self._low_leverage_rows(rule.eps).rough()
         sprint = control._replace(maxiter=RACE_STEPS, tol=WINNER_TOLERANCE)
-        runs = [alternate(near, rule, start, sprint, "search") for start in self._starts]
+        runs = [alternate(near, rule, start, sprint, "search") for start in starts]
         objectives = tuple(map(_objective, runs))
         best = runs[int(np.argmin(objectives))]
         if best.status is Status.MAXITER:
             rest = sprint._replace(maxiter=WINNER_STEPS)
             best = alternate(near, rule, best, rest, "search")
-        return Bulk(best, self.problem, rule.eps, self.remoteness, objectives)
+        return Bulk(best, self.problem, rule.eps, self.robust_distance, objectives)
 
-    def _near_rows(self, eps: float) -> BaseProblem:
-        near = np.flatnonzero(~far_rows(self._scores, eps, None))
+    def _low_leverage_rows(self, eps: float) -> BaseProblem:
+        near = np.flatnonzero(~beyond_cutoff(self._scores, eps, None))
         # The search sets aside a further share eps, and must be left rows to spare.
         if len(near) == self.problem.nobs or (1 - eps) * len(near) < self.problem.dimension + 2:
             return self.problem

@@ -28,7 +28,8 @@ def estimate_each(problem: BaseProblem, settings: Settings, budgets: list[float]
     Budgets that lead to the same fit get the same object.
     """
     problem.check(budgets[0])
-    calibrates = calibrated_form(problem, settings.rule, settings.calibrate)
+    form = calibrated_form(problem, settings.rule, settings.calibrate)
+    calibrates = form and problem.has_spare_rows(budgets[0])
     shared = [eps for eps in budgets if eps > 0 and calibrates]
     if shared:
         yield from _calibrated(problem, settings, shared)
@@ -47,7 +48,7 @@ def _calibrated(problem: Any, settings: Settings, budgets: list[float]) -> Itera
 
     @cache
     def pilot(eps: float) -> Fit:
-        return pipeline.fork().begin(eps)
+        return pipeline.begin(eps)
 
     while budgets:
         with np.errstate(all="ignore"):
@@ -66,8 +67,10 @@ def _serves(
     if gaps.max() > SAME_WEIGHT:
         return False
     # Under a budget that has room for it, the fit solves the very same equations.
-    far = 0.0 if fit.far is None else mean_of(fit.far, problem.counts)
-    return eps > max(fit.contamination, far) or gaps.mean() < SAME_MEAN_WEIGHT / np.sqrt(nobs)
+    high_leverage = 0.0 if fit.high_leverage is None else mean_of(fit.high_leverage, problem.counts)
+    return eps > max(fit.contamination, high_leverage) or gaps.mean() < SAME_MEAN_WEIGHT / np.sqrt(
+        nobs
+    )
 
 
 def _count_while(holds: Callable[[float], bool], budgets: list[float]) -> int:

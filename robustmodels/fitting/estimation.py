@@ -1,20 +1,25 @@
 """From a problem to its fit: classical, the papers' own, or calibrated."""
 
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
 import numpy as np
 
 from robustmodels.arrays import mean_of, total
 from robustmodels.calibration.alternation import Assumptions
-from robustmodels.complaints import BudgetWarning, ConvergenceWarning
 from robustmodels.core.driver import Control, Status, alternate
 from robustmodels.core.fit import Fit
 from robustmodels.core.problem import BaseProblem, Estimating
 from robustmodels.core.search import Search, read_start, rule_for, search_size, subsample
+from robustmodels.exceptions import BudgetWarning, ConvergenceWarning
 from robustmodels.fitting.pipeline import Pipeline
 from robustmodels.inference import averaged, sandwich
 from robustmodels.weighting import Rule
+
+NO_SPARE_ROWS = (
+    "The table has too few rows to judge one by the others, so this is the ordinary fit."
+)
 
 
 def estimate(
@@ -33,6 +38,8 @@ def estimate(
         problem.check(rule.eps)
         if rule.is_classical:
             fit = with_inference(problem, problem.classical())
+        elif not problem.has_spare_rows(rule.eps):
+            fit = replace(with_inference(problem, problem.classical()), notes=(NO_SPARE_ROWS,))
         elif form := calibrated_form(problem, rule, calibrate):
             fit = with_inference(
                 problem, Pipeline(form, rule, assume, control, start, seed).fit(rule.eps)
@@ -40,8 +47,8 @@ def estimate(
         else:
             fit = _uncalibrated(problem, rule, control, start, seed)
         fit = problem.review(fit)
-    complaints = _budget(problem, fit, rule.eps) + _convergence(fit, control)
-    return replace(fit, complaints=(*fit.complaints, *complaints))
+    warnings = budget_warnings(problem, fit, rule.eps) + _convergence(fit, control)
+    return replace(fit, warnings=(*fit.warnings, *warnings))
 
 
 def calibrated_form(problem: BaseProblem, rule: Rule, calibrate: bool) -> BaseProblem | None:
@@ -64,24 +71,27 @@ def _uncalibrated(problem: BaseProblem, rule: Rule, control: Control, start: Any
     if start is None:
         # Constraints on the weights name rows of the whole data, so the race runs without them.
         free, rng = rule.adjusted(constraints=None, solver=None), np.random.default_rng(seed)
-        sample = subsample(problem, search_size(problem), rng)
-        bulk = Search(sample, None, rng).find_bulk(free, control)
+        search = Search(subsample(problem, search_size(problem), rng), None, rng)
+        bulk = search.find_bulk(free, control, search.starts(rule.eps))
         start = bulk.run.params
     params, weighting, status, history = alternate(problem, rule, start, control, "search")
     return Fit(params=params, weights=weighting.weights, status=status, history=history, bulk=bulk)
 
 
-def _budget(problem: BaseProblem, fit: Fit, eps: float) -> list[Warning]:
+def budget_warnings(problem: BaseProblem, fit: Fit, eps: float) -> list[Warning]:
+    """Warn if the fit found more contamination than `eps`."""
     # Rows that are only probably bad count too, once they pass eps by more than chance.
     margin = np.sqrt(eps / total(problem.nobs, problem.counts))
     if not (fit.exceeds(eps) or fit.contamination > eps + margin):
         return []
     share = max(fit.rejected_share, mean_of(~fit.kept, problem.counts), fit.contamination)
+    # The share must not be rounded down to eps.
+    digits = next(digits for digits in count(1) if round(share, digits + 2) > eps)
     return [
         BudgetWarning(
-            f"{share:.1%} of the rows are found to be contaminated, more than eps = {eps:g} "
-            "allows. The fit describes the rest. Raise eps if that many may be bad; otherwise "
-            "the model may not suit the data."
+            f"{share:.{digits}%} of the rows are found to be contaminated, more than "
+            f"eps = {eps:g} allows. The fit describes the rest. Raise eps if that many may be bad; "
+            "otherwise the model may not suit the data."
         )
     ]
 

@@ -11,13 +11,13 @@ import pandas as pd
 
 from robustmodels.arrays import DIFFERENCE, Array, common_value, weighted_sum
 from robustmodels.backends.design import Design
-from robustmodels.backends.newton import backtrack
+from robustmodels.backends.newton import descend
 from robustmodels.core.driver import Status
 from robustmodels.core.equations import Equations, Linearisation
-from robustmodels.core.fit import Fit, Remoteness
+from robustmodels.core.fit import Fit, RobustDistance
 from robustmodels.core.labelled import LABEL_NOISE
+from robustmodels.core.outlyingness import covariate_distance
 from robustmodels.core.problem import Estimating
-from robustmodels.core.remoteness import covariate_remoteness
 from robustmodels.data import Labels, align, as_floats, read_matrix
 from robustmodels.data.rows import all_rows, first_label, narrow, require_finite, require_rows
 from robustmodels.models.estimability import with_inestimable
@@ -106,7 +106,6 @@ class LikelihoodProblem(Estimating):
         self.covariate_names = labels.columns
         self.start, names = _read_start(model.start, labels.columns)
         self._labels, self.dimension = replace(labels, columns=names), len(names)
-        self.max_steps = MOST_STEPS
         with np.errstate(all="ignore"):
             self._check_model()
 
@@ -130,19 +129,14 @@ class LikelihoodProblem(Estimating):
         def merit(params: Array) -> float:
             return weighted_sum(weights, self.loss(params))
 
-        def attempt(length: float) -> tuple[float, Array]:
-            return merit(trial := params + length * step), trial
-
         params = start if start is not None and np.isfinite(merit(start)) else self.start
-        for _ in range(MOST_STEPS if start is None else self.max_steps):
+        for _ in range(1 if self.is_rough and start is not None else MOST_STEPS):
             root, gradient = self._quadratic(weights, params)
-            step = root @ gradient
-            if (
-                gradient @ gradient < SETTLED
-                or (moved := backtrack(attempt, merit(params))) is None
-            ):
+            if gradient @ gradient < SETTLED:
                 break
-            params = moved
+            if (better := descend(merit, params, root @ gradient, merit(params))) is None:
+                break
+            params = better[0]
         return params
 
     def read_start(self, params: Any) -> Array:
@@ -157,17 +151,12 @@ class LikelihoodProblem(Estimating):
         part.nobs = len(rows)
         return part
 
-    def rough(self) -> Self:
-        rough = copy(self)
-        rough.max_steps = 1
-        return rough
-
     def noise_floor(self) -> float:
         # A colder search would collapse onto a common response, such as the zeros of a count.
         return 0.0 if np.isnan(common_value(np.sort(self.endog))) else LABEL_NOISE
 
-    def remoteness(self, rng: np.random.Generator) -> Remoteness:
-        return covariate_remoteness(self.covariates, rng)
+    def robust_distance(self, rng: np.random.Generator) -> RobustDistance:
+        return covariate_distance(self.covariates, rng)
 
     def residuals(self, params: Array) -> tuple[Array, Array]:
         values = self.model.residuals(params, self.response, self.covariates)

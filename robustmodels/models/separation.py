@@ -6,7 +6,6 @@ import numpy as np
 
 from robustmodels.arrays import Array, blockwise
 from robustmodels.backends.design import Design
-from robustmodels.core.fit import Fit, InferredFit
 
 # A direction that moves the predictor by this share of its own terms moves it only by rounding.
 LEAST_EFFECT = 1e-12
@@ -37,9 +36,9 @@ class Separable(Protocol):
         """Return each row's most probable class."""
 
     def unseen(self, params: Array, rows: Array, deviance: float) -> Array:
-        """Find the directions, one per column, that none of `rows` has a say in.
+        """Find the directions, one per column, that none of `rows` informs.
 
-        A response at the edge of its range, fitted to within `deviance`, has no say.
+        A response at the edge of its range, fitted to within `deviance`, carries no information.
         """
 
     def run_out(self, params: Array, limit: Array, directions: Array) -> Array:
@@ -49,8 +48,8 @@ class Separable(Protocol):
 class SeparableRegression:
     """The `Separable` side of a generalised linear model."""
 
-    def __init__(self, problem: Any, fit: Fit) -> None:
-        self.problem, self.design, self._fit = problem, problem.design, fit
+    def __init__(self, problem: Any) -> None:
+        self.problem, self.design = problem, problem.design
         self.extreme = problem.family.at_boundary(problem.endog)
         self.classes = problem.endog.astype(np.int8) if problem.family.is_binary else None
 
@@ -63,8 +62,6 @@ class SeparableRegression:
         return self.problem.solve(weights, None if start is None else start[: self.design.ncols])
 
     def predictor(self, params: Array) -> Array:
-        if isinstance(self._fit, InferredFit) and params is self._fit.params:
-            return self._fit.eta
         return self.problem.predictor(params)
 
     def likeliest(self, params: Array) -> Array:
