@@ -32,6 +32,8 @@ ROWS, LEAST_EVIDENCE = (20, 45, 120, 200), (1, 3, 3, -4)
 # Its lead over the other shapes counts for this much at most, so that a skewed core prevails.
 # Trimming both sides alike biases nothing, and earns the second figure.
 MOST_LEAD, BALANCE_BONUS = 1.5, 3.5
+# A tail adjoins its core. So the nearest row set aside earns up to this, between these sizes.
+GAP_BONUS, GAP_SIZES = 3.0, (2.5, 4.0)
 
 
 class Assumptions(NamedTuple):
@@ -87,6 +89,8 @@ def is_textbook(counts: Array, tails: Tails, eps: float) -> bool:
     if not LEAST_SHARE * rows < lost.sum() < (min(eps, 0.2) + 1.2 / np.sqrt(rows + 1)) * rows:
         return False
     evidence = BALANCE_BONUS * 2 * lost.min() / lost.sum() - jarque_bera(counts * tails.weights) / 2
+    beyond = np.sum(counts * (1 - tails.weights), axis=0).cumsum() > 0.5
+    evidence += np.interp(SIZES[beyond.argmax()], GAP_SIZES, (0, GAP_BONUS))
     needed = np.interp(rows, ROWS, LEAST_EVIDENCE)
     if evidence + MOST_LEAD < needed:
         return False

@@ -80,6 +80,9 @@ def calibrate(problem: Estimating, bulk: Bulk, assume: Assumptions, control: Con
     """Learn from a problem that has no frequency weights, starting from the search's bulk."""
     response = _response(problem)
     ties = Ties() if problem.endog is None else find_ties(response)
+    # A group that the search fits, such as the lower plateau of a curve, is no missing code.
+    sizes = np.abs(problem.residuals(bulk.run.params)[0])
+    ties = _with_codes(ties, response, sizes / _unit(sizes, 0))
     suspects = covariates.find_suspects(problem.covariates, bulk.eps) if problem.has_cells else []
     prior = covariates.cell_weights(problem, suspects)
     high_leverage, tied = bulk.high_leverage(problem) | (prior < 0.5), response == ties.common
@@ -161,7 +164,7 @@ def _start(model: Standardised, rule: Posterior, params: Array) -> State:
     unpredictable = ~kept & ~rule.high_leverage & (fit.leverage > 1)
     if not problem.has_cells and unpredictable.sum() > 2:
         weights = rule.prior * (kept | unpredictable) * 1.0
-        fit = problem.refit(weights, problem.solve(weights, params), None)
+        fit = problem.refit(weights, problem.solve(weights, None), None)
     return model.standardise(fit, variance, 0)
 
 

@@ -132,6 +132,15 @@ class Nonlinear(Regression):
         # Doses and times are spread over decades by design.
         return no_distance
 
+    def mend_start(
+        self, params: Array, fits: Callable[[Array], Array], high_leverage: Array
+    ) -> tuple[Array, Array]:
+        """Prefer the optimum that the user's guess leads to, since a curve may have mirror ones."""
+        params, kept = super().mend_start(params, fits, high_leverage)
+        guided = self.solve(1.0 * kept, None)
+        is_as_good = self.loss(guided)[kept].sum() <= self.loss(params)[kept].sum()
+        return guided if is_as_good else params, kept
+
     def take(self, rows: Array) -> Self:
         part = super().take(rows)
         positions = np.arange(self.labels.supplied)[self.curve.rows]

@@ -296,3 +296,20 @@ def test_a_curve_keeps_the_rows_that_alone_show_its_end():
     assert fit(
         rm.Nonlinear(logistic, census.year, census.population, [400, 1970, 45])
     ).outliers.empty
+
+
+def test_the_lower_plateau_of_a_curve_is_no_missing_code():
+    x = np.r_[np.linspace(-9, -4, 12), np.linspace(4, 9, 18)]
+    for seed in range(10):
+        y = logistic(x, 100, 0, 1.5) + np.random.default_rng(seed).normal(size=30)
+        assert fit(rm.Nonlinear(logistic, x, y, [80, 1, 1])).weights[:12].sum() > 10
+
+
+def test_a_curve_keeps_the_signs_of_its_start():
+    def absorption(time, size, out, into):
+        return size * (np.exp(-out * time) - np.exp(-into * time))
+
+    doses = data("datasets", "Theoph")
+    doses.loc[[46, 115], "conc"] = -999
+    curve = rm.Nonlinear(absorption, doses.Time, doses.conc, [10, 0.08, 1.5])
+    assert all(rm.RobustModel(curve).fit(seed=seed).params.iloc[0] > 0 for seed in range(5))

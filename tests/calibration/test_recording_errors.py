@@ -227,3 +227,13 @@ def test_a_common_value_is_not_taken_for_a_slipped_decimal():
         "affairs ~ yearsmarried + religiousness + rating", couples
     )
     assert set(rm.RobustModel(model).fit().outliers.index) == set(rows)
+
+
+def test_plain_outliers_on_one_side_of_a_small_sample_are_no_tail():
+    x, found = np.linspace(0, 1, 28), []
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        y, bad = x + rng.normal(size=28), rng.choice(28, 5, replace=False)
+        y[bad] += rng.uniform(6, 15, 5)
+        found.append(rm.RobustModel(sm.OLS(y, sm.add_constant(x))).fit().weights[bad] < 0.5)
+    assert np.mean(found) > 0.9
