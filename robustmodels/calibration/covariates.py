@@ -115,7 +115,7 @@ def _suspects_in(column: int, values: Array, eps: float, least_gain: float) -> l
     if not sizes[-1] > LEAST_DEVIATIONS * unit > 0:
         return []
     counts, found = histogram(offsets / unit), []
-    # Codes beyond a remote but honest group would condemn it too, so each is judged alone.
+    # Codes beyond an outlying but honest group would condemn it too, so each is judged alone.
     limits = np.array([_last_gap(side) for side in counts])
     for side in np.flatnonzero(limits < np.inf):
         table, counts[side] = 1.0 * (limits[side] > SIZES), counts[side] * (limits[side] > SIZES)
@@ -140,7 +140,7 @@ def _suspects_in(column: int, values: Array, eps: float, least_gain: float) -> l
 
 
 def _last_gap(counts: Array) -> float:
-    """Return the middle of the last wide gap between remote values; infinity if there is none."""
+    """Return the middle of the last wide gap between extreme values; infinity if there is none."""
     held = SIZES[(counts > 1e-9) & (SIZES > LEAST_DEVIATIONS)]
     middles = np.sqrt(held[:-1] * held[1:])[held[1:] > WIDE_GAP * held[:-1]]
     return middles[-1] if len(middles) else np.inf

@@ -85,6 +85,15 @@ def test_two_codes_in_a_covariate_are_found_though_a_sample_would_miss_them(rng)
     assert RobustModel(sm.Logit(y, X)).fit().outliers.index.sort_values().tolist() == [7, 9]
 
 
+def test_a_band_of_flips_is_carried_from_the_pilot_to_all_the_rows(rng):
+    X, truth = design(rng, 60_000, 3), np.array([0, 1.5, -1])
+    band = X @ truth >= np.quantile(X @ truth, 0.97)
+    y = (rng.random(len(X)) < expit(X @ truth)) & ~band
+    results = RobustModel(sm.Logit(1.0 * y, X)).fit()
+    assert_allclose(results.params, truth, atol=0.06)
+    assert results.weights[band].mean() < 0.1
+
+
 def test_flips_among_the_surest_rows_are_found_under_a_weak_signal():
     """With few distinct rows, a model that flips a quarter of all labels fits nearly as well."""
     errors = []
