@@ -32,7 +32,8 @@ ROWS, LEAST_EVIDENCE = (20, 45, 120, 200), (1, 3, 3, -4)
 # Its lead over the other shapes counts for this much at most, so that a skewed core prevails.
 # Trimming both sides alike biases nothing, and earns the second figure.
 MOST_LEAD, BALANCE_BONUS = 1.5, 3.5
-# A tail adjoins its core. So the nearest row set aside earns up to this, between these sizes.
+# A tail adjoins its core. So within the budget, the nearest row set aside earns up to this much,
+# between these sizes.
 GAP_BONUS, GAP_SIZES = 3.0, (2.5, 4.0)
 
 
@@ -90,7 +91,9 @@ def is_textbook(counts: Array, tails: Tails, eps: float) -> bool:
         return False
     evidence = BALANCE_BONUS * 2 * lost.min() / lost.sum() - jarque_bera(counts * tails.weights) / 2
     beyond = np.sum(counts * (1 - tails.weights), axis=0).cumsum() > 0.5
-    evidence += np.interp(SIZES[beyond.argmax()], GAP_SIZES, (0, GAP_BONUS))
+    evidence += np.interp(SIZES[beyond.argmax()], GAP_SIZES, (0, GAP_BONUS)) * (
+        lost.sum() <= eps * rows
+    )
     needed = np.interp(rows, ROWS, LEAST_EVIDENCE)
     if evidence + MOST_LEAD < needed:
         return False

@@ -22,7 +22,7 @@ LIKE_NEIGHBOURS = 1.7
 SLIP_ROWS = 2000
 # After so many passes the tails may not shorten by so many rows, so that a cycle ends with its
 # doubtful rows kept. A cycle about one gross row is left to the damping.
-TWO_WAY_PASSES, DOUBTFUL_ROWS = 4, 2
+TWO_WAY_PASSES, DOUBTFUL_ROWS = 6, 2
 HALF_NORMAL = histogram(ndtri(np.linspace(0.5, 1, 502)[1:-1]), 1 / 500)[1]
 
 

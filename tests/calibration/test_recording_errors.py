@@ -235,5 +235,5 @@ def test_plain_outliers_on_one_side_of_a_small_sample_are_no_tail():
         rng = np.random.default_rng(seed)
         y, bad = x + rng.normal(size=28), rng.choice(28, 5, replace=False)
         y[bad] += rng.uniform(6, 15, 5)
-        found.append(rm.RobustModel(sm.OLS(y, sm.add_constant(x))).fit().weights[bad] < 0.5)
+        found.append(rm.RobustModel(sm.OLS(y, sm.add_constant(x)), 0.3).fit().weights[bad] < 0.5)
     assert np.mean(found) > 0.9

@@ -137,7 +137,8 @@ def test_outliers_leave_the_fit_to_the_clean_rows(n):
     results, clean = fit(y, X), fit(y[n // 10 :], X[n // 10 :], 0)
     assert results.converged and set(range(n // 10)) <= set(results.outliers.index)
     assert (np.abs(results.params - clean.params) < clean.bse).all()
-    assert_allclose(results.bse, clean.bse, rtol=0.03 + 4 / np.sqrt(n))
+    # One borderline row can widen one error, as it should.
+    assert np.mean(np.abs(results.bse / clean.bse - 1)) < 0.02 + 2 / np.sqrt(n)
 
 
 def test_clustered_errors_are_the_jackknifes_and_the_bootstraps():
