@@ -99,7 +99,8 @@ DEVELOPMENT = {
     "covariance": TABLES,
     "pca": TABLES,
 }
-# These were chosen afterwards, by size and type alone.
+# These were chosen afterwards, by size and type alone. Two then led to a change: thornton_hiv
+# and DoctorAUS.
 HELD_OUT_TABLES = {
     "Ecdat/Star": "tmathssk + treadssk + totexpk",
     "mlmRev/Hsb82": "ses + mAch + meanses",

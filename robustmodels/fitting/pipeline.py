@@ -95,7 +95,11 @@ class Pipeline:
         fit = self._learn(self.sample, bulk)
         is_ample = (fit.rejected_share - eps) * self.sample.nobs > PROBE_SPARE_ROWS
         is_gross = np.mean((fit.weights == 0) & (np.abs(fit.state.scores) > GROSS_SCORE)) > eps
-        return fit if is_ample or is_gross else None
+        if not (is_ample or is_gross):
+            return None
+        # So wide a budget can leave a level nothing but its zeros.
+        lost, anyway = (self.sample.review(f).inestimable for f in (fit, self.sample.classical()))
+        return fit if lost.sum() <= anyway.sum() else None
 
     def _bulk(self, eps: float, starts: list[Any]) -> Bulk:
         return self.search.find_bulk(self.rule.adjusted(eps=eps), self.control, starts)

@@ -313,3 +313,21 @@ def test_a_curve_keeps_the_signs_of_its_start():
     doses.loc[[46, 115], "conc"] = -999
     curve = rm.Nonlinear(absorption, doses.Time, doses.conc, [10, 0.08, 1.5])
     assert all(rm.RobustModel(curve).fit(seed=seed).params.iloc[0] > 0 for seed in range(5))
+
+
+def test_a_step_from_no_incentive_is_not_flipped_labels():
+    people = data("causaldata", "thornton_hiv").dropna(subset=["got", "tinc", "distvct", "age"])
+    for seed in range(25):
+        sample = people.sample(2500, replace=True, random_state=seed)
+        model = smf.glm("got ~ tinc + distvct + age", sample, family=F.Binomial())
+        assert_ordinary(fit(model), model)
+
+
+def test_a_wider_budget_does_not_leave_a_level_only_its_zeros():
+    people = data("Ecdat", "DoctorAUS")
+    for seed in range(12):
+        rows = np.random.default_rng([2500, seed]).integers(len(people), size=2500)
+        sample = people.iloc[rows].reset_index()
+        sample.loc[:99, "medecine"] *= 10
+        model = smf.glm("medecine ~ sex + age + illness + hscore", sample, family=F.Poisson())
+        assert 0.1 < fit(model).params["sex"] < 0.8

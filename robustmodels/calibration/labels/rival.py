@@ -63,8 +63,8 @@ def rival_gain(labels: Labelled, mass: Array, params: Array) -> float:
 
 
 def _terms(covariates: Array, base: Array, most: int) -> tuple[Array, Array]:
-    """Return linear terms, and at most `most` bent ones: squares, and products of all columns or
-    of each with the predictors.
+    """Return linear terms, and at most `most` bent ones: steps, squares, and products of all
+    columns or of each with the predictors.
     """  # noqa: D205
     columns, predictors = _standardised(covariates), _standardised(base.T)
     if columns.shape[1] * (len(base) + 2) > most:
@@ -80,8 +80,12 @@ def _terms(covariates: Array, base: Array, most: int) -> tuple[Array, Array]:
         products = [bent[:, first] * bent[:, second]]
     else:
         products = [bent**2, (bent[:, :, None] * predictors[:, None]).reshape(len(bent), -1)]
+    # None of something, such as a dose, often differs from a little by a step.
+    least = columns == columns.min(axis=0)
+    between = ~least & (columns < columns.max(axis=0))
+    steps = least[:, (least.sum(axis=0) >= ROWS_PER_TERM) & between.any(axis=0)]
     linear = np.column_stack([np.ones(len(columns)), columns])
-    return linear, np.hstack([bent[:, skewed], *products])[:, : max(most, 1)]
+    return linear, np.hstack([steps, bent[:, skewed], *products])[:, : max(most, 1)]
 
 
 def _standardised(values: Array) -> Array:
