@@ -87,7 +87,9 @@ def is_textbook(counts: Array, tails: Tails, eps: float) -> bool:
     is from normal, since honest skew shows there too. This recovers outliers at four deviations.
     """
     rows, lost = counts.sum(), np.sum(counts * (1 - tails.weights), axis=1)
-    if not LEAST_SHARE * rows < lost.sum() < (min(eps, 0.2) + 1.2 / np.sqrt(rows + 1)) * rows:
+    # Much more than a fifth is likelier skew, and much more than the budget a chance pattern.
+    most = min(0.2 + 1.2 / np.sqrt(rows + 1), eps + 0.06)
+    if not LEAST_SHARE * rows < lost.sum() < most * rows:
         return False
     evidence = BALANCE_BONUS * 2 * lost.min() / lost.sum() - jarque_bera(counts * tails.weights) / 2
     beyond = np.sum(counts * (1 - tails.weights), axis=0).cumsum() > 0.5

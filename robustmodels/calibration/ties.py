@@ -93,6 +93,8 @@ def _fence(ordered: Array) -> float:
         # Among counts or round numbers the first few steps are all long, and many more follow.
         is_step = outer - inner <= 1.5 * (inner - sizes[sizes < inner].max(initial=0))
         is_spread = sizes[count // 4] / sizes[3 * count // 4] > ratios[count - 1]
+        # Most of the untied rows may share one code, but several values there are a banded scale.
+        is_spread |= 2 * count > len(sizes) and sizes[0] > outer
         # Zero is far more often an honest amount than a code.
         if evidence > best and not is_step and not is_spread and ordered[-count:].any():
             best, fence = evidence, origin + (outer + inner) / 2

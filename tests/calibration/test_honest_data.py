@@ -331,3 +331,14 @@ def test_a_wider_budget_does_not_leave_a_level_only_its_zeros():
         sample.loc[:99, "medecine"] *= 10
         model = smf.glm("medecine ~ sex + age + illness + hscore", sample, family=F.Poisson())
         assert 0.1 < fit(model).params["sex"] < 0.8
+
+
+def test_the_top_bands_of_a_sparse_scale_are_no_missing_codes():
+    model = smf.ols("affairs ~ age + yearsmarried + religiousness + rating", data("AER", "Affairs"))
+    assert_ordinary(fit(model), model)
+
+
+def test_a_tight_core_in_a_tiny_sample_does_not_pass_the_budget():
+    animals = data("MASS", "Animals").set_index("rownames")
+    rejected = set(fit(smf.ols("np.log(brain) ~ np.log(body)", animals)).outliers.index)
+    assert {"Dipliodocus", "Triceratops", "Brachiosaurus"} <= rejected and len(rejected) <= 5
