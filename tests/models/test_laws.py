@@ -93,7 +93,7 @@ def test_weight_one_is_no_weighting(name):
         plain = np.vecdot(centred @ np.linalg.inv(spread), centred) + np.linalg.slogdet(spread)[1]
     else:
         plain = problem.loss(rm.RobustModel(problem, eps=0).fit().fit_.params)
-    np.testing.assert_allclose(weighted, plain, rtol=1e-6, atol=1e-8)
+    np.testing.assert_allclose(weighted, plain, rtol=1e-6, atol=1e-5)  # A conic solver's accuracy.
 
 
 def test_weight_zero_is_deletion(name):

@@ -105,7 +105,7 @@ def _likeliest(
         codes = np.searchsorted(levels, values, side="right") - 1
         first, last = np.triu_indices(len(levels))
     else:
-        codes, levels = pd.factorize(values, use_na_sentinel=False)
+        codes, levels = pd.factorize(pd.Series(values), use_na_sentinel=False)
         first = last = np.arange(len(levels))
 
     def within(codes: Array) -> Array:
