@@ -86,16 +86,16 @@ def is_textbook(counts: Array, tails: Tails, eps: float) -> bool:
     The evidence is that reading's lead over every other shape, less a measure of how far the core
     is from normal, since honest skew shows there too. This recovers outliers at four deviations.
     """
-    rows, lost = counts.sum(), np.sum(counts * (1 - tails.weights), axis=1)
+    aside = counts * (1 - tails.weights)
+    rows, lost = counts.sum(), aside.sum(axis=1)
     # Much more than a fifth is likelier skew, and much more than the budget a chance pattern.
     most = min(0.2 + 1.2 / np.sqrt(rows + 1), eps + 0.06)
     if not LEAST_SHARE * rows < lost.sum() < most * rows:
         return False
     evidence = BALANCE_BONUS * 2 * lost.min() / lost.sum() - jarque_bera(counts * tails.weights) / 2
-    beyond = np.sum(counts * (1 - tails.weights), axis=0).cumsum() > 0.5
-    evidence += np.interp(SIZES[beyond.argmax()], GAP_SIZES, (0, GAP_BONUS)) * (
-        lost.sum() <= eps * rows
-    )
+    if lost.sum() <= eps * rows:
+        nearest = SIZES[np.argmax(aside.sum(axis=0).cumsum() > 0.5)]
+        evidence += np.interp(nearest, GAP_SIZES, (0, GAP_BONUS))
     needed = np.interp(rows, ROWS, LEAST_EVIDENCE)
     if evidence + MOST_LEAD < needed:
         return False

@@ -14,11 +14,11 @@ from robustmodels.arrays import Array, PerRow, common_value, pick, weighted_sum
 from robustmodels.calibration.tails import (
     SIZES,
     SLIP,
-    WIDE_GAP,
     fit_candidates,
     histogram,
     interpolate,
     rounded,
+    wide_gaps,
 )
 
 # A column is looked at only if some value lies this many of its deviations from the median.
@@ -141,8 +141,7 @@ def _suspects_in(column: int, values: Array, eps: float, least_gain: float) -> l
 
 def _last_gap(counts: Array) -> float:
     """Return the middle of the last wide gap between extreme values; infinity if there is none."""
-    held = SIZES[(counts > 1e-9) & (SIZES > LEAST_DEVIATIONS)]
-    middles = np.sqrt(held[:-1] * held[1:])[held[1:] > WIDE_GAP * held[:-1]]
+    middles = wide_gaps(counts * (SIZES > LEAST_DEVIATIONS))
     return middles[-1] if len(middles) else np.inf
 
 

@@ -150,7 +150,7 @@ def learn_tails(
 
     `known` is the histogram that one kind of error would have, if that can be foreseen.
     """
-    weights = np.array([_inside_gap(side) for side in counts])
+    weights = np.array([1.0 * (wide_gaps(side).min(initial=np.inf) > SIZES) for side in counts])
     nshapes, censored = (1, 0) if normal else (len(TAUS), CENSORED)
     # One component cannot hold both gross values and near ones, so it looks again without them.
     for _ in range(MOST_LOOKS):
@@ -164,11 +164,11 @@ def learn_tails(
     return Tails(weights, models.sigmas, odds)
 
 
-def _inside_gap(counts: Array) -> Array:
-    """Mark the nodes inside the first wide gap."""
+def wide_gaps(counts: Array) -> Array:
+    """Return the middle of each wide gap on one side of a histogram, nearest first."""
     held = SIZES[counts > 1e-9]
     inner, outer = held[:-1].clip(NEAREST), held[1:]
-    return 1.0 * (np.sqrt(inner * outer)[outer > WIDE_GAP * inner].min(initial=np.inf) > SIZES)
+    return np.sqrt(inner * outer)[outer > WIDE_GAP * inner]
 
 
 def rounded(probabilities: Array) -> Array:
