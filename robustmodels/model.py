@@ -5,10 +5,10 @@ from copy import copy, deepcopy
 from dataclasses import replace
 from typing import Any
 
-from robustmodels.data import caller_scope, read_formula
+from robustmodels.data import caller_scope
 from robustmodels.fitting.settings import DEFAULT_MAXITER, Settings, read_assumptions, read_seed
 from robustmodels.inference.cov_type import read_request
-from robustmodels.models.declare import problem_for
+from robustmodels.models.declare import model_from_formula, problem_for
 from robustmodels.results import results_class
 from robustmodels.weighting import Entropy, Quadratic, Rule, Trimmed
 from robustmodels.weighting.rule import DEFAULT_EPS, Unset, check_eps
@@ -98,10 +98,8 @@ class RobustModel:
         -------
         RobustModel
         """
-        regression = read_formula(formula, data, caller_scope(), **options)
-        model = cls(
-            regression, eps, weighting=weighting, backend=backend, tails=tails, labels=labels
-        )
+        declared = model_from_formula(formula, data, caller_scope(), options)
+        model = cls(declared, eps, weighting=weighting, backend=backend, tails=tails, labels=labels)
         model._table = data
         model._columns = {name: text for name, text in options.items() if isinstance(text, str)}
         return model

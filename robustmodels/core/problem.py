@@ -54,6 +54,8 @@ class BaseProblem(ABC):
     ----------
     counts : ndarray or None
         How many times each row occurs.
+    units : ndarray or None
+        Numbers from zero, shared by the rows that must be sampled together, such as a subject's.
     dimension : int
         The fewest rows that determine the parameters.
     divisible : bool
@@ -66,6 +68,7 @@ class BaseProblem(ABC):
 
     nobs: int
     counts: Array | None = None
+    units: Array | None = None
     dimension: int = 1
     divisible: bool = False
     is_free: bool = True

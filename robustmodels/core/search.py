@@ -85,11 +85,22 @@ def subsample(problem: P, size: int, rng: np.random.Generator) -> P:
             if problem.counts is None
             else problem.take(_rows(problem, np.arange(available)))
         )
-    rows = _rows(problem, np.sort(rng.choice(available, size, replace=False)))
+    if problem.units is None:
+        rows = _rows(problem, np.sort(rng.choice(available, size, replace=False)))
+    else:
+        rows = _whole_units(problem.units, size, rng)
     sample = problem.take(rows)
     rare = problem.rare_rows(sample, rng)
     rare = rare[~np.isin(rare, rows)]
     return problem.take(np.append(rows, rare)) if len(rare) else sample
+
+
+def _whole_units(units: Array, size: int, rng: np.random.Generator) -> Array:
+    """Draw units until they hold `size` rows."""
+    sizes = np.bincount(units)
+    order = rng.permutation(len(sizes))
+    drawn = order[: np.searchsorted(sizes[order].cumsum(), size) + 1]
+    return np.flatnonzero(np.isin(units, drawn))
 
 
 def _rows(problem: BaseProblem, copies: Array) -> Array:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from robustmodels.core.problem import BaseProblem, Problem
-from robustmodels.data import read_model
+from robustmodels.data import read_formula, read_model
 from robustmodels.models.custom import Custom
 from robustmodels.models.likelihood import Likelihood, LikelihoodProblem
 from robustmodels.models.multinomial import Multinomial
@@ -12,6 +12,11 @@ from robustmodels.models.refitted import RefittedRegression
 from robustmodels.models.regression import Regression
 
 BACKENDS = {"auto": Regression, "statsmodels": RefittedRegression}
+
+
+def model_from_formula(formula: str, data: Any, scope: Any, options: dict[str, Any]) -> Any:
+    """Read a formula into something that `problem_for` takes."""
+    return read_formula(formula, data, scope, **options)
 
 
 def problem_for(model: Any, backend: str = "auto", scope: Any = None) -> BaseProblem:
