@@ -80,11 +80,12 @@ def damped(target: Array, learned: Any, last: Weighting | None) -> Weighting:
     return Weighting(weights, state=Progress(learned, last.state.passes + 1, gain, step))
 
 
-def is_textbook(counts: Array, tails: Tails, eps: float) -> bool:
+def is_textbook(counts: Array, tails: Tails, eps: float, used: float = 0.0) -> bool:
     """Whether a histogram is a normal core and contamination, as the normal `tails` read it.
 
     The evidence is that reading's lead over every other shape, less a measure of how far the core
     is from normal, since honest skew shows there too. This recovers outliers at four deviations.
+    A fit that has `used` many parameters can shape its own core, so it needs p²/n more.
     """
     aside = counts * (1 - tails.weights)
     rows, lost = counts.sum(), aside.sum(axis=1)
@@ -96,7 +97,7 @@ def is_textbook(counts: Array, tails: Tails, eps: float) -> bool:
     if lost.sum() <= eps * rows:
         nearest = SIZES[np.argmax(aside.sum(axis=0).cumsum() > 0.5)]
         evidence += np.interp(nearest, GAP_SIZES, (0, GAP_BONUS))
-    needed = np.interp(rows, ROWS, LEAST_EVIDENCE)
+    needed = np.interp(rows, ROWS, LEAST_EVIDENCE) + used**2 / rows
     if evidence + MOST_LEAD < needed:
         return False
     models = fit_candidates(counts, eps * rows, censored=0)

@@ -11,7 +11,14 @@ import numpy as np
 from scipy.special import ndtri
 
 from robustmodels.arrays import Array, pick, quantile
-from robustmodels.calibration.tails import NEAREST, SIZES, Tails, histogram, learn_tails
+from robustmodels.calibration.tails import (
+    NEAREST,
+    SIZES,
+    Tails,
+    histogram,
+    inside_gaps,
+    learn_tails,
+)
 
 # A gap is wide if the values beyond it are this many times as far out as those before it.
 GAP_RATIO = 2.0
@@ -55,7 +62,9 @@ def distance_margin(scores: Array, counts: Array | None, eps: float) -> Margin:
 
 def _learn(counts: Array, eps: float, reach: float) -> Tails:
     """Reject what a lenient mixture claims if that dominates, and else what a strict one does."""
-    tails, inside = learn_tails(counts, eps, False, row_penalty=0.05), _inside_gap(counts)
+    tails = learn_tails(counts, eps, False, row_penalty=0.05)
+    # The centre counts as a value, so that a side of nothing but errors has a gap.
+    inside = inside_gaps(counts + (SIZES == 0), GAP_RATIO, NEAREST / GAP_RATIO)
     seen = counts * inside
     weights, squares = _widened(seen, tails.weights, reach), seen * SIZES**2
     if np.sum(squares * (1 - weights)) <= DOMINANCE * np.sum(squares * weights):
@@ -73,16 +82,6 @@ def _standardised(values: Array, counts: Array | None, least: float) -> tuple[fl
     offsets, counts = values[untied] - centre, pick(counts, untied)
     unit = max(quantile(np.abs(offsets), 0.6, counts) / ndtri(0.8), least) if untied.any() else 1.0
     return centre, unit, histogram(offsets / unit, 1.0 if counts is None else counts)
-
-
-def _inside_gap(counts: Array) -> Array:
-    """Mark the nodes of a histogram that lie inside the first wide gap on their side."""
-    inside = np.ones_like(counts)
-    for side, filled in enumerate(counts > 1e-9):
-        sizes = np.append(0, SIZES[filled]).clip(NEAREST / GAP_RATIO)
-        wide = sizes[1:] > GAP_RATIO * sizes[:-1]
-        inside[side] = np.sqrt(sizes[1:] * sizes[:-1])[wide].min(initial=np.inf) > SIZES
-    return inside
 
 
 def _widened(counts: Array, weights: Array, deviations: float) -> Array:

@@ -155,17 +155,10 @@ def _start(model: Standardised, rule: Posterior, params: Array) -> State:
     honest = rule.ties.honest(rule.response)
 
     def fits(trial: Array) -> Array:
-        each = sizes if trial is params else np.abs(problem.residuals(trial)[0] / scales)
-        return honest | (each <= START_SIZE * unit)
+        return honest | (np.abs(problem.residuals(trial)[0] / scales) <= START_SIZE * unit)
 
     params, kept = problem.mend_start(params, fits, rule.high_leverage | (rule.prior == 0))
-    fit = problem.refit(rule.prior * kept * 1.0, params, None)
-    # A curve can fit its flat parts exactly, by giving up the rows that alone show its shape.
-    unpredictable = ~kept & ~rule.high_leverage & (fit.leverage > 1)
-    if not problem.has_cells and unpredictable.sum() > 2:
-        weights = rule.prior * (kept | unpredictable) * 1.0
-        fit = problem.refit(weights, problem.solve(weights, None), None)
-    return model.standardise(fit, variance, 0)
+    return model.standardise(problem.refit(rule.prior * kept * 1.0, params, None), variance, 0)
 
 
 def _unit(sizes: Array, retrims: int) -> float:
@@ -181,7 +174,7 @@ def _is_textbook(rule: Posterior, run: Run) -> bool:
     state, tails = run.params, run.weighting.state.learned.tails
     if len(state.variance.terms) or not np.isnan(rule.ties.common) or len(rule.ties.bounds) == 2:
         return False
-    return is_textbook(rule.histogram(state.scores, rule.prior), tails, rule.eps)
+    return is_textbook(rule.histogram(state.scores, rule.prior), tails, rule.eps, state.fit.used)
 
 
 def _with_codes(ties: Ties, response: Array, scores: Array) -> Ties:

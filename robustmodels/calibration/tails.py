@@ -150,7 +150,7 @@ def learn_tails(
 
     `known` is the histogram that one kind of error would have, if that can be foreseen.
     """
-    weights = np.array([1.0 * (wide_gaps(side).min(initial=np.inf) > SIZES) for side in counts])
+    weights = inside_gaps(counts)
     nshapes, censored = (1, 0) if normal else (len(TAUS), CENSORED)
     # One component cannot hold both gross values and near ones, so it looks again without them.
     for _ in range(MOST_LOOKS):
@@ -164,11 +164,20 @@ def learn_tails(
     return Tails(weights, models.sigmas, odds)
 
 
-def wide_gaps(counts: Array) -> Array:
-    """Return the middle of each wide gap on one side of a histogram, nearest first."""
+def wide_gaps(counts: Array, ratio: float = WIDE_GAP, least: float = NEAREST) -> Array:
+    """Return the middle of each wide gap on one side of a histogram, nearest first.
+
+    The size beyond a gap is `ratio` times that before it, which counts as `least` at least.
+    """
     held = SIZES[counts > 1e-9]
-    inner, outer = held[:-1].clip(NEAREST), held[1:]
-    return np.sqrt(inner * outer)[outer > WIDE_GAP * inner]
+    inner, outer = held[:-1].clip(least), held[1:]
+    return np.sqrt(inner * outer)[outer > ratio * inner]
+
+
+def inside_gaps(counts: Array, ratio: float = WIDE_GAP, least: float = NEAREST) -> Array:
+    """Give a weight of one to the nodes of a histogram inside their side's first wide gap."""
+    limits = [wide_gaps(side, ratio, least).min(initial=np.inf) for side in counts]
+    return 1.0 * (np.array(limits)[:, None] > SIZES)
 
 
 def rounded(probabilities: Array) -> Array:

@@ -139,7 +139,13 @@ class Nonlinear(Regression):
         params, kept = super().mend_start(params, fits, high_leverage)
         guided = self.solve(1.0 * kept, None)
         is_as_good = self.loss(guided)[kept].sum() <= self.loss(params)[kept].sum()
-        return guided if is_as_good else params, kept
+        params = guided if is_as_good else params
+        # A curve can fit its flat parts exactly, by giving up the rows that alone show its shape.
+        leverage = self.refit(1.0 * kept, params, None).leverage
+        unpredictable = ~kept & ~high_leverage & (leverage > 1)
+        if unpredictable.sum() <= 2:
+            return params, kept
+        return self.solve(1.0 * (kept | unpredictable), None), kept | unpredictable
 
     def take(self, rows: Array) -> Self:
         part = super().take(rows)
