@@ -5,8 +5,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 Array: TypeAlias = NDArray[Any]
+# A design may be stored either way; `backends/storage.py` reads both.
+Matrix: TypeAlias = Array | csr_array
 # One value per row, or one number that stands for all rows.
 PerRow: TypeAlias = Array | float
 
@@ -32,7 +35,7 @@ def blockwise(function: Callable[..., Any], *columns: Any) -> Any:
     It returns a `PerRow` or a tuple of them. Temporaries as long as the data would cost more in
     page faults than in arithmetic.
     """
-    nrows = len(columns[0])
+    nrows = np.shape(columns[0])[0]
     if nrows <= 2 * VECTOR_BLOCK:
         return function(*columns)
     outputs: list[Any] = []
@@ -53,14 +56,14 @@ def by_block(function: Callable[..., Any], *columns: Any) -> Array:
 
 
 def _each_block(function: Callable[..., Any], columns: tuple[Any, ...]) -> Iterator[Any]:
-    for start in range(0, len(columns[0]), VECTOR_BLOCK):
+    for start in range(0, np.shape(columns[0])[0], VECTOR_BLOCK):
         rows = slice(start, start + VECTOR_BLOCK)
         yield rows, function(*[pick(column, rows) for column in columns])
 
 
 def pick(values: Any, rows: Array | slice) -> Any:
     """Select rows of a per-row array; a scalar or None stands for all rows and passes through."""
-    return values[rows] if isinstance(values, np.ndarray) and values.ndim else values
+    return values[rows] if isinstance(values, (np.ndarray, csr_array)) and values.ndim else values
 
 
 def counted(values: Array, counts: Array | None) -> Array:

@@ -7,7 +7,8 @@ correlated columns cost nothing extra, and a warm start with the right signs nee
 import numpy as np
 from scipy.linalg import lapack
 
-from robustmodels.arrays import Array
+from robustmodels.arrays import Array, Matrix
+from robustmodels.backends.design import Design
 
 # Each round may double the support, so a cold start needs few passes over a wide design.
 LEAST_ENTRANTS = 10
@@ -22,7 +23,7 @@ STEP_LENGTHS = (1.0, 0.5, 0.25, 0.1)
 
 
 def solve_lasso(
-    exog: Array,
+    exog: Matrix,
     curvature: Array,
     scores: Array,
     start: Array,
@@ -46,8 +47,8 @@ def solve_lasso(
         chosen = np.append(support, entrants[excess[entrants] > 0])
 
         signs = np.sign(np.where(params == 0, pull, params))[chosen]
-        columns = (exog[:, chosen] - centre[chosen]) * np.outer(np.sqrt(curvature), signs)
-        hessian = columns.T @ columns + ridge * np.eye(len(chosen))
+        scatter = Design(exog[:, chosen]).scatter(curvature, centre[chosen])
+        hessian = scatter * np.outer(signs, signs) + ridge * np.eye(len(chosen))
         sizes = _descend(hessian, pull[chosen] * signs - lasso, np.abs(params[chosen]))
         step = np.zeros_like(params)
         step[chosen] = sizes * signs - params[chosen]

@@ -4,13 +4,15 @@ A search can be captured by an outlying cluster that it fits exactly, so it leav
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.special import chdtri
 
-from robustmodels.arrays import Array
-from robustmodels.backends.design import Design
+from robustmodels.arrays import Array, Matrix
+from robustmodels.backends.design import Design, embedded
+from robustmodels.backends.storage import column_blocks, dense
 from robustmodels.core.fit import RobustDistance, beyond_cutoff
 from robustmodels.core.problem import no_distance
 
@@ -54,11 +56,11 @@ class Ellipsoid:
         return np.maximum(scores, along.clip(0) ** 2)
 
 
-def covariate_distance(exog: Array, rng: np.random.Generator) -> RobustDistance:
+def covariate_distance(exog: Matrix, rng: np.random.Generator) -> RobustDistance:
     """Fit an ellipsoid to the continuous columns of the rows that hide in no outlying cluster."""
     columns = continuous_columns(exog)
-    points = exog[:, columns]
-    if not 0 < 2 * len(columns) < len(exog):
+    points = dense(exog[:, columns])
+    if not 0 < 2 * len(columns) < len(points):
         return no_distance
     outlying = outlyingness(points, rng)
     if len(points) >= ROWS_PER_COLUMN * len(columns):
@@ -74,13 +76,13 @@ def covariate_distance(exog: Array, rng: np.random.Generator) -> RobustDistance:
         if not unit > 0:
             return no_distance
         inside &= distances < unit * chdtri(rank, CONCENTRATION_TAIL)
-    embed = np.eye(exog.shape[1])[:, columns]
+    embed = partial(embedded, columns=columns, ncols=exog.shape[1])
     root = root / np.sqrt(unit)
-    towards = _cluster_direction(centred.exog[~inside] @ root, len(exog))
+    towards = _cluster_direction(centred.exog[~inside] @ root, len(points))
     return Ellipsoid(
-        embed @ centre,
-        embed @ root / np.sqrt(chdtri(rank, CUTOFF_TAIL)),
-        None if towards is None else embed @ root @ towards / ONE_WAY_CUTOFF,
+        embed(centre),
+        embed(root) / np.sqrt(chdtri(rank, CUTOFF_TAIL)),
+        None if towards is None else embed(root) @ towards / ONE_WAY_CUTOFF,
     )
 
 
@@ -96,13 +98,17 @@ def _cluster_direction(outside: Array, nobs: int) -> Array | None:
     return direction if gathered.sum() > LEAST_CLUSTER + LEAST_CLUSTER_SHARE * nobs else None
 
 
-def continuous_columns(exog: Array) -> Array:
+def continuous_columns(exog: Matrix) -> Array:
     """List the columns with many values, none of which fills half the rows."""
-    ordered, n = np.sort(exog.T, axis=1), len(exog)
+    return np.flatnonzero(np.hstack([_are_continuous(block) for _, block in column_blocks(exog)]))
+
+
+def _are_continuous(columns: Array) -> Array:
+    ordered, n = np.sort(columns.T, axis=1), len(columns)
     values = 1 + np.count_nonzero(ordered[:, 1:] != ordered[:, :-1], axis=1)
     half = (n - 1) // 2
     filled = (ordered[:, half:] == ordered[:, : n - half]).any(axis=1)
-    return np.flatnonzero((values > min(10, n / 3)) & ~filled)
+    return (values > min(10, n / 3)) & ~filled
 
 
 def outlyingness(points: Array, rng: np.random.Generator) -> Array:

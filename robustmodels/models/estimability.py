@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from robustmodels.arrays import Array, counted, mean_of
+from robustmodels.arrays import Array, blocks, counted, mean_of
 from robustmodels.backends.design import Design, involved
 from robustmodels.core.driver import Status
 from robustmodels.core.fit import Fit, InferredFit
@@ -137,8 +137,9 @@ def _disputed(problem: Any, fit: Fit) -> Array:
     if len(sole):
         design = problem.design_at(fit.params)
         root = design.root(counted(1.0 * fit.kept, problem.counts))
-        shared = design.exog[~fit.kept] @ (root @ (design.exog[sole] @ root).T)
-        disputed[sole] = np.abs(shared).max(axis=0) > 0.5
+        rejected, pulls = design.exog[~fit.kept], root @ (design.exog[sole] @ root).T
+        for rows in blocks(rejected.shape[0], len(sole)):
+            disputed[sole] |= np.abs(rejected[rows] @ pulls).max(axis=0) > 0.5
     return disputed
 
 

@@ -7,8 +7,7 @@ from typing import Any, Self
 import numpy as np
 from statsmodels.genmod.families import Binomial
 
-from robustmodels.arrays import Array, blocks, counted
-from robustmodels.backends.design import Design
+from robustmodels.arrays import Array, counted
 from robustmodels.core.equations import SOLE_SUPPORT
 from robustmodels.core.fit import Fit, RobustDistance
 from robustmodels.data import Labels, RegressionData, as_floats
@@ -27,8 +26,6 @@ from robustmodels.models.softmax import (
 UNSEEN = 1e-12
 # A term this small, against the largest in such a direction, is rounding.
 LEAST_SHARE = 1e-6
-# Fewer Gram matrices than this are quicker one by one.
-FEW_GRAMS = 15
 
 
 class Multinomial(Softmax):
@@ -122,13 +119,15 @@ class Multinomial(Softmax):
 
     def held_out(self, weights: Array, params: Array) -> Array:
         """Return each row's log-probabilities (K, n), a Newton step towards the fit without it."""
-        mass, width, exog = counted(weights, self.counts), self.nclasses - 1, self.design.exog
+        mass, width = counted(weights, self.counts), self.nclasses - 1
         scores, curvature = self._derivatives(mass, params)
         root = self.factor(curvature, mass.sum())
         root = np.tensordot(self._from_odds, root.reshape(width, self.design.ncols, -1), 1)
         variances = np.empty((self.nobs, width, width))
         for j, k in zip(*np.triu_indices(width), strict=True):
-            variances[:, j, k] = variances[:, k, j] = np.vecdot(exog @ (root[j] @ root[k].T), exog)
+            variances[:, j, k] = variances[:, k, j] = self.design.quadratic_forms(
+                root[j] @ root[k].T
+            )
         # A row that alone sets a parameter has no prediction; this keeps its system solvable.
         rest = (1 + SOLE_SUPPORT) * np.eye(width) - variances @ curvature.T
         shift = np.linalg.solve(rest, variances @ scores.T[..., None])[..., 0].T
@@ -179,9 +178,7 @@ class Multinomial(Softmax):
         information = self._information(np.einsum("akn,bkn->abn", gaps * undecided, gaps))
         values, vectors = np.linalg.eigh(information)
         directions = self._unwhitened(vectors[:, values < UNSEEN])
-        terms = (
-            np.abs(directions) * np.tile(np.abs(self.design.exog).mean(axis=0), len(odds))[:, None]
-        )
+        terms = np.abs(directions) * np.tile(abs(self.design.exog).mean(axis=0), len(odds))[:, None]
         return np.where(terms > LEAST_SHARE * terms.max(axis=0), directions, 0)
 
     def run_out(self, params: Array, limit: Array, directions: Array) -> Array:
@@ -196,26 +193,11 @@ class Multinomial(Softmax):
         size = self.design.ncols if basis is None else basis.shape[1]
         first, second = np.triu_indices(width)
         grams = np.empty((width, width, size, size))
-        grams[first, second] = grams[second, first] = _grams(
-            self.design, curvature[first, second], basis
+        grams[first, second] = grams[second, first] = self.design.grams(
+            curvature[first, second], basis
         )
         return grams.swapaxes(1, 2).reshape(width * size, -1)
 
     def _unwhitened(self, directions: Array) -> Array:
         by_class = np.split(directions, self.nclasses - 1)
         return np.vstack([self._basis @ block for block in by_class])
-
-
-def _grams(design: Design, weights: Array, basis: Array | None) -> Array:
-    """Return `design.gram` for each row of `weights`."""
-    if len(weights) < FEW_GRAMS:
-        return np.array([design.gram(row, basis) for row in weights])
-    size = design.ncols if basis is None else basis.shape[1]
-    grams = np.zeros((size, len(weights), size))
-    for rows in blocks(design.nobs, size):
-        block = design.exog[rows].T.copy() if basis is None else basis.T @ design.exog[rows].T
-        # The product of two columns is formed once, and serves every row of weights.
-        for j in range(size):
-            grams[j, :, j:] += weights[:, rows] @ (block[j] * block[j:]).T
-    grams = grams.swapaxes(0, 1)
-    return grams + np.triu(grams, 1).swapaxes(1, 2)

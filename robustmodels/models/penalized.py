@@ -8,6 +8,7 @@ import numpy as np
 from robustmodels.arrays import Array, total
 from robustmodels.backends.newton import NewtonStep
 from robustmodels.backends.shrinkage import LassoStep, PenalizedDesign, RidgeStep
+from robustmodels.backends.storage import column_ranges
 from robustmodels.models.restricted import Restricted
 
 # However wide the design, the penalty lets a fit rest on this share of the rows.
@@ -55,7 +56,8 @@ class Penalized(Restricted):
         super().__init__(model)
         self.alpha, self.l1_ratio, self.is_free = float(alpha), float(l1_ratio), alpha == 0
         exog = self.design.exog
-        constant = (exog == exog[0]).all(axis=0) & (exog[0] != 0)
+        low, high = column_ranges(exog)
+        constant = (low == high) & (low != 0)
         self.design = PenalizedDesign(exog, ~constant | (constant.cumsum() > 1))
 
     @property

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from robustmodels.arrays import Array, blocks, counted
+from robustmodels.arrays import Array, counted
 from robustmodels.backends.design import Design
+from robustmodels.backends.storage import column_blocks, column_ranges
 from robustmodels.core.outlyingness import continuous_columns
 
 # A subsample holds about this many rows for every parameter, even one of a rare level.
@@ -31,19 +32,13 @@ def rare_rows(problem: Any, sample: Any, rng: np.random.Generator) -> Array:
 
 def extreme_rows(design: Design, sample: Design) -> Array:
     """Find, for each column, any value further outside a sample than the sample is wide."""
-    low, high = sample.exog.min(axis=0), sample.exog.max(axis=0)
-    low, high, found = 2 * low - high, 2 * high - low, [np.empty(0, int)]
-    for rows in blocks(*design.exog.shape):
-        outside = (design.exog[rows] < low) | (design.exog[rows] > high)
-        if outside.any():
-            found.append(rows.start + np.flatnonzero(outside.any(axis=1)))
-    beyond = np.concatenate(found)
-    values = design.exog[beyond]
-    return (
-        np.unique(beyond[np.append(values.argmin(axis=0), values.argmax(axis=0))])
-        if len(beyond)
-        else beyond
-    )
+    low, high = column_ranges(sample.exog)
+    beyond = design.outside(2 * low - high, 2 * high - low)
+    if not len(beyond):
+        return beyond
+    parts = column_blocks(design.exog[beyond])
+    ends = [[block.argmin(axis=0), block.argmax(axis=0)] for _, block in parts]
+    return np.unique(beyond[np.hstack(ends)])
 
 
 def mend_start(
@@ -71,7 +66,8 @@ def _has_rare_level(design: Design, root: Array) -> bool:
     """Whether few rows carry some coefficient, other than by being a long tail of its column."""
     if design.squared_norms(root).max() < 1 / ROWS_PER_LEVEL:
         return False
-    levels = Design(np.delete(design.exog, continuous_columns(design.subsample), axis=1))
+    discrete = np.delete(np.arange(design.ncols), continuous_columns(design.subsample))
+    levels = Design(design.exog[:, discrete])
     return levels.squared_norms(levels.root(np.ones(design.nobs))).max() >= 1 / ROWS_PER_LEVEL
 
 

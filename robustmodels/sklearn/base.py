@@ -8,7 +8,8 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, check_random_state
 
-from robustmodels.arrays import Array
+from robustmodels.arrays import Array, Matrix
+from robustmodels.backends.storage import joined
 from robustmodels.calibration.alternation import Assumptions
 from robustmodels.core.fit import Fit
 from robustmodels.core.problem import BaseProblem
@@ -103,10 +104,10 @@ class RobustEstimator(BaseEstimator):
 
 
 def regression_data(
-    X: Array, y: Array, names: list[str], intercept: bool, family: Any, **more: Any
+    X: Matrix, y: Array, names: list[str], intercept: bool, family: Any, **more: Any
 ) -> RegressionData:
     """Describe arrays that are already checked; an intercept becomes the first column."""
     if intercept:
-        X, names = np.column_stack([np.ones(len(X)), X]), ["intercept", *names]
-    labels = all_rows(None, len(X), names)
+        X, names = joined(np.ones((len(y), 1)), X), ["intercept", *names]
+    labels = all_rows(None, len(y), names)
     return RegressionData(X, y, family, "GLM", "y", labels, MatrixEncoder.of(labels), **more)

@@ -13,7 +13,8 @@ from sklearn.utils import check_scalar, compute_sample_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
-from robustmodels.arrays import Array, counted, mean_of
+from robustmodels.arrays import Array, Matrix, counted, mean_of
+from robustmodels.backends.storage import as_matrix, column_blocks, shifted
 from robustmodels.calibration.alternation import Assumptions
 from robustmodels.calibration.labels.mislabelling import first_weights
 from robustmodels.calibration.labels.ranks import Ranked, judge_by_ranks
@@ -147,19 +148,22 @@ class RobustClassifier(ClassifierMixin, Supervised):
             )
         return y
 
-    def _fit_linear(self, X: Array, y: Array, sample: Sample) -> Fit:
+    def _fit_linear(self, X: Matrix, y: Array, sample: Sample) -> Fit:
         check_scalar(self.C, "C", Real, min_val=0, max_val=np.inf, include_boundaries="right")
         # Centring leaves the slopes alone, and keeps a distant origin from costing digits.
-        centre = np.median(X[:: max(len(X) // 1000, 1)], axis=0) * self.fit_intercept
+        # A sparse column's median is zero, so it stays sparse.
+        parts = column_blocks(X[:: max(len(y) // 1000, 1)])
+        centre = np.hstack([np.median(block, axis=0) for _, block in parts]) * self.fit_intercept
         codes, classes = np.searchsorted(self.classes_, y), self.classes_.tolist()
         data = regression_data(
-            X - centre, codes, self._names(), self.fit_intercept, None,
+            shifted(X, centre), codes, self._names(), self.fit_intercept, None,
             counts=sample.counts, classes=classes,
         )  # fmt: skip
         # C multiplies the sum of the losses under the weights as they were given.
         precisions = np.full(data.exog.shape[1], 1 / (float(self.C) * sample.unit))
         precisions[: int(self.fit_intercept)] = 0
         problem = Multinomial(data, precisions if precisions.any() else None)
+        problem.has_covariance = False  # No standard errors are reported.
         few_rows = problem.nobs < ROWS_PER_COEFFICIENT * len(problem.ridge)
         fit = self._held_out(problem) if self._doubts_rows and few_rows else self._estimate(problem)
         params = fit.params
@@ -243,9 +247,12 @@ def _per_class(scores: Array) -> Array:
     return np.outer(scores, [-0.5, 0.5]) if scores.ndim == 1 else scores
 
 
-def _numeric_columns(X: Any, nrows: int) -> Array:
-    """Return the complete numeric columns of a dense table; other inputs have none."""
-    if issparse(X) or np.asarray(X[:1], object).ndim != 2:
+def _numeric_columns(X: Any, nrows: int) -> Matrix:
+    """Return the complete numeric columns of a table; other inputs have none."""
+    if issparse(X):
+        matrix = as_matrix(X).astype(float)
+        return matrix[:, np.isfinite(matrix.sum(axis=0))]
+    if np.asarray(X[:1], object).ndim != 2:
         return np.empty((nrows, 0))
     table = pd.DataFrame(np.asarray(X)).infer_objects().select_dtypes(["number", "bool"])
     values = table.to_numpy(float)

@@ -4,6 +4,7 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.covariance import EmpiricalCovariance
 from sklearn.utils import check_array
@@ -50,7 +51,7 @@ class RobustCovariance(RobustEstimator, EmpiricalCovariance):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to the rows of `X`. `y` is ignored; whole sample weights count copies of a row."""
-        X = validate_data(self, X, dtype=np.float64, ensure_min_samples=2)
+        X = _read_dense(self, X, ensure_min_samples=2)
         sample = self._read_sample(sample_weight, len(X))
         problem = _counted(Covariance, X, sample)
         fit = self._estimate(problem)
@@ -66,7 +67,7 @@ class RobustCovariance(RobustEstimator, EmpiricalCovariance):
     def mahalanobis(self, X: Any) -> Array:
         """Return each row's squared Mahalanobis distance."""
         check_is_fitted(self)
-        return self._distances(validate_data(self, X, dtype=np.float64, reset=False))
+        return self._distances(_read_dense(self, X, reset=False))
 
     def _distances(self, X: Array) -> Array:
         whitened = (X - self.location_) @ self._root
@@ -119,7 +120,7 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RobustEstimat
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to the rows of `X`. `y` is ignored; whole sample weights count copies of a row."""
-        X = validate_data(self, X, dtype=np.float64, ensure_min_samples=2)
+        X = _read_dense(self, X, ensure_min_samples=2)
         sample = self._read_sample(sample_weight, len(X))
         asked, (nrows, ncols) = self.n_components, X[sample.rows].shape
         is_share = isinstance(asked, Real) and 0 < float(asked) < 1
@@ -142,7 +143,7 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RobustEstimat
     def transform(self, X: Any) -> Array:
         """Return the coordinates of rows on the components."""
         check_is_fitted(self)
-        X = validate_data(self, X, dtype=np.float64, reset=False)
+        X = _read_dense(self, X, reset=False)
         return (X - self.mean_) @ self.components_.T / self._units
 
     def inverse_transform(self, X: Any) -> Array:
@@ -154,6 +155,17 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RobustEstimat
     def _units(self) -> Array:
         variances = self.explained_variance_
         return np.sqrt(np.where(self.whiten & (variances > 0), variances, 1))
+
+
+def _read_dense(estimator: RobustEstimator, X: Any, **checks: Any) -> Array:
+    """Check the rows, which must not be sparse."""
+    if issparse(X):
+        raise TypeError(
+            f"{type(estimator).__name__} does not take sparse input: it judges each row by its "
+            "distance from a centre, which suits measurements and not columns that are mostly "
+            "zero. Give it the numeric columns alone, or pass X.toarray()."
+        )
+    return validate_data(estimator, X, dtype=np.float64, **checks)
 
 
 def _counted(model: type, X: Array, sample: Sample, *args: Any) -> Any:

@@ -7,7 +7,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import check_array
 from statsmodels.genmod.families import Gaussian
 
-from robustmodels.arrays import Array
+from robustmodels.arrays import Array, Matrix
 from robustmodels.backends.shrinkage import PenalizedDesign
 from robustmodels.core.fit import Fit, RobustDistance
 from robustmodels.core.problem import no_distance
@@ -104,7 +104,7 @@ class RobustRegressor(RegressorMixin, Supervised):
     def _read_target(self, y: Array, sample: Sample) -> Array:
         return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
 
-    def _fit_linear(self, X: Array, y: Array, sample: Sample) -> Fit:
+    def _fit_linear(self, X: Matrix, y: Array, sample: Sample) -> Fit:
         data = regression_data(
             X, y, self._names(), self.fit_intercept, Gaussian(), counts=sample.counts
         )
@@ -112,6 +112,7 @@ class RobustRegressor(RegressorMixin, Supervised):
         if self.alpha and not self.fit_intercept:
             # `Penalized` would take a constant column for the intercept, and spare it.
             problem.design = PenalizedDesign(X, np.ones(X.shape[1], bool))
+        problem.has_covariance = False  # No standard errors are reported.
         fit = self._estimate(problem)
         self.coef_ = fit.params[-X.shape[1] :]
         self.intercept_ = float(fit.params[0]) if self.fit_intercept else 0.0

@@ -7,7 +7,8 @@ import numpy as np
 from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from robustmodels.arrays import Array
+from robustmodels.arrays import Array, Matrix
+from robustmodels.backends.storage import as_matrix
 from robustmodels.core.driver import Status
 from robustmodels.core.fit import Fit
 from robustmodels.sklearn.base import RobustEstimator, Sample
@@ -29,7 +30,7 @@ class Supervised(RobustEstimator, ABC):
 
         Parameters
         ----------
-        X : array_like of shape (n_samples, n_features)
+        X : array_like or sparse matrix of shape (n_samples, n_features)
             A wrapped estimator receives it as it is, so it may hold whatever that accepts.
         y : array_like of shape (n_samples,)
         sample_weight : array_like of shape (n_samples,), optional
@@ -42,14 +43,17 @@ class Supervised(RobustEstimator, ABC):
         self
         """
         if self.estimator is None:
-            X, y = validate_data(self, X, y, dtype=np.float64, ensure_min_samples=2)
+            X, y = validate_data(
+                self, X, y, accept_sparse="csr", dtype=np.float64, ensure_min_samples=2
+            )
         else:
             y = validate_data(self, y=y)
             X, y = indexable(*validate_data(self, X, y, skip_check_array=True))
         sample = self._read_sample(sample_weight, len(y))
         y = self._read_target(y, sample)
         if self.estimator is None:
-            self._report(self._fit_linear(X[sample.rows], y[sample.rows], sample), sample)
+            X = as_matrix(X if isinstance(sample.rows, slice) else X[sample.rows])
+            self._report(self._fit_linear(X, y[sample.rows], sample), sample)
             return self
         folds = Folds(self.estimator, X, y, groups, sample, self.cv, self._seed())
         fit = Fit(
@@ -82,7 +86,7 @@ class Supervised(RobustEstimator, ABC):
         """Check that the target suits this kind of estimator."""
 
     @abstractmethod
-    def _fit_linear(self, X: Array, y: Array, sample: Sample) -> Fit:
+    def _fit_linear(self, X: Matrix, y: Array, sample: Sample) -> Fit:
         """Set `coef_` and `intercept_`."""
 
     @abstractmethod
@@ -95,7 +99,7 @@ class Supervised(RobustEstimator, ABC):
 
     def _linear(self, X: Any) -> Array:
         check_is_fitted(self)
-        X = validate_data(self, X, dtype=np.float64, reset=False)
+        X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
         return X @ self.coef_.T + self.intercept_
 
     def _wrapped(self) -> Any:
@@ -104,6 +108,7 @@ class Supervised(RobustEstimator, ABC):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
         if self.estimator is not None:
             tags.input_tags = get_tags(self.estimator).input_tags
         return tags

@@ -6,7 +6,8 @@ import numpy as np
 from scipy.special import ndtri
 from scipy.stats import rankdata
 
-from robustmodels.arrays import Array, mean_of
+from robustmodels.arrays import Array, Matrix, mean_of
+from robustmodels.backends.storage import joined
 from robustmodels.calibration.labels.candidates import costed, out_of
 from robustmodels.calibration.labels.confusions import CYCLE, confusions
 from robustmodels.calibration.labels.rival import is_evident, rival_gain
@@ -45,11 +46,13 @@ class Ranked(Softmax):
     ----------
     scores : ndarray of shape (K, n)
         Higher for a likelier class.
-    columns : ndarray of shape (n, p)
+    columns : ndarray or sparse array of shape (n, p)
         The classifier's numeric inputs, in which a rival may find a term that it lacks.
     """
 
-    def __init__(self, scores: Array, classes: Array, counts: Array | None, columns: Array) -> None:
+    def __init__(
+        self, scores: Array, classes: Array, counts: Array | None, columns: Matrix
+    ) -> None:
         super().__init__(classes, len(scores), counts)
         ranks = ndtri((rankdata(scores) - 0.5) / scores.size).reshape(scores.shape)
         self.feature = np.linalg.pinv(contrasts(self.nclasses)) @ ranks
@@ -57,9 +60,9 @@ class Ranked(Softmax):
         self.ridge = np.eye(self.nclasses) * (PRECISION / self.mass.sum())
 
     @property
-    def covariates(self) -> Array:
+    def covariates(self) -> Matrix:
         """What a rival may bend."""
-        return np.hstack([self.feature.T, self.columns])
+        return joined(self.feature.T, self.columns)
 
     def predictor(self, params: Array) -> Array:
         return params[0] * self.feature + params[1:, None]

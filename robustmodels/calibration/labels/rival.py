@@ -6,8 +6,9 @@ always is one.
 
 import numpy as np
 
-from robustmodels.arrays import Array
+from robustmodels.arrays import Array, Matrix
 from robustmodels.backends.design import Design
+from robustmodels.backends.storage import column_ranges, dense
 from robustmodels.calibration.labels.scoring import FlipModel, Point
 from robustmodels.core.labelled import Labelled
 from robustmodels.models.softmax import Softmax, contrasts, information_root
@@ -62,13 +63,13 @@ def rival_gain(labels: Labelled, mass: Array, params: Array) -> float:
     return rival.gain() - plain.gain() - RIVAL_PENALTY
 
 
-def _terms(covariates: Array, base: Array, most: int) -> tuple[Array, Array]:
+def _terms(covariates: Matrix, base: Array, most: int) -> tuple[Array, Array]:
     """Return linear terms, and at most `most` bent ones: steps, squares, and products of all
     columns or of each with the predictors.
     """  # noqa: D205
-    columns, predictors = _standardised(covariates), _standardised(base.T)
-    if columns.shape[1] * (len(base) + 2) > most:
-        columns = predictors
+    varied, predictors = np.less(*column_ranges(covariates)), _standardised(base.T)
+    are_few = varied.sum() * (len(base) + 2) <= most
+    columns = _standardised(dense(covariates[:, varied])) if are_few else predictors
     # A skewed column's effect mostly levels off along its long tail, which a logarithm follows.
     skewed = np.abs(skews := np.mean(columns**2 * columns, axis=0)) > 1
     turned = columns[:, skewed] * np.sign(skews[skewed])
