@@ -8,6 +8,7 @@ from robustmodels.arrays import Array
 from robustmodels.backends.design import CHOLESKY_CONDITION, Design, inverse_root
 from robustmodels.backends.lasso import solve_lasso
 from robustmodels.backends.newton import NewtonStep
+from robustmodels.backends.storage import dense
 
 
 class PenalizedDesign(Design):
@@ -55,7 +56,7 @@ class PenalizedDesign(Design):
     @cached_property
     def rotated(self) -> tuple[Array, "PenalizedDesign"]:
         """Orthonormal directions that span the rows of a wide design, and the design in them."""
-        spanning = np.linalg.qr(self.exog[:, self.penalized].T)[0]
+        spanning = np.linalg.qr(dense(self.exog[:, self.penalized]).T)[0]
         free, rank = np.flatnonzero(~self.penalized), spanning.shape[1]
         rotation = np.zeros((self.ncols, rank + len(free)))
         rotation[self.penalized, :rank], rotation[free, rank:] = spanning, 1

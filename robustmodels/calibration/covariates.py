@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import expit, logit, softmax
 
 from robustmodels.arrays import Array, PerRow, common_value, pick, weighted_sum
+from robustmodels.backends.storage import column_blocks, column_of, with_column
 from robustmodels.calibration.tails import (
     SIZES,
     SLIP,
@@ -75,7 +76,7 @@ class Suspects(NamedTuple):
 
     def sizes(self, covariates: Array) -> Array:
         """Return how many deviations each value lies towards this end."""
-        return (covariates[:, self.column] - self.centre) / self.unit
+        return (column_of(covariates, self.column) - self.centre) / self.unit
 
     def weights(self, covariates: Array) -> Array:
         """Return the probability that each value belongs with the rest."""
@@ -89,8 +90,17 @@ class Suspects(NamedTuple):
 
 def find_suspects(covariates: Array, eps: float, least_gain: float = 0.0) -> list[Suspects]:
     """Look over each column that has more than two values."""
-    ordered = np.sort(covariates.T)
-    nrows, found = len(covariates), list[Suspects]()
+    found = list[Suspects]()
+    for first, block in column_blocks(covariates):
+        ordered = np.sort(block.T)
+        for column in _far_reaching(ordered):
+            found += _suspects_in(first + int(column), ordered[column], eps, least_gain)
+    return sorted(found, key=lambda group: -group.log_odds)[:MOST_GROUPS]
+
+
+def _far_reaching(ordered: Array) -> Array:
+    """List the sorted columns, given one per row, that reach further than normal ones would."""
+    nrows = ordered.shape[1]
     varied = np.count_nonzero(ordered[:, 1:] != ordered[:, :-1], axis=1) > 1
     # A normal column's outer deciles lie 1.3 deviations out; this passes over most columns.
     least, low, centre, high, most = ordered[
@@ -100,9 +110,7 @@ def find_suspects(covariates: Array, eps: float, least_gain: float = 0.0) -> lis
     inner = ordered[:, -1 - nrows // 4] - ordered[:, nrows // 4]
     spread = np.minimum((high - low) / 2.56, inner / 1.35)
     normal_reach = max(0.9 * LEAST_DEVIATIONS, np.sqrt(2 * np.log(nrows)))
-    for column in np.flatnonzero(varied & (reach > normal_reach * spread)):
-        found += _suspects_in(int(column), ordered[column], eps, least_gain)
-    return sorted(found, key=lambda group: -group.log_odds)[:MOST_GROUPS]
+    return np.flatnonzero(varied & (reach > normal_reach * spread))
 
 
 def _suspects_in(column: int, values: Array, eps: float, least_gain: float) -> list[Suspects]:
@@ -228,8 +236,8 @@ def blamed_columns(suspects: list[Suspects], wrong: list[Suspects], covariates: 
 def _log_ratios(problem: Any, group: Suspects, rows: Array, params: Any, scale: PerRow) -> Array:
     """Return the log-likelihood of each row with its decimal put back, less that as it is."""
     part, scale = problem.take(rows), pick(scale, rows)
-    covariates = part.covariates.copy()
-    covariates[:, group.column] /= SLIP
+    put_back = column_of(part.covariates, group.column) / SLIP
+    covariates = with_column(part.covariates, group.column, put_back)
     own, replaced = (each.loss(params) / scale for each in (part, part.with_covariates(covariates)))
     ratios = np.log1p(own / STUDENT_DF) - np.log1p(replaced / STUDENT_DF)
     return ((STUDENT_DF + 1) / 2 * ratios).clip(-30, 30)
@@ -241,8 +249,9 @@ def _replaced_loss(
     """Return the rows' scaled loss, with the likelihood averaged over ordinary values."""
     part, losses = problem.take(rows), []
     for values in zip(*(group.ordinary for group, _ in cells), strict=True):
-        covariates = part.covariates.copy()
+        covariates = part.covariates
         for (group, marks), value in zip(cells, values, strict=True):
-            covariates[marks, group.column] = value
+            column = np.where(marks, value, column_of(covariates, group.column))
+            covariates = with_column(covariates, group.column, column)
         losses.append(part.with_covariates(covariates).loss(params) / scale)
     return 2 * (np.log(len(losses)) - np.logaddexp.reduce(np.array(losses) / -2))

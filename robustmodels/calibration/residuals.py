@@ -19,7 +19,7 @@ from robustmodels.calibration.alternation import (
 from robustmodels.calibration.standardised import Learned, Posterior, Standardised, State
 from robustmodels.calibration.studentise import Noise
 from robustmodels.calibration.ties import Ties, find_ties
-from robustmodels.calibration.variance import LEAST_SUPPORT, VarianceFunction, candidate_terms
+from robustmodels.calibration.variance import LEAST_SUPPORT, VarianceFunction, covariate_terms
 from robustmodels.core.driver import Control, Run, alternate, one_step
 from robustmodels.core.fit import Bulk, Fit
 from robustmodels.core.outlyingness import MAD_OF_NORMAL
@@ -89,7 +89,7 @@ def calibrate(problem: Estimating, bulk: Bulk, assume: Assumptions, control: Con
     ordinary = np.flatnonzero(~high_leverage & ~tied)
     terms = None
     if len(ordinary) >= 2 * LEAST_SUPPORT:
-        terms = candidate_terms(problem.covariates[ordinary].T)
+        terms = covariate_terms(problem.covariates[ordinary])
     model = Standardised(problem, tied, ordinary, terms, strict=True)
 
     def run_under(rule: Posterior, run: Run) -> Run:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robustmodels.arrays import Array, PerRow
+from robustmodels.arrays import Array, Matrix, PerRow
+from robustmodels.backends.storage import column_blocks, column_of
 
 # A size counts for at most this many times this quantile of the sizes.
 CAP, CAP_QUANTILE = 1.5, 0.7
@@ -49,7 +50,7 @@ class VarianceFunction(NamedTuple):
         if not len(self.terms):
             return 1.0
         ncols, others = covariates.shape[1], _others(predictor, size)
-        columns = [covariates[:, j] if j < ncols else others[j - ncols] for j in self.terms]
+        columns = [column_of(covariates, j) if j < ncols else others[j - ncols] for j in self.terms]
         values, folded = np.array(columns), self.terms == ncols + 1
         # The largest units are the noisiest, so a rising scale goes on rising beyond the ends.
         held = self.slopes @ _features(values, self.knots, folded)
@@ -72,6 +73,17 @@ class Columns(NamedTuple):
     features: Array
     means: Array
     lengths: Array
+
+
+def covariate_terms(covariates: Matrix) -> Columns:
+    """Gather the candidate terms among the columns of a design."""
+    parts = [candidate_terms(block.T, first) for first, block in column_blocks(covariates)]
+    if len(parts) == 1:
+        return parts[0]
+    terms, knots, features, means, lengths = zip(*parts, strict=True)
+    return Columns(
+        np.hstack(terms), np.hstack(knots), np.vstack(features), *map(np.hstack, (means, lengths))
+    )
 
 
 def candidate_terms(columns: Array, first: int = 0, folded: int = -1) -> Columns:
