@@ -5,9 +5,12 @@ from copy import copy, deepcopy
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from robustmodels.data import caller_scope
 from robustmodels.fitting.settings import DEFAULT_MAXITER, Settings, read_assumptions, read_seed
 from robustmodels.inference.cov_type import read_request
+from robustmodels.inference.survey import with_sampling_weights
 from robustmodels.models.declare import model_from_formula, problem_for
 from robustmodels.results import results_class
 from robustmodels.weighting import Entropy, Quadratic, Rule, Trimmed
@@ -39,6 +42,9 @@ class RobustModel:
     labels : {"auto", "trusted", "noisy"}
         For a response of classes. "auto" allows for wrong labels only where the data is decisive,
         and "trusted" never. "noisy" says that some are known to be wrong, perhaps one way.
+    sampling_weights : array_like, Series or str, optional
+        Survey or inverse-probability weights, in any unit, or the name of their column. They weight
+        the estimating equations, never make a row an outlier, and make the errors design-based.
 
     Examples
     --------
@@ -58,6 +64,7 @@ class RobustModel:
         backend: str = "auto",
         tails: str = "learned",
         labels: str = "auto",
+        sampling_weights: Any = None,
     ) -> None:
         self.rule = _read_rule(weighting, eps)
         self.assume = read_assumptions(tails, labels)
@@ -66,6 +73,7 @@ class RobustModel:
         # A formula's table, in which `cov_kwds` may name a column; the results do not keep it.
         self._table = getattr(getattr(model, "data", None), "frame", None)
         self._columns: dict[str, str] = {}
+        self._weigh(sampling_weights)
 
     @classmethod
     def from_formula(
@@ -78,6 +86,7 @@ class RobustModel:
         backend: str = "auto",
         tails: str = "learned",
         labels: str = "auto",
+        sampling_weights: Any = None,
         **options: Any,
     ) -> "RobustModel":
         """Declare a linear model, or with ``family=`` a generalised one, by formula.
@@ -88,7 +97,7 @@ class RobustModel:
             A formula as statsmodels reads it, such as ``"murder ~ poverty + urban"``.
         data : DataFrame or mapping
             The columns that the formula names.
-        eps, weighting, backend, tails, labels
+        eps, weighting, backend, tails, labels, sampling_weights
             As for `RobustModel`.
         **options
             ``family``, ``offset``, ``exposure``, ``weights``, ``var_weights``, ``freq_weights``,
@@ -101,6 +110,7 @@ class RobustModel:
         declared = model_from_formula(formula, data, caller_scope(), options)
         model = cls(declared, eps, weighting=weighting, backend=backend, tails=tails, labels=labels)
         model._table = data
+        model._weigh(sampling_weights)
         model._columns = {name: text for name, text in options.items() if isinstance(text, str)}
         return model
 
@@ -131,7 +141,7 @@ class RobustModel:
         cov_kwds : dict, optional
             For "cluster", ``groups``: one or two arrays, Series or column names. For "HAC",
             ``maxlags`` and ``kernel``. For both, ``use_correction``. For "bootstrap", ``reps``
-            (200), and ``groups`` to resample clusters.
+            (200), and ``groups`` to resample clusters. For the default and "cluster", ``strata``.
         use_t : bool, optional
             Whether tests and intervals use Student's t, as most fits do, or the normal.
         maxiter : int
@@ -177,6 +187,12 @@ class RobustModel:
             # The results keep the warning, so the one that may be raised is a copy.
             warnings.warn(copy(warning), stacklevel=2)
         return results
+
+    def _weigh(self, sampling_weights: Any) -> None:
+        if sampling_weights is not None:
+            self.problem = with_sampling_weights(self.problem, sampling_weights, self._table)
+            is_even = np.allclose(self.problem.sampling, 1)  # type: ignore[arg-type]
+            self.assume = self.assume._replace(is_representative=is_even)
 
 
 def _read_rule(weighting: str | Rule, eps: float) -> Rule:

@@ -38,10 +38,14 @@ GAP_BONUS, GAP_SIZES = 3.0, (2.5, 4.0)
 
 
 class Assumptions(NamedTuple):
-    """The ``tails`` and ``labels`` of `RobustModel`."""
+    """The ``tails`` and ``labels`` of `RobustModel`, and whether the rows were drawn alike.
+
+    Unequal sampling thins some honest values out, so the shape of its core proves nothing.
+    """
 
     tails: str = "learned"
     labels: str = "auto"
+    is_representative: bool = True
 
 
 class Progress(NamedTuple):

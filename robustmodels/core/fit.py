@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from robustmodels.arrays import Array, mean_of, quantile
+from robustmodels.arrays import Array, PerRow, mean_of, quantile
 from robustmodels.core.driver import Run, Status, Step
 from robustmodels.core.equations import Influence
 
@@ -49,6 +49,8 @@ class Fit:
     ----------
     weights : ndarray
         Calibrated: the probability that each row is clean. Otherwise the rule's, of mean one.
+    sampling : ndarray or float
+        The sampling weights, of mean one, by which `params` were fitted as well.
     contamination : float
         The estimated share of contaminated rows; NaN when uncalibrated.
     rejected_share : float
@@ -72,6 +74,7 @@ class Fit:
     weights: Array
     status: Status
     history: list[Step]
+    sampling: PerRow = 1.0
     calibrated: bool = False
     contamination: float = np.nan
     rejected_share: float = 0.0

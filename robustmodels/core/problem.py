@@ -54,6 +54,8 @@ class BaseProblem(ABC):
     ----------
     counts : ndarray or None
         How many times each row occurs.
+    sampling : ndarray or None
+        The sampling weights, which `solve` ignores; see `inference/survey.py`.
     units : ndarray or None
         Numbers from zero, shared by the rows that must be sampled together, such as a subject's.
     dimension : int
@@ -68,6 +70,7 @@ class BaseProblem(ABC):
 
     nobs: int
     counts: Array | None = None
+    sampling: Array | None = None
     units: Array | None = None
     dimension: int = 1
     divisible: bool = False

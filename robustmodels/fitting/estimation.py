@@ -14,7 +14,7 @@ from robustmodels.core.problem import BaseProblem, Estimating
 from robustmodels.core.search import Search, read_start, rule_for, search_size, subsample
 from robustmodels.exceptions import BudgetWarning, ConvergenceWarning
 from robustmodels.fitting.pipeline import Pipeline
-from robustmodels.inference import averaged, sandwich
+from robustmodels.inference import averaged, sandwich, survey
 from robustmodels.weighting import Rule
 
 NO_SPARE_ROWS = (
@@ -44,6 +44,10 @@ def estimate(
             fit = with_inference(
                 problem, Pipeline(form, rule, assume, control, start, seed).fit(rule.eps)
             )
+        elif problem.sampling is not None:
+            raise ValueError(
+                "sampling_weights need a calibrated fit, with no constraints on weights"
+            )
         else:
             fit = _uncalibrated(problem, rule, control, start, seed)
         fit = problem.review(fit)
@@ -61,8 +65,12 @@ def with_inference(problem: BaseProblem, fit: Fit) -> Fit:
     """Add the covariance to a calibrated or classical fit, if the problem has one."""
     form = problem.calibratable()
     if form and (labels := form.classifier()):
-        return averaged.infer(labels, fit)
-    return sandwich.infer(form, fit) if isinstance(form, Estimating) else fit
+        inferred = averaged.infer(labels, fit)
+    elif isinstance(form, Estimating):
+        inferred = sandwich.infer(form, fit)
+    else:
+        return fit
+    return inferred if problem.sampling is None else survey.reweighted(problem, inferred)
 
 
 def _uncalibrated(problem: BaseProblem, rule: Rule, control: Control, start: Any, seed: Any) -> Fit:

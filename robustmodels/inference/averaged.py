@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from robustmodels.arrays import Array, total
+from robustmodels.arrays import Array, counted, total
+from robustmodels.backends.design import Design
 from robustmodels.calibration.labels.averaging import Average, Candidate
 from robustmodels.calibration.labels.scoring import FlipModel, Information
 from robustmodels.core.driver import Run, Status
-from robustmodels.core.equations import Influence
+from robustmodels.core.equations import SOLE_SUPPORT, Influence
 from robustmodels.core.fit import Fit, InferredFit
 from robustmodels.core.labelled import Labelled
 from robustmodels.inference.estimates import added, covariance_root
@@ -18,7 +19,7 @@ from robustmodels.weighting import Weighting
 
 def infer(labels: Labelled, fit: Fit) -> InferredFit:
     """Average the models' inverse information, and add the spread between them."""
-    problem, average = labels.problem, fit.state or _plain(labels, fit.params)
+    problem, average = labels.problem, fit.state or without_flips(labels, labels.mass, fit.params)
     model, point = average.candidates[0].model, average.candidates[0].point
     slopes = point.derivatives or model.at(point.params, point.rates).derivatives
     root = between = inverse = basis = np.empty((0, 0))
@@ -35,16 +36,26 @@ def infer(labels: Labelled, fit: Fit) -> InferredFit:
         return values if problem.counts is None else values / problem.counts
 
     scores, leverage = per_copy(slopes.scores), np.zeros(problem.nobs)
+    influence = Influence(scores, inverse, basis, per_copy(slopes.rate_scores).T)
+    cov_type = "model-averaged" if fit.state else "nonrobust"
     if isinstance(labels, BinaryLabels):
         norms = problem.design.squared_norms(point.information.root)
-        scores, leverage = scores[0], norms * per_copy(slopes.curvature[0, 0])
+        leverage = norms * per_copy(slopes.curvature[0, 0])
+        influence = influence._replace(scores=scores[0])
+        # Variance weights are not copies, so the information says nothing of the errors.
+        if fit.state and problem.has_covariance and problem.data.var_weights is not None:
+            moves = influence.rows(problem.design.exog)
+            spread = Design(moves).gram(
+                counted(1 / (1 - leverage).clip(SOLE_SUPPORT), problem.counts)
+            )
+            root, cov_type = added(basis @ covariance_root(spread), between), "sandwich"
     return InferredFit(
         **vars(replace(fit, state=None).as_calibrated()),
         eta=problem.predictor(fit.params),
         root=root,
         between_models=between,
-        cov_type="model-averaged" if fit.state else "nonrobust",
-        influence=Influence(scores, inverse, basis, per_copy(slopes.rate_scores).T),
+        cov_type=cov_type,
+        influence=influence,
         df_resid=total(problem.nobs, problem.counts) - problem.dimension,
         leverage=leverage,
     )
@@ -56,9 +67,9 @@ def _root(information: Information) -> Array:
     return np.hstack([root, root @ (information.cross @ root).T @ covariance_root(rates)])
 
 
-def _plain(labels: Labelled, params: Array) -> Average:
+def without_flips(labels: Labelled, mass: Array, params: Array) -> Average:
     """Describe the ordinary fit as the one model that has no flips."""
-    model = FlipModel(labels, labels.mass, [], None)
+    model = FlipModel(labels, mass, [], None)
     point = model.at(params, np.empty(0))
     point = point._replace(information=model.scoring_step(point)[-1])
     return Average(

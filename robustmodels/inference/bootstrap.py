@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 from scipy.special import ndtri
 
-from robustmodels.arrays import Array, counted
+from robustmodels.arrays import Array, counted, pick
 from robustmodels.core.fit import Fit
 from robustmodels.core.problem import BaseProblem
 
@@ -64,7 +64,9 @@ def spread(draws: Array) -> Array:
 def _resample(problem: BaseProblem, times: Array) -> BaseProblem:
     """Return the problem in which each row occurs this many times."""
     if problem.counts is None:
-        return problem.take(np.repeat(np.arange(problem.nobs), times))
+        part = problem.take(rows := np.repeat(np.arange(problem.nobs), times))
+        part.sampling = pick(problem.sampling, rows)
+        return part
     part = problem.take(np.flatnonzero(times))
     part.counts = times[times > 0].astype(float)
     return part

@@ -13,12 +13,13 @@ from robustmodels.arrays import Array, total
 from robustmodels.core.problem import BaseProblem
 from robustmodels.data import Labels, align
 from robustmodels.data.columns import as_frame
+from robustmodels.data.rows import first_label
 
 # The ``cov_kwds`` that each ``cov_type`` takes.
 KEYWORDS: dict[str, tuple[str, ...]] = {
-    "sandwich": (),
+    "sandwich": ("strata",),
     "nonrobust": (),
-    "cluster": ("groups", "use_correction"),
+    "cluster": ("groups", "strata", "use_correction"),
     "HAC": ("maxlags", "kernel", "use_correction"),
     "bootstrap": ("reps", "groups"),
     **dict.fromkeys(["HC0", "HC1", "HC2", "HC3"], ()),
@@ -42,10 +43,13 @@ class CovarianceRequest:
         None for the fit's own covariance.
     groups : tuple of ndarray
         For each way of clustering, the cluster of each row in use, numbered from zero.
+    strata : ndarray or None
+        Likewise each row's stratum, if the errors are to be design-based.
     """
 
     kind: str | None = None
     groups: tuple[Array, ...] = ()
+    strata: Array | None = None
     use_correction: bool = True
     maxlags: int = 0
     kernel: Callable[[int], Array] = weights_bartlett
@@ -65,6 +69,8 @@ class CovarianceRequest:
     def df(self, df_resid: float, nobs: float, is_classical: bool) -> float:
         """Count the independent pieces of information in the standard errors."""
         df = min(self.nclusters) - 1 if self.groups else df_resid
+        if self.strata is not None:
+            df = min(min([nobs, *self.nclusters]) - self.strata.max() - 1, df_resid)
         if self.kind == "bootstrap":  # A finite number of resamples adds its own noise.
             return 1 / (1 / df + 1 / (self.reps - 1))
         if self.kind == "HAC" and not is_classical:  # The ordinary fit follows statsmodels.
@@ -77,6 +83,10 @@ class CovarianceRequest:
         if self.kind == "bootstrap":
             units = f"{clusters} clusters" if self.groups else "rows"
             return f"Standard errors come from {self.reps} refits to resamples of the {units}."
+        if self.strata is not None:
+            units, count = f"{clusters} clusters" if self.groups else "rows", self.strata.max() + 1
+            within = f" within {count} strata" if count > 1 else ""
+            return f"Standard errors are design-based, for {units} drawn with replacement{within}."
         if self.kind == "cluster":
             caveat = (
                 " With so few they are only rough." if min(self.nclusters) < FEW_CLUSTERS else ""
@@ -115,6 +125,12 @@ def read_request(
         )
     elif kind == "cluster":
         raise ValueError('cov_type="cluster" needs cov_kwds={"groups": ...}')
+    if kind == "nonrobust" and problem.sampling is not None:
+        raise ValueError('cov_type="nonrobust" is not valid with sampling_weights; leave it out')
+    is_design = kind in ("sandwich", "cluster") and len(options.get("groups", ())) < 2
+    if options.get("strata") is not None or problem.sampling is not None and is_design:
+        options |= _read_design(options, problem, table)
+        cov_type = kind
     if kind == "bootstrap":
         _require_whole(options.get("reps", DEFAULT_REPS), "reps", LEAST_REPS, np.inf)
     if kind == "HAC":
@@ -130,7 +146,29 @@ def read_request(
     return CovarianceRequest(None if cov_type is None else kind, **options)
 
 
-def _read_groups(groups: Any, labels: Labels, table: Any, most: int) -> tuple[Array, ...]:
+def _read_design(options: dict[str, Any], problem: BaseProblem, table: Any) -> dict[str, Any]:
+    """Return the strata, and the clusters numbered apart in each, as surveys reuse their labels."""
+    given, groups = options.get("strata"), options.get("groups", ())
+    if len(groups) > 1 or "use_correction" in options or problem.counts is not None:
+        raise ValueError(
+            "design-based errors take one way of clustering, and no use_correction or freq_weights"
+        )
+    strata = np.zeros(problem.nobs, int)
+    if given is not None:
+        (strata,) = _read_groups(given, problem.labels, table, 1, "strata")
+    groups = tuple(pd.factorize(codes * (strata.max() + 1) + strata)[0] for codes in groups)
+    firsts = np.unique(groups[0], return_index=True)[1] if groups else slice(None)
+    if (lone := np.bincount(strata[firsts])[strata] < 2).any():
+        raise ValueError(
+            f"the stratum of row {first_label(problem.labels.rows, lone)} holds a single "
+            f"{'cluster' if groups else 'row'}, which shows no variance; merge it with another"
+        )
+    return {"strata": strata, "groups": groups}
+
+
+def _read_groups(
+    groups: Any, labels: Labels, table: Any, most: int, name: str = "groups"
+) -> tuple[Array, ...]:
     # A short list holds the ways of clustering, and a long one the cluster of each row.
     several = isinstance(groups, list | tuple) and 0 < len(groups) < min(len(labels.rows), 5)
     ways = []
@@ -138,21 +176,21 @@ def _read_groups(groups: Any, labels: Labels, table: Any, most: int) -> tuple[Ar
         if isinstance(values, str):
             if table is None:
                 raise ValueError(
-                    f"groups names the column {values!r}, but this model keeps no table to find "
+                    f"{name} names the column {values!r}, but this model keeps no table to find "
                     "it in; pass the column itself"
                 )
             values = as_frame(table, [values])[values]
         elif isinstance(values, list):
             values = np.array(values, dtype=object)  # NumPy would write a NaN among text as "nan".
-        ways += list(align(values, labels, "groups").reshape(len(labels.rows), -1).T)
+        ways += list(align(values, labels, name).reshape(len(labels.rows), -1).T)
     if len(ways) > most:
-        raise ValueError(f"groups has {len(ways)} columns; this cov_type takes at most {most}")
+        raise ValueError(f"{name} has {len(ways)} columns; this cov_type takes at most {most}")
     codes = tuple(pd.factorize(way)[0] for way in ways)
     for way in codes:
         if way.min() < 0:
             row = labels.rows[way < 0].tolist()[0]
-            raise ValueError(f"groups is missing at row {row!r}; fill it or drop the row")
-        if way.max() < 1:
+            raise ValueError(f"{name} is missing at row {row!r}; fill it or drop the row")
+        if way.max() < 1 and name == "groups":
             raise ValueError("groups holds a single cluster; at least two are needed")
     return codes
 

@@ -51,7 +51,7 @@ class RowInfluence(NamedTuple):
 def equations_at(problem: Estimating, fit: Fit) -> Equations:
     """Return the estimating equations of a finished fit, which does not keep them."""
     with np.errstate(all="ignore"):
-        return problem.equations(problem.refit(fit.weights, fit.params, None))
+        return problem.equations(problem.refit(fit.weights * fit.sampling, fit.params, None))
 
 
 def row_influence(problem: Estimating, fit: InferredFit, jackknife: bool = False) -> RowInfluence:
@@ -74,6 +74,8 @@ def summed(request: CovarianceRequest, rows: RowInfluence, counts: Array | None)
     """Add up the rows' influences as `request` asks, into a covariance in their basis."""
     nobs = total(len(rows.moves), counts)
     inflation = nobs / (nobs - rows.used)
+    if request.strata is not None:
+        return _stratified(rows, request.strata, *request.groups)
     if request.groups:
         ways = [(1, codes) for codes in request.groups]
         if len(ways) == 2:  # Rows that share both clusters have been counted twice.
@@ -113,11 +115,30 @@ def _clustered(rows: RowInfluence, codes: Array, counts: Array | None, correct: 
         return sums.T @ sums
     if rows.jacobian is None:
         return sums.T @ sums * (clusters / (clusters - 1) * (nobs - 1) / (nobs - rows.used))
-    root, moves = Design(rows.jacobian).root(counted(np.ones(len(codes)), counts)), sums
-    for _ in range(JACKKNIFE_TERMS):
-        own = members @ (rows.jacobian * np.vecdot(rows.jacobian, moves[codes])[:, None])
-        moves = sums + own @ root @ root.T
+    moves = _left_out(rows, codes, counts)
     return moves.T @ moves * ((clusters - 1) / clusters)
+
+
+def _left_out(rows: RowInfluence, codes: Array, counts: Array | None) -> Array:
+    """Return how far leaving out each cluster moves the fit; with no Jacobian, to first order."""
+    members = _members(codes, counts)
+    moves = sums = members @ rows.moves
+    if rows.jacobian is not None:
+        root = Design(rows.jacobian).root(counted(np.ones(len(codes)), counts))
+        for _ in range(JACKKNIFE_TERMS):
+            own = members @ (rows.jacobian * np.vecdot(rows.jacobian, moves[codes])[:, None])
+            moves = sums + own @ root @ root.T
+    return moves
+
+
+def _stratified(rows: RowInfluence, strata: Array, codes: Array | None = None) -> Array:
+    """Return the covariance of a sample of clusters, or rows, drawn apart in each stratum."""
+    codes = np.arange(len(strata)) if codes is None else codes
+    moves, homes = _left_out(rows, codes, None), np.empty(codes.max() + 1, int)
+    homes[codes] = strata
+    sizes = np.bincount(homes)[homes, None]
+    moves -= (_members(homes, None) @ moves)[homes] / sizes
+    return moves.T @ (moves * sizes / (sizes - 1))
 
 
 def _smoothed(moves: Array, counts: Array | None, window: Array) -> Array:

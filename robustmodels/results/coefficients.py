@@ -292,10 +292,11 @@ class CoefficientResults(RobustResults):
     def _covariance(self, df: float) -> tuple[Array, PerRow]:
         """Return a root of the covariance under ``cov_type``, and the degrees of freedom."""
         fit, settings, request = self.fit_, self.settings, self.settings.covariance
-        if self.cov_type == self._own_cov_type:
+        if self.cov_type == self._own_cov_type and request.strata is None:
             return fit.root, df
         # The ordinary fit's clustered errors are those of statsmodels.
-        jackknife = bool(request.groups and self._own_cov_type) and not settings.is_classical
+        is_sampled = bool(request.groups) or request.strata is not None
+        jackknife = bool(is_sampled and self._own_cov_type) and not settings.is_classical
         if request.kind == "bootstrap":
             refit, size = replace(settings, progress=False).estimate, len(self._names)
             with settings.bar(range(request.reps), desc="Bootstrap") as reps:
@@ -347,6 +348,13 @@ class CoefficientResults(RobustResults):
         )
 
     def _errors_sentence(self) -> str:
+        if self.problem.sampling is not None:
+            return (
+                "The equations are weighted by the sampling weights, which leave the information "
+                f"of about {self.nobs / np.mean(self.problem.sampling**2):,.0f} rows. "
+            ) + self.settings.covariance.describe()
+        if self.settings.covariance.strata is not None:
+            return self.settings.covariance.describe()
         if self.cov_type == "sandwich" and self.settings.is_classical:
             return "Standard errors come from a sandwich estimator."
         return ERRORS.get(self.cov_type, self.settings.covariance.describe())
@@ -374,7 +382,7 @@ class CoefficientResults(RobustResults):
         notes, (bse, df) = super()._notes(), (self._estimates.bse, self._df())
         if self.cov_type == "none":
             notes.append(f"No standard errors are shown: {self._why_no_errors()}.")
-        if self.cov_type not in ERRORS:
+        if self.cov_type not in ERRORS or self.settings.covariance.strata is not None:
             tests = f" Tests and intervals use {df:.0f} degrees of freedom."
             notes.append(self._errors_sentence() + tests * (df not in (self.df_resid, np.inf)))
         if few := np.flatnonzero(self._estimates.df < df).tolist():

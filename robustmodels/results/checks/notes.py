@@ -34,8 +34,8 @@ def disagreement(
 
 
 def classical_params(problem: BaseProblem, fit: Fit) -> Array:
-    """Solve the unweighted problem, starting from the robust fit."""
-    return problem.solve(np.ones(problem.nobs), fit.params)
+    """Solve the problem with every row taken to be clean, starting from the robust fit."""
+    return problem.solve(np.ones(problem.nobs) * fit.sampling, fit.params)
 
 
 def variance(problem: Estimating, fit: InferredFit, columns: list[str]) -> list[str]:
