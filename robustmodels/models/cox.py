@@ -1,0 +1,232 @@
+"""Cox's proportional hazards model: row i has the hazard λ(t)·exp(xᵢβ + offsetᵢ).
+
+Each stratum has its own baseline λ, of any form. The coefficients maximise the weighted partial
+likelihood, in which a row's weight multiplies both its event and its place in the risk sets.
+"""
+
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from robustmodels.arrays import Array, PerRow, pick
+from robustmodels.backends.design import Design, involved
+from robustmodels.backends.newton import MAX_NEWTON_STEPS
+from robustmodels.backends.risk_sets import Baseline, PartialLikelihood, RiskSets, Spells, bounded
+from robustmodels.core.driver import Status
+from robustmodels.core.equations import Equations, Linearisation
+from robustmodels.core.fit import Fit, RobustDistance
+from robustmodels.core.labelled import LABEL_NOISE
+from robustmodels.core.outlyingness import covariate_distance
+from robustmodels.core.problem import Estimating
+from robustmodels.core.search import SEARCH_ROWS
+from robustmodels.data import Labels, as_floats
+from robustmodels.data.survival import SurvivalData
+from robustmodels.models import rare_levels
+from robustmodels.models.estimability import undetermined, with_inestimable
+from robustmodels.models.follow_up import FollowUp
+from robustmodels.models.likelihood import SETTLED
+
+# A coefficient diverges if, with the likelihood settled, a step would still change it this much.
+DIVERGING = 1e-3
+
+
+@dataclass(frozen=True)
+class Hazards:
+    """Coefficients, with the baselines that they and zeros give. As an array, the coefficients."""
+
+    coef: Array
+    baseline: Baseline
+    null: Baseline
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.coef, dtype, copy=copy)
+
+
+class Cox(Estimating):
+    """Times to an event, with strata and delayed entry.
+
+    Attributes
+    ----------
+    data : SurvivalData
+        The whole data as it was read, which `take` leaves alone.
+    origins : tuple of ndarray
+        For each stratum, the columns and offset of the typical row whose hazard is the baseline.
+    """
+
+    divisible = has_cells = True
+
+    def __init__(self, data: SurvivalData) -> None:
+        self.data, regression = data, data.regression
+        self.design, (self.nobs, self.dimension) = Design(regression.exog), regression.exog.shape
+        self.spells = Spells(regression.endog, data.event, data.entry, data.strata)
+        self.offset: PerRow = 0.0 if regression.offset is None else regression.offset
+        self.follow_up = FollowUp.of(self.spells)
+        with np.errstate(over="ignore"):
+            rows = _typical_rows(self.design, data.strata)
+        self.origins = regression.exog[rows], np.broadcast_to(self.offset, self.nobs)[rows]
+        # A sample of rows from small strata, such as matched pairs, would hold no comparisons.
+        if data.strata is not None and np.bincount(data.strata).max() < SEARCH_ROWS / 10:
+            self.units = data.strata
+
+    @property
+    def labels(self) -> Labels:
+        return self.data.regression.labels
+
+    @property
+    def endog(self) -> Array:  # type: ignore[override]
+        return self.spells.time
+
+    @property
+    def covariates(self) -> Array:
+        return self.design.exog
+
+    @cached_property
+    def centred(self) -> tuple[Design, PerRow]:
+        """The design and the offset, less those of each stratum's origin."""
+        strata = 0 if self.spells.strata is None else self.spells.strata
+        exog, offset = (origin[strata] for origin in self.origins)
+        return Design(np.subtract(self.covariates, exog, order="C")), self.offset - offset
+
+    @cached_property
+    def risk_sets(self) -> RiskSets:
+        return RiskSets(self.spells, self.data.ties == "efron")
+
+    def predictor(self, coef: Array) -> Array:
+        """Return each row's log hazard ratio against its stratum's origin."""
+        design, offset = self.centred
+        return bounded(design.exog @ coef + offset)
+
+    def cumulative_hazard(self, coef: Array, baseline: Baseline) -> Array:
+        """Return each row's hazard from the origin of time up to its own time."""
+        last = self.spells.locate(baseline.keys, self.endog)
+        return np.exp(self.predictor(coef)) * baseline.cumulative[last]
+
+    def likelihood(self, weights: Array, coef: Any) -> PartialLikelihood:
+        """Return the weighted partial likelihood at these coefficients."""
+        return PartialLikelihood(self.risk_sets, *self.centred, weights, np.asarray(coef))
+
+    def loss(self, params: Hazards) -> Array:
+        """Return twice each row's log-likelihood under zero coefficients, less that under these.
+
+        The baseline's jumps cancel from the difference, so it serves for rows outside the fit too.
+        """
+
+        def loglike(coef: Array, baseline: Baseline) -> Array:
+            eta, last = self.predictor(coef), self.spells.locate(baseline.keys, self.endog)
+            chosen = self.spells.event * (eta - baseline.log_sums[last])
+            return chosen - np.exp(eta) * baseline.exposure(self.spells)
+
+        return 2 * (loglike(0 * params.coef, params.null) - loglike(params.coef, params.baseline))
+
+    def solve(self, weights: Array, start: Any = None) -> Hazards:
+        return self._maximise(weights, start)[0]
+
+    def read_start(self, params: Any) -> Hazards:
+        coef, ones = as_floats(params, "start"), np.ones(self.nobs)
+        if coef.shape != (self.dimension,) or not np.isfinite(coef).all():
+            raise ValueError(f"start must hold {self.dimension} finite numbers, one per column")
+        return Hazards(coef, *(self.likelihood(ones, at).baseline for at in (coef, 0 * coef)))
+
+    def with_rows(self, design: Design, spells: Spells, offset: PerRow) -> Self:
+        """Return the same model of other rows."""
+        other = copy(self)
+        other.design, other.spells, other.offset, other.nobs = design, spells, offset, design.nobs
+        other.units = None if self.units is None else spells.strata
+        for derived in ("centred", "risk_sets"):
+            vars(other).pop(derived, None)
+        return other
+
+    def take(self, rows: Array) -> Self:
+        return self.with_rows(
+            self.design.take(rows), self.spells.take(rows), pick(self.offset, rows)
+        )
+
+    def with_covariates(self, covariates: Array) -> Self:
+        return self.with_rows(Design(covariates), self.spells, self.offset)
+
+    def rare_rows(self, sample: Self, rng: np.random.Generator) -> Array:
+        extremes = rare_levels.extreme_rows(self.design, sample.design)
+        return np.union1d(rare_levels.rare_rows(self, sample, rng), extremes).astype(int)
+
+    def noise_floor(self) -> float:
+        # A colder search keeps only the rows that it can put in order, and runs off to infinity.
+        return 2 * LABEL_NOISE
+
+    def robust_distance(self, rng: np.random.Generator) -> RobustDistance:
+        return covariate_distance(self.covariates, rng)
+
+    def starts(self, rng: np.random.Generator) -> Iterator[Hazards]:
+        # A handful of rows can be put in order exactly, so their fit would be infinite.
+        yield self.solve(np.ones(self.nobs))
+
+    def residuals(self, params: Any) -> tuple[Array, Array]:
+        """Return the cube root of each row's hazard of ending, standardised (Wilson–Hilferty).
+
+        It is nearly normal, and is never below -8/3, so no death is too early to be honest.
+        """
+        eta = self.predictor(params.coef)
+        hazard = self.follow_up.exit_hazard(self.spells, params.baseline, np.exp(eta))
+        return 3 * np.cbrt(hazard) - 8 / 3, eta
+
+    def refit(self, weights: Array, params: Any, last: Linearisation | None) -> Linearisation:
+        refitted, found = self._maximise(weights, params)
+        rank, step = found.root.shape[1], np.linalg.lstsq(found.root, refitted.coef - params)[0]
+        # A row's information grows with its hazard, but its residual's sensitivity hardly does.
+        leverage = found.expected.clip(0, 1) * Design(found.deviations).squared_norms(found.root)
+        return Linearisation(
+            refitted,  # type: ignore[arg-type]
+            weights,
+            *self.residuals(refitted),
+            leverage,
+            used=rank,
+            least=np.finfo(float).eps,
+            travel=step @ step / max(rank, 1),
+            work=found,
+        )
+
+    def equations(self, state: Linearisation) -> Equations:
+        found, ones = state.work, np.ones(self.nobs)
+        leverage = state.leverage * found.expected.clip(1)
+        return Equations(Design(found.score_residuals()), ones, found.root, 0, 0, leverage, ones)
+
+    def classical_scale(self, dispersion: float) -> float:
+        return 1.0
+
+    def review(self, fit: Fit) -> Fit:
+        """Name the coefficients in which the kept rows' partial likelihood has no maximum."""
+        design, found = self.centred[0], self.likelihood(fit.weights, fit.params)
+        norms, step = np.sqrt(design.gram(fit.weights).diagonal()), np.abs(found.step)
+        flat = np.abs(found.directions[1]) * norms[:, None]
+        loose = involved(flat > DIVERGING * flat.max(axis=0)) | ~involved(found.root)
+        runs = (step > DIVERGING * np.abs(found.coef)) & (step * norms > DIVERGING)
+        cause = (
+            "The partial likelihood has no maximum in it: its rows have no events, or have them "
+            "all before the other rows, or are never at risk beside them."
+        )
+        causes = undetermined(design, fit.kept) | {cause: loose | runs}
+        fit = replace(fit, status=Status.DIVERGING) if runs.any() else fit
+        return with_inestimable(fit, self.labels.columns, causes)
+
+    def _maximise(self, weights: Array, start: Any) -> tuple[Hazards, PartialLikelihood]:
+        null = self.likelihood(weights, np.zeros(self.dimension))
+        found = null if start is None else null.at(np.asarray(start))
+        # A row that has just come back may have a risk that swamps all the others.
+        found = found if found.value >= null.value else null
+        steps = 1 if self.is_rough and start is not None else MAX_NEWTON_STEPS
+        found = found.maximised(steps, SETTLED)
+        return Hazards(found.coef, found.baseline, null.baseline), found
+
+
+def _typical_rows(design: Design, strata: Array | None) -> Array:
+    """Choose a row near the medians in each stratum. A mean could be a missing code's."""
+    centre = np.median(design.subsample, axis=0)
+    units = np.abs(design.subsample - centre).mean(axis=0)
+    distances = design.squared_norms(np.diag(1 / np.where(units > 0, units, 1)), centre)
+    if strata is None:
+        return distances.argmin(keepdims=True)
+    return pd.Series(distances).groupby(strata).idxmin().to_numpy()
