@@ -5,6 +5,7 @@ from collections import ChainMap
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -67,8 +68,8 @@ def read_survival_formula(
     time = outcome[len(outcome) == 3]
 
     # All that is no covariate goes on the left, so that its missing values drop their rows.
-    left = ", ".join([time, *outcome, *groups])
-    scope = ChainMap({"Surv": _first}, scope)  # type: ignore[arg-type]
+    left = ", ".join(outcome + groups)
+    scope = ChainMap({"Surv": partial(_exit_time, len(outcome) == 3)}, scope)  # type: ignore[arg-type]
     regression = read_formula(f"Surv({left}) ~ {terms}", data, scope, **options)
     regression = replace(_without_intercept(regression), response_name=time, formula=formula)
     rows = regression.labels.positions
@@ -133,8 +134,8 @@ def _arguments(function: str, text: str) -> list[str]:
     return split(call[1][1:-1], ",") if call and is_alone else []
 
 
-def _first(time: Any, *others: Any) -> Any:
-    return as_floats(time, "the time")
+def _exit_time(position: int, *arguments: Any) -> Array:
+    return as_floats(arguments[position], "the time")
 
 
 def _decoded(factor: Factor, values: Any) -> Array:

@@ -228,5 +228,5 @@ def _typical_rows(design: Design, strata: Array | None) -> Array:
     units = np.abs(design.subsample - centre).mean(axis=0)
     distances = design.squared_norms(np.diag(1 / np.where(units > 0, units, 1)), centre)
     if strata is None:
-        return distances.argmin(keepdims=True)
+        return np.array([distances.argmin()])
     return pd.Series(distances).groupby(strata).idxmin().to_numpy()

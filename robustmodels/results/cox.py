@@ -32,6 +32,14 @@ class CoxResults(CoefficientResults):
 
     _title = "Robust Cox Regression Results"
 
+    @property
+    def df_resid(self) -> float:
+        """The weighted events less the number of coefficients, and at least one.
+
+        Censored rows say little about the variance of a score, so they are not counted.
+        """
+        return max(float(self.fit_.weights @ self.problem.spells.event) - len(self._names), 1.0)
+
     @cached_property
     def martingale_residuals(self) -> Any:
         """Each row's event, 0 or 1, less the events that it was expected to have."""

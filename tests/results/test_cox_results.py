@@ -168,3 +168,15 @@ def test_plots(results):
         len(results.plot_diagnostics().axes) == len(results.classical.plot_diagnostics().axes) == 4
     )
     pyplot.close("all")
+
+
+def test_three_events_give_wide_intervals_however_many_are_censored(frame):
+    few = frame[12:].assign(event=lambda f: f.index < 15)
+    results = rm.RobustModel.from_formula("Surv(time, event) ~ x", few).fit()
+    assert results.df_resid == 2
+    assert np.ptp(results.conf_int().to_numpy()) > 8 * results.bse["x"]
+
+
+def test_the_comparison_of_methods(frame):
+    model = sm.PHReg(frame["time"], frame[["x", "z"]], frame["event"])
+    assert_allclose(rm.compare(model)["robust"], rm.RobustModel(model).fit().params)
