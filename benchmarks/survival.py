@@ -199,7 +199,9 @@ def time_side_by_side(rows):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert np.all(np.abs(results.params - truth) < 4 * results.bse)
-    call = "survival::coxph(survival::Surv(X[, 11], X[, 12]) ~ X[, 1:10])"
+    # The clock is started again, since the package is slow to load.
+    call = """library(survival, warn.conflicts = FALSE); start <- Sys.time()
+        coxph(Surv(X[, 11], X[, 12]) ~ X[, 1:10])"""
     peers = [r_seconds(call, clean.to_numpy(float)), None]
     if find_spec("lifelines") and rows <= 100_000:
         from lifelines import CoxPHFitter
