@@ -23,8 +23,8 @@ class RobustModel:
     ----------
     model : statsmodels model or problem
         An unfitted ``OLS``, ``WLS``, ``GLM``, ``Logit``, ``Probit``, ``Poisson``,
-        ``NegativeBinomial`` or ``MNLogit``; one of this package's problems, such as `Covariance`;
-        or your own `Likelihood` or `Problem`. It is never changed.
+        ``NegativeBinomial``, ``MNLogit`` or ``PHReg``; one of this package's problems, such as
+        `Covariance`; or your own `Likelihood` or `Problem`. It is never changed.
     eps : float
         The most contamination that the fit is built to withstand, from 0 to 0.5. It is not a
         share that is thrown away: clean data keeps all its rows. ``eps=0`` is the classical fit.
@@ -86,6 +86,7 @@ class RobustModel:
         ----------
         formula : str
             A formula as statsmodels reads it, such as ``"murder ~ poverty + urban"``.
+            ``"Surv(time, event) ~ x + strata(g)"`` is a Cox model, which takes ``ties``.
         data : DataFrame or mapping
             The columns that the formula names.
         eps, weighting, backend, tails, labels

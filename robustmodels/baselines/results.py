@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from robustmodels.core.driver import Status
@@ -81,5 +82,5 @@ def labelled(problem: BaseProblem, params: Any) -> dict[str, Any]:
         case NegativeBinomialRegression():
             return {"params": pd.Series(params, [*columns, "alpha"])}
         case Estimating():
-            return {"params": pd.Series(params, columns)}
+            return {"params": pd.Series(np.asarray(params), columns)}
     return {"params": params}

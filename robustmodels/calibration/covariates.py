@@ -231,7 +231,8 @@ def _log_ratios(problem: Any, group: Suspects, rows: Array, params: Any, scale: 
     covariates = part.covariates.copy()
     covariates[:, group.column] /= SLIP
     own, replaced = (each.loss(params) / scale for each in (part, part.with_covariates(covariates)))
-    ratios = np.log1p(own / STUDENT_DF) - np.log1p(replaced / STUDENT_DF)
+    least = np.minimum(own, replaced).clip(max=0)  # A loss that is no deviance can be negative.
+    ratios = np.log1p((own - least) / STUDENT_DF) - np.log1p((replaced - least) / STUDENT_DF)
     return ((STUDENT_DF + 1) / 2 * ratios).clip(-30, 30)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from statsmodels.discrete.discrete_model import Logit, MNLogit, NegativeBinomial, Poisson, Probit
+from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.genmod import families
 from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.regression.linear_model import OLS, WLS
@@ -31,10 +32,11 @@ FAMILY_OF: dict[type, Any] = {
     Poisson: lambda model: families.Poisson(),
     NegativeBinomial: lambda model: families.NegativeBinomial(alpha=1.0),
     MNLogit: lambda model: None,
+    PHReg: lambda model: None,
 }
 # Other models store, and then ignore, the per-row arguments that they do not take.
 TAKEN_BY = {
-    "offset": (GLM, Logit, Probit, Poisson, NegativeBinomial),
+    "offset": (GLM, Logit, Probit, Poisson, NegativeBinomial, PHReg),
     "exposure": (GLM, Poisson, NegativeBinomial),
     "weights": (WLS,),
     "var_weights": (GLM,),

@@ -2,8 +2,12 @@
 
 from typing import Any
 
+from statsmodels.duration.hazard_regression import PHReg
+
 from robustmodels.core.problem import BaseProblem, Problem
 from robustmodels.data import read_formula, read_model
+from robustmodels.data.survival import is_survival_formula, read_phreg, read_survival_formula
+from robustmodels.models.cox import Cox
 from robustmodels.models.custom import Custom
 from robustmodels.models.likelihood import Likelihood, LikelihoodProblem
 from robustmodels.models.multinomial import Multinomial
@@ -16,6 +20,8 @@ BACKENDS = {"auto": Regression, "statsmodels": RefittedRegression}
 
 def model_from_formula(formula: str, data: Any, scope: Any, options: dict[str, Any]) -> Any:
     """Read a formula into something that `problem_for` takes."""
+    if is_survival_formula(formula):
+        return Cox(read_survival_formula(formula, data, scope, **options))
     return read_formula(formula, data, scope, **options)
 
 
@@ -23,6 +29,8 @@ def problem_for(model: Any, backend: str = "auto", scope: Any = None) -> BasePro
     """Read a statsmodels model or a user's problem; this package's own problems pass through."""
     if backend not in BACKENDS:
         raise ValueError(f"backend must be one of {list(BACKENDS)}; got {backend!r}")
+    if type(model) is PHReg:
+        model = Cox(read_phreg(model, scope))
     if isinstance(model, Likelihood | Problem):
         if backend != "auto":
             raise ValueError(f"backend={backend!r} needs a statsmodels model, not a problem")

@@ -7,6 +7,7 @@ are `CoefficientResults`, and those of a data matrix `MultivariateResults`. The 
 
 from robustmodels.core.problem import BaseProblem
 from robustmodels.models.constrained import Constrained
+from robustmodels.models.cox import Cox
 from robustmodels.models.custom import Custom
 from robustmodels.models.likelihood import LikelihoodProblem
 from robustmodels.models.multinomial import Multinomial
@@ -21,6 +22,7 @@ from robustmodels.results.base import RobustResults
 from robustmodels.results.coefficients import CoefficientResults
 from robustmodels.results.constrained import ConstrainedResults
 from robustmodels.results.covariance import CovarianceResults
+from robustmodels.results.cox import CoxResults
 from robustmodels.results.likelihood import LikelihoodResults
 from robustmodels.results.location import LocationResults
 from robustmodels.results.multinomial import MultinomialResults
@@ -38,6 +40,7 @@ RESULTS: dict[type, type[RobustResults]] = {
     Penalized: PenalizedResults,
     Constrained: ConstrainedResults,
     Multinomial: MultinomialResults,
+    Cox: CoxResults,
     Location: LocationResults,
     Covariance: CovarianceResults,
     PCA: PCAResults,
