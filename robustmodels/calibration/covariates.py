@@ -116,6 +116,8 @@ def _far_reaching(ordered: Array) -> Array:
 def _suspects_in(column: int, values: Array, eps: float, least_gain: float) -> list[Suspects]:
     centre = values[len(values) // 2]
     offsets = values[values != common_value(values)] - centre
+    if np.mean(offsets == 0) > 0.5:  # The median is the less common value of a dummy.
+        offsets = values[values != centre] - centre
     sizes = np.sort(np.abs(offsets))
     unit = sizes[int(0.6 * len(sizes))] / 0.84
     for _ in range(2 if unit > 0 else 0):

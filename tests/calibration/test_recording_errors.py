@@ -237,3 +237,12 @@ def test_plain_outliers_on_one_side_of_a_small_sample_are_no_tail():
         y[bad] += rng.uniform(6, 15, 5)
         found.append(rm.RobustModel(sm.OLS(y, sm.add_constant(x)), 0.3).fit().weights[bad] < 0.5)
     assert np.mean(found) > 0.9
+
+
+@pytest.mark.parametrize("zeros", [235, 245])
+def test_a_code_in_a_balanced_dummy_is_found(zeros, rng):
+    x = np.repeat([9.0, 0, 1], [20, zeros, 480 - zeros])
+    y = np.where(x == 9, rng.integers(0, 2, 500), x) + rng.normal(size=500)
+    results = rm.RobustModel(sm.OLS(y, sm.add_constant(x))).fit()
+    assert set(results.outliers.index) >= set(range(20))
+    assert abs(results.params[1] - 1) < 3 * results.bse[1]
