@@ -1,12 +1,14 @@
 """Deletion diagnostics, as `get_influence` returns them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import fdtrc
 
 from robustmodels.arrays import Array
+from robustmodels.core.equations import SOLE_SUPPORT
 from robustmodels.inference.estimates import Estimates
 
 
@@ -87,3 +89,23 @@ class InfluenceMeasures:
         hat = self.hat_matrix_diag
         odds = hat / np.where(hat < 1, 1 - hat, np.nan)
         return self.resid_studentized * np.sqrt(self.weights * odds)
+
+
+def influence_measures(results: Any) -> InfluenceMeasures:
+    """Measure the rows of a fitted regression."""
+    if results._own_cov_type is None:
+        raise ValueError("only a calibrated fit without a penalty has influence measures")
+    results._require_unchanged()
+    rows, weights, df = results._influence(jackknife=False), results.fit_.weights, results.df_resid
+    scale = 1 if results._is_least_squares else results.scale * results.dispersion
+    with np.errstate(all="ignore"):
+        # A row in the fit draws it nearer, and one outside it adds the fit's error to its own.
+        spare = 1 + (1 - 2 * weights) * results.fit_.leverage
+        spare = np.where(spare > SOLE_SUPPORT, spare, np.nan)
+        residuals = np.asarray(results.resid_pearson) / np.sqrt(scale * spare)
+        ratio = (df - weights * residuals**2) / (df - weights)
+    ratio = np.where(ratio > 0, ratio, np.nan) if results._is_least_squares else np.ones(len(ratio))
+    measures = rows.leverage, residuals, rows.deletions(), ratio, weights
+    return InfluenceMeasures(
+        *measures, results._estimates, rows.used, df, results.problem.labels.rows
+    )

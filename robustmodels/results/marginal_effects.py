@@ -1,15 +1,28 @@
 """Marginal effects, as `get_margeff` returns them."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from robustmodels.arrays import Array, counted, pick, quantile, total
+from robustmodels.arrays import Array, quantile
+from robustmodels.data import RegressionData
 from robustmodels.data.columns import abridged
+from robustmodels.data.variables import Variables, assigned
+from robustmodels.inference.effects import (
+    SLOPE,
+    Target,
+    average,
+    distinct,
+    effect_targets,
+    quantities_of,
+    row_blocks,
+)
 from robustmodels.inference.estimates import Estimates
-from robustmodels.inference.margins import Response, column_steps, row_effects
+from robustmodels.inference.predictors import LinearPredictor, Mean, Slope
 from robustmodels.results.text.summary import Summary, as_line, estimates_table
 
 HEADINGS = {"dydx": "dy/dx", "eyex": "d(lny)/d(lnx)", "dyex": "dy/d(lnx)", "eydx": "d(lny)/dx"}
@@ -17,7 +30,7 @@ HEADINGS = {"dydx": "dy/dx", "eyex": "d(lny)/d(lnx)", "dyex": "dy/d(lnx)", "eydx
 
 @dataclass(frozen=True, repr=False)
 class MarginalEffects:
-    """The effect of each column that varies, with delta-method standard errors.
+    """The effect of each column or variable that varies, with delta-method standard errors.
 
     For ``MNLogit`` there is a column of effects for each class, and `margeff_cov` takes one class
     after another.
@@ -88,63 +101,135 @@ class RowEffects:
 
 
 def marginal_effects(
-    regression: Any,
-    response: Response,
-    coefficients: Estimates,
-    sound: Array,
+    results: Any,
+    data: RegressionData,
     at: str,
     method: str,
     atexog: dict[Any, float] | None,
     dummy: bool,
     count: bool,
 ) -> MarginalEffects | RowEffects:
-    """Take the effects over the `sound` rows. See `RegressionResults.get_margeff`."""
+    """Take the effects of a model with a `LinearPredictor`. See `RegressionResults.get_margeff`."""
     places = ["overall", "mean", "median", "zero", "all"]
     for name, value, allowed in [("at", at, places), ("method", method, list(HEADINGS))]:
         if value not in allowed:
             raise ValueError(f"{name} must be one of {allowed}; got {value!r}")
     if (dummy or count) and method.endswith("ex"):
         raise ValueError(f"dummy and count take whole steps, which method={method!r} does not")
-    names, rows = regression.labels.columns, slice(None) if at == "all" or sound.all() else sound
-    data, exog, offset = regression.data, regression.design.exog[rows], pick(response.offset, rows)
-    counts = pick(regression.counts, rows)
-    shares = counted(np.ones(len(exog)), counts) / total(len(exog), counts)
-    if not (steps := column_steps(exog, data.terms, dummy, count)):
+    results._require_unchanged()
+    predictor, coefficients = results._predictor(), results._estimates
+    weights, kept, variables = results._row_weights, results._kept_rows, predictor.variables
+    if variables.has_tied_columns and all(map(variables.is_movable, variables.frame)):
+        targets = [t for name in variables.frame for t in effect_targets(variables, name, kept)]
+    else:
+        # As in statsmodels, an aliased column counts as a known zero.
+        coefficients = coefficients.given_zero(predictor.aliases()[0])
+        variables = Variables.of_columns(data.exog, data.labels.columns)
+        predictor = replace(predictor, variables=variables, aliased=None)
+        targets = _column_targets(variables.frame, data.terms, kept, dummy)
+    numbers = [t.term for t in targets if t.label == SLOPE or variables.formula is None]
+    if method.endswith("ex"):  # A factor has no logarithm.
+        slopes = [t for t in targets if isinstance(t.quantity, Slope)]
+        targets = [t._replace(quantity=Slope(variables.frame[t.term], True)) for t in slopes]
+    if count:
+        targets = [_unit_step(target, variables.frame, kept) for target in targets]
+    if not targets:
         raise ValueError("no column varies, so the model has no marginal effects")
+    if method.startswith("ey"):
+        predictor = replace(predictor, means=partial(_in_logs, predictor.means))
 
+    held = _held_values(variables.frame, numbers, weights, at)
+    held |= {_named(key, data, variables): value for key, value in (atexog or {}).items()}
     if at not in ("overall", "all"):
-        if at == "median":
-            point = np.array([_median(column, counts) for column in exog.T])
-        else:
-            point = shares @ exog
-            point[list(steps)] *= at != "zero"
-        exog, offset, shares = point[None], float(np.sum(shares * offset)), np.ones(1)
-    exog = exog.copy() if atexog else exog
-    for key, level in (atexog or {}).items():
-        if key not in names and key not in range(len(names)):
-            raise ValueError(f"atexog names {key!r}, but the columns are {abridged(names)}")
-        exog[:, names.index(key) if key in names else key] = level
+        offset = np.average(predictor.offset * np.ones(len(weights)), weights=weights)
+        predictor = replace(predictor, offset=float(offset))
+        weights = weights if variables.formula else np.ones(1)  # Columns are all held.
+    predictor = _holding(predictor, held, len(weights)) if held else predictor
+    if at == "all":
+        return _row_effects(predictor, coefficients, targets)
 
-    each = row_effects(response._replace(offset=offset), exog, shares, method, steps)
-    with np.errstate(all="ignore"):
-        if at == "all":
-            effects = np.stack([effects for effects, _ in each], axis=1)
-            return RowEffects(effects if effects.shape[2] > 1 else effects[:, :, 0])
-        averages, gradients = zip(*((shares @ effects, g) for effects, g in each), strict=True)
-    index = pd.Index([names[j] for j in steps])
-    if len(averages[0]) > 1:
-        classes = [f"{data.response_name}={name}" for name in class_names(data.classes)]
+    estimates = average(predictor, coefficients, targets, weights, [np.arange(len(weights))])
+    index = pd.Index(
+        [t.term if t.label in (SLOPE, "1 - 0") else f"{t.term}: {t.label}" for t in targets]
+    )
+    if predictor.outcomes:
+        classes = [f"{data.response_name}={name}" for name in class_names(predictor.outcomes)]
         index = pd.MultiIndex.from_product([classes, index], names=["endog", "exog"])
-    values, jacobian = np.ravel(averages, "F"), np.vstack(list(np.swapaxes(gradients, 0, 1)))
-    estimates = coefficients.transformed([as_line(name) for name in index], values, jacobian)
+    estimates = replace(estimates, names=[as_line(name) for name in index])
     return MarginalEffects(estimates, index, data.response_name, method, at)
 
 
-def class_names(classes: list[Any]) -> list[str]:
+def class_names(classes: Sequence[Any]) -> list[str]:
     """Write classes as statsmodels does in an index: whole numbers have no decimals."""
     return [str(name).removesuffix(".0" if isinstance(name, float) else "") for name in classes]
 
 
-def _median(values: Array, counts: Array | None) -> float:
-    """Return the midpoint of the lower and the upper median."""
-    return (quantile(values, 0.5, counts) - quantile(-values, 0.5, counts)) / 2
+def _column_targets(
+    frame: pd.DataFrame, terms: dict[str, list[int]], kept: Array, dummy: bool
+) -> list[Target]:
+    """Give each column that varies a slope or, if `dummy` and it is 0 or 1, a step."""
+    values = {name: distinct(column, kept) for name, column in frame.items()}
+    targets = {k: Target(k, SLOPE, Slope(frame[k])) for k in frame if len(values[k]) > 1}
+    for columns in terms.values() if dummy else []:
+        binary = [name for name in frame.columns[columns] if values[name] == {0, 1}]
+        # A level is compared with the reference level, not stacked on a row's own.
+        are_levels = frame[binary].to_numpy().sum(axis=1).max() == 1
+        for name in binary:
+            zeros = dict.fromkeys(binary if are_levels else [name], 0)
+            targets[name] = Target(name, "1 - 0", Mean(zeros | {name: 1}), Mean(zeros))
+    return list(targets.values())
+
+
+def _unit_step(target: Target, frame: pd.DataFrame, kept: Array) -> Target:
+    """Turn a slope in a count into the effect of one more."""
+    name, column = target.term, frame[target.term]
+    if target.label != SLOPE or (column[kept] % 1).any() or distinct(column, kept) == {0, 1}:
+        return target
+    return Target(name, SLOPE, Mean({name: lambda x: x + 1}), Mean({name: lambda x: x}))
+
+
+def _in_logs(means: Callable[[Array], tuple[Array, Array]], eta: Array) -> tuple[Array, Array]:
+    mean, slopes = means(eta)
+    return np.log(np.abs(mean)), slopes / mean[:, :, None]
+
+
+def _held_values(
+    frame: pd.DataFrame, numbers: list[Any], weights: Array, at: str
+) -> dict[Any, float]:
+    """Find the point that `at` names. A median is midway between the lower and the upper one."""
+    columns = ((name, frame[name].to_numpy(float)) for name in numbers)
+    if at == "mean":
+        return {name: weights @ x / weights.sum() for name, x in columns}
+    if at == "median":
+        return {k: (quantile(x, 0.5, weights) - quantile(-x, 0.5, weights)) / 2 for k, x in columns}
+    return dict.fromkeys(numbers if at == "zero" else [], 0.0)
+
+
+def _named(key: Any, data: RegressionData, variables: Variables) -> Any:
+    """Read a key of `atexog`, which is a name or the position of a column."""
+    columns = data.labels.columns if variables.formula else variables.frame.columns
+    name = columns[key] if key in range(len(columns)) else key
+    if name not in variables.frame:
+        kind = "variables" if variables.formula else "columns"
+        raise ValueError(f"atexog names {key!r}, but the {kind} are {abridged(variables.frame)}")
+    return name
+
+
+def _holding(predictor: LinearPredictor, held: dict[Any, Any], nrows: int) -> LinearPredictor:
+    """Give the first `nrows` rows these values."""
+    formula, frame = predictor.variables.formula, assigned(predictor.variables.frame[:nrows], held)
+    exog = frame.to_numpy(float) if formula is None else formula.design.build(frame)
+    return replace(predictor, variables=Variables(frame, formula), exog=exog)
+
+
+def _row_effects(
+    predictor: LinearPredictor, coefficients: Estimates, targets: list[Target]
+) -> RowEffects:
+    quantities, blocks = quantities_of(targets), []
+    for rows in row_blocks(predictor, np.arange(len(predictor.exog))):
+        with np.errstate(all="ignore"):
+            each = predictor.evaluate(coefficients, rows, np.zeros(len(rows)), quantities)
+            at: dict[Any, Any] = dict(zip(quantities, (v for v, _ in each), strict=True))
+            blocks.append(np.stack([at[t.quantity] - at.get(t.baseline, 0) for t in targets], 1))
+    effects = np.concatenate(blocks)
+    return RowEffects(effects if predictor.outcomes else effects[:, :, 0])

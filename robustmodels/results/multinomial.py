@@ -10,13 +10,15 @@ import pandas as pd
 from scipy.special import softmax
 
 from robustmodels.arrays import Array, counted
+from robustmodels.data.variables import Variables
 from robustmodels.fitting.settings import Settings
 from robustmodels.inference.column_space import spans_constant
 from robustmodels.inference.influence import RowInfluence
-from robustmodels.inference.margins import Response, class_probabilities
 from robustmodels.inference.prediction import Prediction, class_prediction
+from robustmodels.inference.predictors import LinearPredictor, class_probabilities
 from robustmodels.results.base import OVERWRITTEN
-from robustmodels.results.coefficients import CoefficientResults, suspect_columns
+from robustmodels.results.coefficients import suspect_columns
+from robustmodels.results.effects import PredictiveResults
 from robustmodels.results.marginal_effects import (
     MarginalEffects,
     RowEffects,
@@ -25,7 +27,7 @@ from robustmodels.results.marginal_effects import (
 )
 
 
-class MultinomialResults(CoefficientResults):
+class MultinomialResults(PredictiveResults):
     """A robust multinomial logit, in the shapes that statsmodels gives it.
 
     `params`, `bse`, `tvalues` and `pvalues` have one column for each class but the first. In the
@@ -132,17 +134,7 @@ class MultinomialResults(CoefficientResults):
 
         The arguments are those of `RegressionResults.get_margeff`.
         """
-        self._require_unchanged()
-        fit, estimates = self.fit_, self._estimates.given_zero(self._aliased)
-        response = Response(class_probabilities, self.problem.coefficients(fit.params))
-        sound = (
-            np.ones(len(fit.kept), bool)
-            if fit.high_leverage is None
-            else fit.kept | ~fit.high_leverage
-        )
-        return marginal_effects(
-            self.problem, response, estimates, sound, at, method, atexog, dummy, count
-        )
+        return marginal_effects(self, self.problem.data, at, method, atexog, dummy, count)
 
     def pred_table(self) -> Array:
         """Count the rows by their label (row) and their most probable class (column)."""
@@ -169,6 +161,16 @@ class MultinomialResults(CoefficientResults):
     @property
     def _aliased(self) -> Array:
         return np.tile(self.problem.design.aliased, self.problem.nclasses - 1)
+
+    def _predictor(self) -> LinearPredictor:
+        return LinearPredictor(
+            variables=Variables.of(self.problem.data),
+            outcomes=self.classes,
+            exog=self.problem.design.exog,
+            means=class_probabilities,
+            npredictors=self.problem.nclasses - 1,
+            aliased=self.problem.design.aliased,
+        )
 
     def _require_unchanged(self) -> None:
         now = np.exp(self.problem.log_probabilities(self.fit_.params)).T

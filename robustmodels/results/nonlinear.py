@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from robustmodels.inference.curves import curve_predictor
+from robustmodels.inference.predictors import Predictor
 from robustmodels.results.regression import RegressionResults
 
 
@@ -24,4 +26,7 @@ class NonlinearResults(RegressionResults):
 
     def get_margeff(self, *args: Any, **options: Any) -> Any:
         """Refuse, since a curve has no columns."""
-        raise ValueError("a curve has no marginal effects; compare predict() at two values of x")
+        raise ValueError("a curve has no columns, and so no marginal effects; use effects()")
+
+    def _predictor(self) -> Predictor:
+        return curve_predictor(self.problem.curve, self.fit_.params, self.problem.labels.supplied)

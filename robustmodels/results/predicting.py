@@ -1,4 +1,4 @@
-"""Read the new rows that a regression is to predict or weigh."""
+"""Read new rows, and predict or weigh them by a fitted regression."""
 
 from copy import copy
 from typing import Any
@@ -11,8 +11,67 @@ from robustmodels.backends.design import Design
 from robustmodels.data import MatrixEncoder, align, as_floats
 from robustmodels.data.columns import as_frame, column_names, is_table
 from robustmodels.data.rows import all_rows
+from robustmodels.inference.new_rows import dispersions, label_weights, residual_weights
+from robustmodels.inference.prediction import Prediction
 from robustmodels.models.nonlinear import Nonlinear, row_labels
 from robustmodels.models.regression import Regression
+
+
+def prediction(
+    results: Any, exog: Any, transform: bool, offset: Any, exposure: Any, weights: Any, which: Any
+) -> Prediction:
+    """Predict with intervals. See `RegressionResults.get_prediction`."""
+    check_which("mean" if which is None else which)
+    estimates = results._without_aliases(results._for_tests(None))
+    rows, eta, index = results._locate(exog, offset, exposure, transform)
+    if exog is None:
+        results._require_unchanged()
+    if not results.fit_.calibrated:  # The search says nothing valid about the noise.
+        size = np.full(rows.nobs, np.nan)
+    elif weights is None:
+        size = np.ones(rows.nobs) * (rows.size if exog is None else 1)
+    else:
+        size = per_row(weights, "weights", exog, index, rows.nobs)
+    errors = estimates.errors(rows.design_at(results.fit_.params).exog)
+    noise = dispersions(results.fit_, results._regression, rows, eta, size)
+    return Prediction(results._family, eta.copy(), errors, size, noise, results._df(), index, which)
+
+
+def clean_probabilities(
+    results: Any, exog: Any, endog: Any, offset: Any, exposure: Any, weights: Any
+) -> Any:
+    """Weigh new rows. See `RegressionResults.weights_for`."""
+    fit, fitted = results.fit_, results._regression
+    if not fit.calibrated or results.settings.is_classical:
+        raise ValueError("only a calibrated fit with eps above 0 can weigh new rows")
+    if (endog is None) != (fitted.data.formula is not None):
+        raise ValueError("pass the response in exog for a formula, and as endog otherwise")
+    results._require_unchanged()
+    rows, eta, index = results._locate(exog, offset, exposure)
+    rows.endog, trials = fitted.data.encoder.endog(exog if endog is None else endog)
+    if len(rows.endog) != rows.nobs:
+        raise ValueError(f"endog has {len(rows.endog)} rows, but exog has {rows.nobs}")
+    impossible, possible = results._family.impossible(rows.endog)
+    if impossible.any():
+        raise ValueError(f"the response must be {possible}; got {rows.endog[impossible][0]:g}")
+    size = per_row(1 if weights is None else weights, "weights", exog, index, rows.nobs)
+    size *= 1 if trials is None else trials
+    rows.size, rows.counts = np.where(size > 0, size, 1), None
+
+    with np.errstate(all="ignore"):
+        high_leverage = fit.bulk.robust_distance(rows) > 1
+        if results._family.is_binary:
+            clean = label_weights(fit, fitted, rows)
+        else:
+            clean = residual_weights(fit, fitted, rows, high_leverage)
+    clean[~(size > 0) | np.isnan(eta + rows.endog)] = np.nan
+    return clean if index is None else pd.Series(clean, index, name="weight")
+
+
+def check_which(which: str) -> None:
+    """Refuse anything but the mean and the linear predictor."""
+    if which not in ("mean", "linear"):
+        raise ValueError(f'which must be "mean" or "linear"; got {which!r}')
 
 
 def read_rows(

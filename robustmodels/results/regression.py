@@ -8,27 +8,26 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from statsmodels.stats.contrast import ContrastResults, MultiCompResult, t_test_multi
+from statsmodels.stats.contrast import ContrastResults, MultiCompResult
 
 from robustmodels.arrays import Array, pick
-from robustmodels.core.equations import SOLE_SUPPORT
+from robustmodels.data.variables import Variables
 from robustmodels.families import Family
 from robustmodels.fitting.settings import Settings
 from robustmodels.inference import column_space
 from robustmodels.inference.estimates import Estimates
 from robustmodels.inference.influence import equations_at
-from robustmodels.inference.margins import Response, family_means
-from robustmodels.inference.new_rows import dispersions, label_weights, residual_weights
 from robustmodels.inference.prediction import Prediction
+from robustmodels.inference.predictors import LinearPredictor, Predictor, family_means
+from robustmodels.results import contrasts, predicting
 from robustmodels.results.base import OVERWRITTEN
-from robustmodels.results.checks import notes
-from robustmodels.results.checks.bunching import regression_bunches
-from robustmodels.results.coefficients import CoefficientResults, suspect_columns
-from robustmodels.results.influence import InfluenceMeasures
+from robustmodels.results.checks.regression import regression_notes
+from robustmodels.results.coefficients import suspect_columns
+from robustmodels.results.effects import PredictiveResults
+from robustmodels.results.influence import InfluenceMeasures, influence_measures
 from robustmodels.results.marginal_effects import MarginalEffects, RowEffects, marginal_effects
 from robustmodels.results.plots import diagnostics
 from robustmodels.results.plots.drawing import draw
-from robustmodels.results.predicting import per_row, read_rows
 from robustmodels.results.text.paragraph import regression_subject
 from robustmodels.results.text.summary import number
 
@@ -36,11 +35,9 @@ from robustmodels.results.text.summary import number
 HIGH_LEVERAGE = 3
 # Summing in another order moves a predictor by less than this share of its terms.
 SAME_PREDICTOR = 1e-9
-# Overdispersion under this, or within two standard errors of none, is not worth a note.
-NOTABLE_DISPERSION = 1.05
 
 
-class RegressionResults(CoefficientResults):
+class RegressionResults(PredictiveResults):
     """A robust regression, with statsmodels' names for what statsmodels has too."""
 
     _title = "Robust Regression Results"
@@ -168,7 +165,7 @@ class RegressionResults(CoefficientResults):
         -------
         Series or ndarray
         """
-        _check_which(which)
+        predicting.check_which(which)
         _, eta, index = self._locate(exog, offset, exposure, transform)
         values = self._family.mean(eta) if which == "mean" else eta
         return values.copy() if index is None else pd.Series(values, index, copy=True)
@@ -201,20 +198,7 @@ class RegressionResults(CoefficientResults):
         Prediction
             Call its ``summary_frame``.
         """
-        _check_which("mean" if which is None else which)
-        estimates = self._without_aliases(self._for_tests(None))
-        rows, eta, index = self._locate(exog, offset, exposure, transform)
-        if exog is None:
-            self._require_unchanged()
-        if not self.fit_.calibrated:  # The search says nothing valid about the noise.
-            size = np.full(rows.nobs, np.nan)
-        elif weights is None:
-            size = np.ones(rows.nobs) * (rows.size if exog is None else 1)
-        else:
-            size = per_row(weights, "weights", exog, index, rows.nobs)
-        errors = estimates.errors(rows.design_at(self.fit_.params).exog)
-        noise = dispersions(self.fit_, self._regression, rows, eta, size)
-        return Prediction(self._family, eta.copy(), errors, size, noise, self._df(), index, which)
+        return predicting.prediction(self, exog, transform, offset, exposure, weights, which)
 
     def weights_for(
         self,
@@ -241,31 +225,7 @@ class RegressionResults(CoefficientResults):
         Series or ndarray
             From 0 to 1, as `weights` is; NaN for a row with a missing value.
         """
-        fit, fitted = self.fit_, self._regression
-        if not fit.calibrated or self.settings.is_classical:
-            raise ValueError("only a calibrated fit with eps above 0 can weigh new rows")
-        if (endog is None) != (fitted.data.formula is not None):
-            raise ValueError("pass the response in exog for a formula, and as endog otherwise")
-        self._require_unchanged()
-        rows, eta, index = self._locate(exog, offset, exposure)
-        rows.endog, trials = fitted.data.encoder.endog(exog if endog is None else endog)
-        if len(rows.endog) != rows.nobs:
-            raise ValueError(f"endog has {len(rows.endog)} rows, but exog has {rows.nobs}")
-        impossible, possible = self._family.impossible(rows.endog)
-        if impossible.any():
-            raise ValueError(f"the response must be {possible}; got {rows.endog[impossible][0]:g}")
-        size = per_row(1 if weights is None else weights, "weights", exog, index, rows.nobs)
-        size *= 1 if trials is None else trials
-        rows.size, rows.counts = np.where(size > 0, size, 1), None
-
-        with np.errstate(all="ignore"):
-            high_leverage = fit.bulk.robust_distance(rows) > 1
-            if self._family.is_binary:
-                clean = label_weights(fit, fitted, rows)
-            else:
-                clean = residual_weights(fit, fitted, rows, high_leverage)
-        clean[~(size > 0) | np.isnan(eta + rows.endog)] = np.nan
-        return clean if index is None else pd.Series(clean, index, name="weight")
+        return predicting.clean_probabilities(self, exog, endog, offset, exposure, weights)
 
     def compare_f_test(self, restricted: "RegressionResults") -> tuple[float, float, int]:
         """Test this model against a smaller one that is nested in it.
@@ -311,25 +271,7 @@ class RegressionResults(CoefficientResults):
         statsmodels.stats.contrast.MultiCompResult
             Its ``result_frame`` is a DataFrame.
         """
-        self._require_unchanged()
-        data = self._regression.data
-        levels, coding = column_space.factor_coding(data, term_name)
-        labels = levels if factor_labels is None else list(factor_labels)
-        if len(labels) != len(levels):
-            raise ValueError(f"factor_labels must hold {len(levels)} labels; got {len(labels)}")
-        first, second = np.triu_indices(len(levels), 1)
-        contrasts = np.zeros((len(first), len(self._names)))
-        contrasts[:, data.terms[term_name]] = coding[second] - coding[first]
-        names = [f"{labels[j]}-{labels[i]}" for i, j in zip(first, second, strict=True)]
-        with np.errstate(divide="ignore"):  # Šidák's adjustment takes the logarithm of 1 - p.
-            frame = t_test_multi(self, contrasts, method, alpha, contrast_names=names)
-        return MultiCompResult(
-            result_frame=frame,
-            contrasts=contrasts,
-            term=term_name,
-            contrast_labels=names,
-            term_encoding_matrix=coding,
-        )
+        return contrasts.term_pairs(self, term_name, method, alpha, factor_labels)
 
     def get_influence(self) -> InfluenceMeasures:
         """Measure each row's leverage, and how far leaving it out would move the fit.
@@ -339,32 +281,15 @@ class RegressionResults(CoefficientResults):
         InfluenceMeasures
             With ``hat_matrix_diag``, ``cooks_distance``, ``dfbetas`` and ``summary_frame()``.
         """
-        if self._own_cov_type is None:
-            raise ValueError("only a calibrated fit without a penalty has influence measures")
-        self._require_unchanged()
-        rows, weights, df = self._influence(jackknife=False), self.fit_.weights, self.df_resid
-        scale = 1 if self._is_least_squares else self.scale * self.dispersion
-        with np.errstate(all="ignore"):
-            # A row in the fit draws it nearer, and one outside it adds the fit's error to its own.
-            spare = 1 + (1 - 2 * weights) * self.fit_.leverage
-            spare = np.where(spare > SOLE_SUPPORT, spare, np.nan)
-            residuals = np.asarray(self.resid_pearson) / np.sqrt(scale * spare)
-            ratio = (df - weights * residuals**2) / (df - weights)
-        ratio = (
-            np.where(ratio > 0, ratio, np.nan) if self._is_least_squares else np.ones(len(ratio))
-        )
-        measures = rows.leverage, residuals, rows.deletions(), ratio, weights
-        return InfluenceMeasures(
-            *measures, self._estimates, rows.used, df, self.problem.labels.rows
-        )
+        return influence_measures(self)
 
     def odds_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return exp(params) of a logit model, with intervals of level 1 - `alpha`."""
-        return self._ratios("odds_ratio", "Logit", alpha)
+        return contrasts.ratios(self, "odds_ratio", "Logit", alpha)
 
     def rate_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return exp(params) of a log-link model, with intervals of level 1 - `alpha`."""
-        return self._ratios("rate_ratio", "Log", alpha)
+        return contrasts.ratios(self, "rate_ratio", "Log", alpha)
 
     def get_margeff(
         self,
@@ -374,7 +299,10 @@ class RegressionResults(CoefficientResults):
         dummy: bool = False,
         count: bool = False,
     ) -> MarginalEffects | RowEffects:
-        """Return each column's effect on the mean, leaving out the rows of bad leverage.
+        """Return each column's effect on the mean, averaged under `weights`.
+
+        The columns of an interaction, a polynomial or a spline cannot move alone. So a formula
+        that has one gets the effect of each variable, as from `effects`.
 
         Parameters
         ----------
@@ -384,7 +312,7 @@ class RegressionResults(CoefficientResults):
         method : {"dydx", "eyex", "dyex", "eydx"}
             An "e" takes the logarithm of the mean (y) or of the column (x).
         atexog : dict, optional
-            Values at which to hold some columns, given by name or position.
+            Values at which to hold some columns or variables, given by name or position.
         dummy : bool
             Whether a 0/1 column goes from 0 to 1; for a factor, from its reference level.
         count : bool
@@ -395,17 +323,7 @@ class RegressionResults(CoefficientResults):
         MarginalEffects
             With ``margeff``, ``margeff_se``, ``conf_int()``, ``summary_frame()`` and ``summary()``.
         """
-        self._require_unchanged()
-        problem, family = self._regression, self._family
-        estimates, sound = (
-            self._without_aliases(self._estimates),
-            self.fit_.kept | ~self._high_leverage,
-        )
-        slopes = estimates.values[: problem.design.ncols, None]
-        response = Response(partial(family_means, family), slopes, problem.offset, family.has_walls)
-        return marginal_effects(
-            problem, response, estimates, sound, at, method, atexog, dummy, count
-        )
+        return marginal_effects(self, self._regression.data, at, method, atexog, dummy, count)
 
     def plot_fit(self, ax: Any = None) -> Any:
         """Plot observed against fitted means in bins, on `ax` if given; return the figure."""
@@ -489,13 +407,24 @@ class RegressionResults(CoefficientResults):
         """Return the regression on the rows to predict, their predictors and their labels."""
         fitted = self._regression
         if exog is not None:
-            rows, index = read_rows(
+            rows, index = predicting.read_rows(
                 fitted, exog, offset, exposure, transform, self.settings.columns
             )
             return rows, rows.predictor(self.fit_.params), index
         if offset is not None or exposure is not None:
             raise ValueError("offset and exposure describe new rows; pass exog with them")
         return fitted, self._eta, fitted.labels.rows if fitted.labels.pandas else None
+
+    def _predictor(self) -> Predictor:
+        problem, family = self._regression, self._family
+        return LinearPredictor(
+            variables=Variables.of(problem.data),
+            exog=problem.design.exog,
+            means=partial(family_means, family),
+            offset=problem.offset,
+            has_walls=family.has_walls,
+            aliased=problem.design.aliased if problem.is_free else None,
+        )
 
     def _without_aliases(self, estimates: Estimates) -> Estimates:
         problem = self._regression
@@ -568,44 +497,4 @@ class RegressionResults(CoefficientResults):
 
     @cached_property
     def _checks(self) -> list[str]:
-        """What the down-weighted rows change and where they lie, and what the fit has learned."""
-        try:
-            self._require_unchanged()
-        except ValueError:
-            return ["The covariates have changed since the fit, so it was not checked further."]
-        problem, fit = self._regression, self.fit_
-        found = notes.disagreement(self.problem, fit, self._estimates, self._terms())
-        if not fit.calibrated:  # It spends its budget wherever the loss is largest, even if clean.
-            return found
-        if problem.has_covariance:
-            found += regression_bunches(problem, fit.kept, ~self._high_leverage, self._mean)
-        if fit.is_exact:
-            found.append(
-                "Exact fit: the kept rows have no residual, so the scale is 0 and no test applies."
-            )
-        elif self.dispersion > max(NOTABLE_DISPERSION, 1 + 2 * np.sqrt(2 / fit.df_resid)):
-            found.append(
-                f"The response is overdispersed: its variance is about {self.dispersion:.3g} times "
-                f"what the {self._family.name} family implies. The weights and the intervals allow "
-                "for this."
-            )
-        found += notes.variance(problem, fit, problem.labels.columns if problem.has_cells else [])
-        if not self._family.is_binary:
-            found += notes.rejected_mass(problem, fit, problem.endog - self._mean)
-        return found + self._influential_rows()
-
-    def _ratios(self, name: str, link: str, alpha: float) -> pd.DataFrame:
-        if self._family.link.name != link:
-            raise ValueError(
-                f"{name}s needs the {link} link, and this model has {self._family.link.name}; "
-                "get_margeff() suits any link"
-            )
-        table = self._estimates.tidy(alpha).iloc[: self._regression.design.ncols]
-        with np.errstate(over="ignore"):
-            ratios = np.exp(table[["estimate", "conf_low", "conf_high"]])
-        return ratios.rename(columns={"estimate": name}).assign(p_value=table["p_value"].to_numpy())
-
-
-def _check_which(which: str) -> None:
-    if which not in ("mean", "linear"):
-        raise ValueError(f'which must be "mean" or "linear"; got {which!r}')
+        return regression_notes(self)

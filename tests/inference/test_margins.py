@@ -33,10 +33,41 @@ def test_whole_steps_are_differences_of_predictions():
     results = fit(data, "k ~ g + copies", declared={"family": F.Poisson(), "exposure": "z"})
 
     def mean(**columns):
-        return results.predict(data.assign(**columns)).mean()
+        return np.average(results.predict(data.assign(**columns)), weights=results.weights)
 
     expected = [mean(g=g) - mean(g="a") for g in "bc"] + [mean(copies=data.copies + 1) - mean()]
     assert_allclose(results.get_margeff(dummy=True, count=True).margeff, expected)
+
+
+def test_a_formula_with_tied_columns_is_taken_by_variable():
+    data = frame()
+    results = fit(data, "k ~ x * g + I(x**2) + copies", 0, declared={"family": F.Poisson()})
+
+    def predict(**columns):
+        return results.predict(data.assign(**columns))
+
+    def slopes(x, scale=np.positive, **held):
+        return (scale(predict(x=x + 1e-5, **held)) - scale(predict(x=x - 1e-5, **held))) / 2e-5
+
+    index = results.get_margeff().summary_frame().index
+    assert index.tolist() == ["x", "g: b - a", "g: c - a", "copies"]
+    assert_allclose(results.get_margeff("all").margeff[:, 0], slopes(data.x), atol=1e-4)
+    for at in ("mean", "median"):
+        point = data[["x", "copies"]].agg(at)
+        assert_allclose(results.get_margeff(at).margeff[0], slopes(**point).mean())
+    assert_allclose(results.get_margeff("zero").margeff[0], slopes(0, copies=0).mean())
+    held = results.get_margeff(atexog={"x": 9, "g": "b"})
+    assert_allclose(held.margeff[0], slopes(9, g="b").mean())
+    elasticities = results.get_margeff(method="eyex").margeff
+    expected = [
+        np.mean(data.x * slopes(data.x, np.log)),
+        data.copies.mean() * results.params.copies,
+    ]
+    assert_allclose(elasticities, expected, rtol=1e-6)
+    step = predict(copies=data.copies + 1) - predict()
+    assert_allclose(results.get_margeff(count=True).margeff[-1], step.mean())
+    with pytest.raises(ValueError, match="the variables are 'x', 'g', 'copies'"):
+        results.get_margeff(atexog={"x:g[T.b]": 0})
 
 
 def test_ratios_need_their_link():
