@@ -1,6 +1,6 @@
 """Coverage of effects, means and pairwise differences, and the time that effects take.
 
-    python benchmarks/effects.py coverage [NAME ...] [--repeats 200]
+    python benchmarks/effects.py coverage [NAME ...] [--repeats 100]
     python benchmarks/effects.py time [--rows 1000000]
 
 The truth is the true model's average over the rows that were not spoiled. A pairwise cell is the
@@ -36,11 +36,14 @@ def classes(eta):
     return softmax(np.outer(eta, [0, 3, -2]), axis=1)
 
 
-def curve(data, level, slope, bend, slope_b, b, c):
-    is_b, is_c = data.g == "b", data.g == "c"
-    return np.exp(
-        level + data.x * (slope + slope_b * is_b) + bend * data.x**2 + b * is_b + c * is_c
-    )
+def curve(data, level, slope, bend, slope_b, shift_b, shift_c):
+    x, b, c = data["x"], data["g"] == "b", data["g"] == "c"
+    return np.exp(level + x * (slope + slope_b * b) + bend * x**2 + shift_b * b + shift_c * c)
+
+
+def nonlinear(data):
+    columns = {"x": data.x.to_numpy(), "g": data.g.to_numpy(dtype="U1")}
+    return rm.Nonlinear(curve, columns, data.y, [1, 0, 0, 0, 0, 0])
 
 
 # The mean from the predictor; a response from its mean; a spoiled response; the model.
@@ -67,7 +70,7 @@ MODELS = {
         lambda eta: np.exp(1.5 + eta),
         lambda rng, mean: rng.normal(mean, 1),
         lambda y: y + 10,
-        lambda data: rm.Nonlinear(curve, data[["x", "g"]], data.y, [1, 0, 0, 0, 0, 0]),
+        nonlinear,
     ),
     "logit": (
         lambda eta: expit(5 * eta),
@@ -169,7 +172,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["coverage", "time"])
     parser.add_argument("names", nargs="*", default=list(MODELS))
-    parser.add_argument("--repeats", type=int, default=200)
+    parser.add_argument("--repeats", type=int, default=100)
     parser.add_argument("--rows", type=int, default=1_000_000)
     args = parser.parse_args()
     warnings.simplefilter("ignore")

@@ -12,3 +12,4 @@ with TemporaryDirectory() as folder, chdir(folder):
     exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
 names["diagnostics"].savefig(HERE / "diagnostics.png", dpi=75)
 names["figure"].savefig(HERE / "path.png", dpi=75)
+names["paper"].savefig(HERE / "effect.png", dpi=90)

@@ -75,8 +75,8 @@ class Variables:
         uses = Counter(name for term in terms for piece in term for name in piece.needs)
         if any(len(term) > 1 for term in terms) or max(uses.values(), default=0) > 1:
             return True
-        widths = (len(self.columns(name)) for name in uses if self.levels(name) is None)
-        return max(widths, default=0) > 1
+        wide = "\n".join(term for term, span in self.formula.design.terms.items() if len(span) > 1)
+        return any(re.search(_word(name), wide) and self.levels(name) is None for name in uses)
 
     def levels(self, name: Any) -> dict[Any, Any] | None:
         """Map each level of a factor to a value that has it, the reference first; else None."""
@@ -87,8 +87,9 @@ class Variables:
             levels = {value: value for value in pd.factorize(column, sort=True)[1].tolist()}
         else:
             return None
-        names = "" if self.formula is None else "".join(self.formula.design.names)
-        coded = re.findall(rf"(?:\b{re.escape(str(name))}\b[^\[]*)\[T\.(.*?)\]", names)
+        # Treatment coding names a column after every level but the reference.
+        names = "" if self.formula is None else "\n".join(self.formula.design.names)
+        coded = re.findall(rf"{_word(name)}[^:\n]*?\[T\.(.*?)\](?::|$)", names, re.MULTILINE)
         reference = next((level for level in levels if str(level) not in coded), None)
         return dict(sorted(levels.items(), key=lambda item: item[0] != reference))
 
@@ -170,6 +171,11 @@ def assigned(rows: pd.DataFrame, setting: dict[Any, Any]) -> pd.DataFrame:
         dtype = rows[name].dtype
         rows[name] = pd.Series(values, rows.index, None if dtype.kind in "iuf" else dtype)
     return rows
+
+
+def _word(name: Any) -> str:
+    """Match a name, but not as a part of a longer one."""
+    return rf"(?<!\w){re.escape(str(name))}(?!\w)"
 
 
 def _part(design: Design, own: list[list[str]]) -> Part:

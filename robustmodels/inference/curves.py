@@ -19,14 +19,20 @@ def curve_predictor(curve: Curve, params: Array, supplied: int) -> FunctionPredi
 
     `supplied` is the number of rows in x, before any was dropped.
     """
-    whole = pd.DataFrame(_columns(curve.x, supplied))
+    given = _columns(curve.x, supplied)
+    series = {name for name, column in given.items() if isinstance(column, pd.Series)}
+    whole = pd.DataFrame({k: v.array if k in series else np.asarray(v) for k, v in given.items()})
     if whole.empty:
         raise ValueError("effects need x to be a vector, a matrix, or a table of named columns")
     whole = whole.iloc[curve.rows].reset_index(drop=True)
+    # x keeps whole numbers only if f needs them as indices.
+    indices = [name for name, dtype in whole.dtypes.items() if dtype.kind == "i"]
 
     def predict(params: Array, rows: pd.DataFrame) -> Array:
-        columns = {name: column.to_numpy()[rows.index] for name, column in whole.items()}
-        x = _with_columns(curve.x, supplied, columns | {k: v.to_numpy() for k, v in rows.items()})
+        table = assigned(whole.iloc[rows.index], dict(rows.items()))
+        table = table.astype(dict.fromkeys(indices, int))
+        columns = {k: v if k in series else v.to_numpy() for k, v in table.items()}
+        x = _with_columns(curve.x, supplied, columns)
         return replace(curve, x=x, rows=slice(None), start=params, undefined=np.nan)(params)
 
     few = whole.iloc[probe(len(whole))]
@@ -46,13 +52,11 @@ def curve_predictor(curve: Curve, params: Array, supplied: int) -> FunctionPredi
         )
         return any(not np.array_equal(trial, fitted) for trial in trials)
 
-    frame = whole[[name for name in whole if matters(name)]]
-    # x keeps whole numbers only if f needs them as indices.
-    indices = {name: "category" for name, dtype in frame.dtypes.items() if dtype.kind == "i"}
-    return FunctionPredictor(variables=Variables(frame.astype(indices)), predict=predict)
+    frame = whole.astype(dict.fromkeys(indices, "category"))[list(filter(matters, whole))]
+    return FunctionPredictor(variables=Variables(frame), predict=predict)
 
 
-def _columns(x: Any, nrows: int) -> dict[Any, Array]:
+def _columns(x: Any, nrows: int) -> dict[Any, Any]:
     """Name the parts of x that have a value for each row."""
     if isinstance(x, np.ndarray):
         vectors = x if x.shape[-1] == nrows else x.T
@@ -61,7 +65,7 @@ def _columns(x: Any, nrows: int) -> dict[Any, Array]:
         named = {name: x[name] for name in x.columns}
     else:
         named = dict(x if isinstance(x, Mapping) else getattr(x, "__dict__", {}))
-    return {name: np.asarray(v) for name, v in named.items() if np.shape(v) == (nrows,)}
+    return {name: v for name, v in named.items() if np.shape(v) == (nrows,)}
 
 
 def _with_columns(x: Any, nrows: int, columns: dict[Any, Array]) -> Any:

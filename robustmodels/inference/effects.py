@@ -129,6 +129,7 @@ def adjusted(pairs: Estimates, nlevels: int, method: str | None, alpha: float) -
         df = np.floor(np.maximum(pairs.df, 1)) * np.ones(len(raw))
         each, which = np.unique(df, return_inverse=True)
         reach = studentized_range.isf(alpha, nlevels, each)[which] / np.sqrt(2)
+        reach = np.maximum(reach, critical_value(alpha, pairs.df))  # Under one degree of freedom.
         tails = studentized_range.sf(np.sqrt(2) * np.abs(pairs.tvalues), nlevels, df)
         pvalues = tails.clip(raw, pvalues)  # Far out, the integral is only rounding.
     low, high = pairs.values - reach * pairs.bse, pairs.values + reach * pairs.bse

@@ -56,7 +56,7 @@ class PredictiveResults(CoefficientResults, ABC):
             The columns of `tidy`, and after term: contrast, those of `by`, and outcome if the model
             predicts several.
         """
-        predictor, targets = self._predictor(), []
+        predictor, targets = self._checked_predictor(), []
         known = predictor.variables
         names = known.frame if variables is None else _listed(variables)
         for name in names:
@@ -89,7 +89,7 @@ class PredictiveResults(CoefficientResults, ABC):
         DataFrame
             As for `effects`, with level in place of contrast.
         """
-        predictor = self._predictor()
+        predictor = self._checked_predictor()
         targets = effects.mean_targets(
             variable, self._levels(predictor.variables, variable, values)
         )
@@ -122,7 +122,7 @@ class PredictiveResults(CoefficientResults, ABC):
         """
         if adjust not in effects.ADJUSTMENTS:
             raise ValueError(f"adjust must be one of {effects.ADJUSTMENTS}; got {adjust!r}")
-        predictor = self._predictor()
+        predictor = self._checked_predictor()
         levels = self._levels(predictor.variables, variable, values)
         if len(levels) < 2:
             raise ValueError(f"{variable!r} has one level, so there is no pair to compare")
@@ -152,7 +152,7 @@ class PredictiveResults(CoefficientResults, ABC):
         -------
         matplotlib.figure.Figure
         """
-        known, observed = self._predictor().variables, None
+        known, observed = self._checked_predictor().variables, None
         _require_variable(known, variable)
         targets = effects.effect_targets(known, variable, self._kept_rows)
         if [target.label for target in targets] == [effects.SLOPE]:
@@ -165,6 +165,10 @@ class PredictiveResults(CoefficientResults, ABC):
     @abstractmethod
     def _predictor(self) -> Predictor:
         """Describe how the predictions follow from the variables and the parameters."""
+
+    def _checked_predictor(self) -> Predictor:
+        self._require_unchanged()
+        return self._predictor()
 
     @property
     def _row_weights(self) -> Array:
@@ -180,10 +184,8 @@ class PredictiveResults(CoefficientResults, ABC):
         self, predictor: Predictor, targets: list[Target], by: Any, heading: str
     ) -> tuple[pd.DataFrame, Estimates]:
         """Average the targets within each group; return a row of labels for each estimate too."""
-        self._require_unchanged()
         keys, groups = self._groups(predictor.variables, by)
-        coefficients = self._joint()
-        estimates = effects.average(predictor, coefficients, targets, self._row_weights, groups)
+        estimates = effects.average(predictor, self._joint(), targets, self._row_weights, groups)
 
         shape = len(groups), len(predictor.outcomes) or 1, len(targets)
         group, outcome, target = np.indices(shape).reshape(3, -1)

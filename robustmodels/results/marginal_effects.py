@@ -116,8 +116,7 @@ def marginal_effects(
             raise ValueError(f"{name} must be one of {allowed}; got {value!r}")
     if (dummy or count) and method.endswith("ex"):
         raise ValueError(f"dummy and count take whole steps, which method={method!r} does not")
-    results._require_unchanged()
-    predictor, coefficients = results._predictor(), results._estimates
+    predictor, coefficients = results._checked_predictor(), results._estimates
     weights, kept, variables = results._row_weights, results._kept_rows, predictor.variables
     if variables.has_tied_columns and all(map(variables.is_movable, variables.frame)):
         targets = [t for name in variables.frame for t in effect_targets(variables, name, kept)]
@@ -140,11 +139,14 @@ def marginal_effects(
 
     held = _held_values(variables.frame, numbers, weights, at)
     held |= {_named(key, data, variables): value for key, value in (atexog or {}).items()}
+    rows = slice(None)
     if at not in ("overall", "all"):
         offset = np.average(predictor.offset * np.ones(len(weights)), weights=weights)
         predictor = replace(predictor, offset=float(offset))
-        weights = weights if variables.formula else np.ones(1)  # Columns are all held.
-    predictor = _holding(predictor, held, len(weights)) if held else predictor
+        if variables.formula is None:  # With every column held, one row stands for them all.
+            rows = slice(kept.argmax(), kept.argmax() + 1)
+    if held:
+        predictor, weights = _holding(predictor, held, rows), weights[rows]
     if at == "all":
         return _row_effects(predictor, coefficients, targets)
 
@@ -215,9 +217,9 @@ def _named(key: Any, data: RegressionData, variables: Variables) -> Any:
     return name
 
 
-def _holding(predictor: LinearPredictor, held: dict[Any, Any], nrows: int) -> LinearPredictor:
-    """Give the first `nrows` rows these values."""
-    formula, frame = predictor.variables.formula, assigned(predictor.variables.frame[:nrows], held)
+def _holding(predictor: LinearPredictor, held: dict[Any, Any], rows: slice) -> LinearPredictor:
+    """Keep some rows, and give them these values."""
+    formula, frame = predictor.variables.formula, assigned(predictor.variables.frame[rows], held)
     exog = frame.to_numpy(float) if formula is None else formula.design.build(frame)
     return replace(predictor, variables=Variables(frame, formula), exog=exog)
 

@@ -19,6 +19,7 @@ from statsmodels.tools.numdiff import approx_fprime
 
 import robustmodels as rm
 from robustmodels.inference import effects
+from robustmodels.inference.estimates import Estimates
 from robustmodels.inference.predictors import FunctionPredictor
 
 RIGHT = "x * g + I(x**2) + np.log(z):d + d"
@@ -180,6 +181,7 @@ def test_adjustments_are_those_of_tukey_holm_and_bonferroni():
         ("C(g, Treatment('b')) * x", "g", ["a - b", "c - b"]),
         ("C(copies) + C(copies):x", "copies", ["1 - 0", "2 - 0", "3 - 0"]),
         ("C(g, levels=['c', 'b', 'a'])", "g", ["b - c", "a - c"]),
+        ("C(g, Treatment('b'), levels=['c', 'b', 'a'])", "g", ["c - b", "a - b"]),
         ("I(z > 1.5) + x", "z", ["True - False"]),
     ],
 )
@@ -203,6 +205,11 @@ def test_a_filled_value_has_no_slope():
     data = frame().assign(x=lambda d: d.x.mask(d.index < 60))
     results = fit(data, "y ~ x.fillna(0) + x.isna()", 0)
     assert_allclose(results.effects().estimate, 0.75 * results.params["x.fillna(0)"])
+
+
+def test_tukeys_intervals_are_never_the_narrower():
+    pairs = Estimates.of(list("abc"), np.ones(3), np.eye(3), np.array([0.1, 1, 20.5]))
+    assert (effects.adjusted(pairs, 3, "tukey", 0.05).conf_low <= pairs.conf_int()[:, 0]).all()
 
 
 def test_a_jump_just_beside_a_row_is_no_part_of_a_slope():
@@ -242,6 +249,8 @@ def test_a_formula_built_by_formulaic_gives_the_same_table(monkeypatch):
     monkeypatch.setattr(statsmodels.formula.options, "formula_engine", "formulaic")
     found = rm.RobustModel(smf.ols("y ~ x * g + C(copies)", frame())).fit().effects()
     pd.testing.assert_frame_equal(found, expected, rtol=1e-5)
+    additive = rm.RobustModel(smf.ols("y ~ x + g", frame()), 0).fit()
+    assert_allclose(additive.get_margeff().margeff, additive.params[1:])
 
 
 def test_the_columns_of_arrays_are_its_variables():
@@ -305,6 +314,19 @@ def test_a_curve_has_the_effects_of_its_derivatives(form):
 
     assert results.effects().term.tolist() == names
     assert_allclose(results.effects()[NUMBERS], delta_method(results, slopes), rtol=1e-5)
+
+
+@pytest.mark.parametrize("codes", [lambda x: x.g.cat.codes, lambda x: x.copies])
+def test_a_curve_may_have_a_parameter_for_each_level(codes):
+    data = frame().query("copies < 3").astype({"g": "category"})
+
+    def curve(x, slope, *levels):
+        return slope * x.x + np.array(levels)[codes(x)]
+
+    results = rm.RobustModel(rm.Nonlinear(curve, data, data.y, np.ones(4)), 0).fit()
+    slope, *levels = results.params
+    table = results.effects().sort_values("contrast")
+    assert_allclose(table.estimate, [levels[1] - levels[0], levels[2] - levels[0], slope])
 
 
 def test_a_curve_of_a_vector_has_the_means_that_it_predicts():

@@ -70,6 +70,11 @@ def test_a_formula_with_tied_columns_is_taken_by_variable():
         results.get_margeff(atexog={"x:g[T.b]": 0})
 
 
+def test_a_spline_alone_is_taken_by_variable():
+    results = fit(frame(), "y ~ bs(x, df=4)", 0)
+    assert_allclose(results.get_margeff().margeff, results.effects().estimate)
+
+
 def test_ratios_need_their_link():
     results = fit(frame(), "event ~ x", declared={"family": F.Binomial()})
     assert_allclose(
