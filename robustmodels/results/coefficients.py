@@ -19,6 +19,8 @@ from robustmodels.inference.estimates import Estimates, added, covariance_root
 from robustmodels.inference.influence import RowInfluence, effective_clusters, row_influence, summed
 from robustmodels.results.base import LISTED_OUTLIERS, RobustResults
 from robustmodels.results.checks.notes import influential
+from robustmodels.results.plots import estimates as plots
+from robustmodels.results.plots.drawing import draw
 from robustmodels.results.text.summary import Summary, Table, estimates_table
 
 # What the methods paragraph says of each covariance that a fit has by default.
@@ -227,6 +229,23 @@ class CoefficientResults(RobustResults):
         if yname:
             summary.facts["Dep. Variable"] = yname
         return summary
+
+    def plot_coefficients(self, terms: Any = None, ax: Any = None, *, alpha: float = 0.05) -> Any:
+        """Plot the robust and the ordinary coefficients side by side, with their intervals.
+
+        Parameters
+        ----------
+        terms : str or list of str, optional
+            The coefficients to show. The default is all but the intercept.
+        ax : matplotlib.axes.Axes, optional
+        alpha : float
+            The intervals have level 1 - `alpha`.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
+        return draw(plots.coefficients, self, ax, terms, alpha)
 
     @property
     def _response_name(self) -> str:
