@@ -28,8 +28,8 @@ class PredictiveResults(CoefficientResults, ABC):
     """Adds effects by variable to `CoefficientResults`. A subclass supplies `_predictor`.
 
     All are on the scale of the response, and are averages over the rows under `weights` times any
-    frequency weights. Their errors come from ``cov_type`` by the delta method, with the rows'
-    variables taken as fixed.
+    frequency or sampling weights. Their errors come from ``cov_type`` by the delta method, with the
+    rows' variables taken as fixed.
     """
 
     def effects(
@@ -173,7 +173,7 @@ class PredictiveResults(CoefficientResults, ABC):
     @property
     def _row_weights(self) -> Array:
         """How much each of the predictor's rows counts in an average."""
-        return counted(self.fit_.weights, self.problem.counts)
+        return counted(self.fit_.weights * self.fit_.sampling, self.problem.counts)
 
     @property
     def _kept_rows(self) -> Array:
