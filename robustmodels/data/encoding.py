@@ -40,7 +40,7 @@ class FormulaEncoder:
     design : Design or FormulaicDesign
     response : Response
     covariates : pandas.DataFrame
-        The training rows of the columns that `side` names.
+        The training rows of the columns that `side` names. A loaded fit has only their types.
     fitted : ndarray
         The same rows, encoded.
     """
@@ -59,12 +59,12 @@ class FormulaEncoder:
                 pending &= pd.notna(column.array)
         # A training row keeps the rank or the lag that it had, whichever rows come with it.
         positions = np.full(len(frame), -1)
-        if self._sample_dependence or re.search(NEIGHBOURS, self.side.code):
+        if self.sample_dependence or re.search(NEIGHBOURS, self.side.code):
             positions = self._training_positions(frame)
         known = positions >= 0
-        if self._sample_dependence and (pending := pending & ~known).any():
+        if self.sample_dependence and (pending := pending & ~known).any():
             raise ValueError(
-                f"{self._sample_dependence}, so new rows cannot be encoded like the fitted ones; "
+                f"{self.sample_dependence}, so new rows cannot be encoded like the fitted ones; "
                 "compute it as a column of the data"
             )
         if len(frame) and pending.all():
@@ -105,9 +105,9 @@ class FormulaEncoder:
         return positions if np.array_equal(given, own) else new
 
     @cached_property
-    def _sample_dependence(self) -> str | None:
+    def sample_dependence(self) -> str | None:
         """Name a term, such as a rank, whose value at a row changes with the other rows."""
-        terms = computed(self.design.terms)
+        terms = computed(self.design.terms) if len(self.fitted) else {}
         if not (terms := {k: span for k, span in terms.items() if not re.search(NEIGHBOURS, k)}):
             return None
         # An extreme row on its own has a centre, a range and a rank least like the sample's.

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from copy import copy, deepcopy
 from dataclasses import replace
 from functools import cached_property
+from os import PathLike
 from typing import Any, Self
 
 import cloudpickle
@@ -173,6 +174,25 @@ class RobustResults:
         """Describe the fit, its settings and its findings for a paper, with the work to cite."""
         return write_paragraph(self, self._errors_sentence())
 
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the fit, without its data, to a file that `robustmodels.load` opens.
+
+        The file holds no code, and every later release can read it.
+
+        Parameters
+        ----------
+        path : str or path
+            A file that is already there is replaced only once the new one is complete.
+
+        Raises
+        ------
+        ValueError
+            If the model holds code of your own, or is of a kind that has no stored form.
+        """
+        from robustmodels.results.saved import save  # Its classes extend this one.
+
+        save(self, path)
+
     def plot_diagnostics(self, **options: Any) -> Any:
         """Draw all the panels, and return the figure. `options` go to ``pyplot.figure``."""
         return diagnostics.overview(self, self._panels(), options)
@@ -299,9 +319,11 @@ class RobustResults:
         if not self.settings.is_classical:
             tables = [*tables, self._outlier_table(most)]
         warnings = [str(warning) for warning in self.fit_.warnings]
+        return Summary(title or self._title, self._facts(), tables, self._all_notes(), warnings)
+
+    def _all_notes(self) -> list[str]:
         with np.errstate(all="ignore"):
-            notes = self._notes() + ([estimand(self)] if self.fit_.calibration else [])
-        return Summary(title or self._title, self._facts(), tables, notes, warnings)
+            return self._notes() + ([estimand(self)] if self.fit_.calibration else [])
 
     def _outlier_table(self, most: int) -> Table:
         listed, count = self._list_outliers(most), self._count_outliers()

@@ -9,7 +9,7 @@ import pandas as pd
 
 from robustmodels.arrays import Array
 from robustmodels.backends.design import Design
-from robustmodels.backends.risk_sets import PartialLikelihood, Spells
+from robustmodels.backends.risk_sets import Baseline, PartialLikelihood, Spells
 from robustmodels.data import align, as_floats
 from robustmodels.data.columns import as_frame, column_names, is_table, level_codes
 from robustmodels.data.rows import all_rows
@@ -99,7 +99,7 @@ class CoxResults(CoefficientResults):
         rows, index = self._read_rows(exog, strata, offset, is_timed)
         if time is not None:
             rows = _at_times(rows, _each(time, "time", exog, index, rows.nobs))
-        values = self._predict(self._estimates.values, rows, which)
+        values = self._predict(rows, which)
         return values if index is None else pd.Series(values, index)
 
     def survival_curves(
@@ -189,13 +189,13 @@ class CoxResults(CoefficientResults):
         values = self._residuals[0] / diagnostics.learned_scales(self.problem, self.fit_)
         return draw(diagnostics.quantiles, self, ax, values)
 
-    def _predict(self, params: Array, rows: Cox, which: str) -> Array:
-        """Predict for `rows` under any coefficients, with the baseline that goes with those."""
+    def _predict(self, rows: Cox, which: str) -> Array:
+        params = self._estimates.values
         with np.errstate(all="ignore"):
             if which in PREDICTIONS[:2]:
                 linear = rows.covariates @ params + rows.offset
                 return linear if which == "linear" else np.exp(linear)
-            hazard = rows.cumulative_hazard(params, self._likelihood.at(params).baseline)
+            hazard = rows.cumulative_hazard(params, self._baseline)
             return np.exp(-hazard) if which == "survival" else hazard
 
     def _read_rows(
@@ -242,6 +242,10 @@ class CoxResults(CoefficientResults):
     @cached_property
     def _likelihood(self) -> PartialLikelihood:
         return self.problem.likelihood(self.fit_.weights, self.fit_.params)
+
+    @cached_property
+    def _baseline(self) -> Baseline:
+        return self._likelihood.baseline
 
     @cached_property
     def _residuals(self) -> tuple[Array, Array]:

@@ -74,7 +74,7 @@ class MultinomialResults(PredictiveResults):
         ends = self._estimates.conf_int(alpha)
         if self.problem.labels.pandas:
             return pd.DataFrame(ends, self._pairs, ["lower", "upper"])
-        return ends.reshape(self.problem.nclasses - 1, -1, 2)
+        return ends.reshape(len(self.classes) - 1, -1, 2)
 
     def cov_params(self) -> Any:
         """Return the covariance matrix of the coefficients, one class after another."""
@@ -93,7 +93,7 @@ class MultinomialResults(PredictiveResults):
         if exog is None:
             return self._by_row(self._probabilities.copy())
         matrix, index = self.problem.data.encoder.exog(exog)
-        odds = matrix @ self.problem.coefficients(self.fit_.params)
+        odds = matrix @ self._by_class(self.fit_.params)
         probabilities = softmax(np.pad(odds, [(0, 0), (1, 0)]), axis=1)
         return probabilities if index is None else pd.DataFrame(probabilities, index)
 
@@ -162,6 +162,10 @@ class MultinomialResults(PredictiveResults):
     def _aliased(self) -> Array:
         return np.tile(self.problem.design.aliased, self.problem.nclasses - 1)
 
+    def _by_class(self, values: Array) -> Array:
+        """Give a flat vector one column for each class but the first."""
+        return values.reshape(len(self.classes) - 1, -1).T
+
     def _predictor(self) -> LinearPredictor:
         return LinearPredictor(
             variables=Variables.of(self.problem.data),
@@ -178,11 +182,11 @@ class MultinomialResults(PredictiveResults):
             raise ValueError(OVERWRITTEN)
 
     def _by_param(self, values: Array) -> Any:
-        table, labels = self.problem.coefficients(values), self.problem.labels
+        table, labels = self._by_class(values), self.problem.labels
         return pd.DataFrame(table, labels.columns) if labels.pandas else table
 
     def _terms(self) -> dict[str, list[int]]:
-        positions = self.problem.coefficients(np.arange(len(self._names)))
+        positions = self._by_class(np.arange(len(self._names)))
         return {
             name: positions[at].ravel().tolist() for name, at in self.problem.data.terms.items()
         }

@@ -11,7 +11,6 @@ from robustmodels.backends.design import Design
 from robustmodels.data import MatrixEncoder, align, as_floats
 from robustmodels.data.columns import as_frame, column_names, is_table
 from robustmodels.data.rows import all_rows
-from robustmodels.inference.new_rows import dispersions, label_weights, residual_weights
 from robustmodels.inference.prediction import Prediction
 from robustmodels.models.nonlinear import Nonlinear, row_labels
 from robustmodels.models.regression import Regression
@@ -33,7 +32,7 @@ def prediction(
     else:
         size = per_row(weights, "weights", exog, index, rows.nobs)
     errors = estimates.errors(rows.design_at(results.fit_.params).exog)
-    noise = dispersions(results.fit_, results._regression, rows, eta, size)
+    noise = results._dispersion.at(rows, eta, size)
     return Prediction(results._family, eta.copy(), errors, size, noise, results._df(), index, which)
 
 
@@ -46,7 +45,6 @@ def clean_probabilities(
         raise ValueError("only a calibrated fit with eps above 0 can weigh new rows")
     if (endog is None) != (fitted.data.formula is not None):
         raise ValueError("pass the response in exog for a formula, and as endog otherwise")
-    results._require_unchanged()
     rows, eta, index = results._locate(exog, offset, exposure)
     rows.endog, trials = fitted.data.encoder.endog(exog if endog is None else endog)
     if len(rows.endog) != rows.nobs:
@@ -59,11 +57,7 @@ def clean_probabilities(
     rows.size, rows.counts = np.where(size > 0, size, 1), None
 
     with np.errstate(all="ignore"):
-        high_leverage = fit.bulk.robust_distance(rows) > 1
-        if results._family.is_binary:
-            clean = label_weights(fit, fitted, rows)
-        else:
-            clean = residual_weights(fit, fitted, rows, high_leverage)
+        clean = results._weigher.weigh(rows, fit.params)
     clean[~(size > 0) | np.isnan(eta + rows.endog)] = np.nan
     return clean if index is None else pd.Series(clean, index, name="weight")
 

@@ -17,6 +17,7 @@ from robustmodels.fitting.settings import Settings
 from robustmodels.inference import column_space
 from robustmodels.inference.estimates import Estimates
 from robustmodels.inference.influence import equations_at
+from robustmodels.inference.new_rows import Dispersion, LabelWeights, ResidualWeights
 from robustmodels.inference.prediction import Prediction
 from robustmodels.inference.predictors import LinearPredictor, Predictor, family_means
 from robustmodels.results import contrasts, predicting
@@ -395,6 +396,17 @@ class RegressionResults(PredictiveResults):
             return self.fit_.high_leverage
         return self._leverage > HIGH_LEVERAGE * self._regression.dimension / self.nobs
 
+    @cached_property
+    def _dispersion(self) -> Dispersion:
+        return Dispersion.of(self.fit_, self._regression)
+
+    @cached_property
+    def _weigher(self) -> LabelWeights | ResidualWeights:
+        self._require_unchanged()
+        kind = LabelWeights if self._family.is_binary else ResidualWeights
+        with np.errstate(all="ignore"):
+            return kind.of(self.fit_, self._regression)
+
     def _require_unchanged(self) -> None:
         eta = self._regression.predictor(self.fit_.params)
         slack = SAME_PREDICTOR * np.median(np.abs(self._eta[:1000]))
@@ -426,9 +438,14 @@ class RegressionResults(PredictiveResults):
             aliased=problem.design.aliased if problem.is_free else None,
         )
 
+    @property
+    def _aliased(self) -> Array:
+        """Mark the coefficients that are zero since earlier columns reproduce theirs."""
+        design = self._regression.design
+        return design.aliased if self._regression.is_free else np.zeros(design.ncols, bool)
+
     def _without_aliases(self, estimates: Estimates) -> Estimates:
-        problem = self._regression
-        return estimates.given_zero(problem.design.aliased) if problem.is_free else estimates
+        return estimates.given_zero(self._aliased)
 
     @cached_property
     def _overall_test(self) -> ContrastResults | None:

@@ -1,0 +1,204 @@
+"""What every saved fit holds: its summary and outliers, and any table of coefficients.
+
+A loaded class extends the class that was saved, so that both answer through the same methods. Its
+`problem`, `fit_` and `settings` hold only what those methods read, and no rows.
+"""
+
+from collections.abc import Callable
+from copy import copy
+from functools import wraps
+from importlib.metadata import version
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from robustmodels.data import Labels
+from robustmodels.inference.estimates import Estimates
+from robustmodels.results.base import RobustResults
+from robustmodels.results.coefficients import CoefficientResults
+from robustmodels.results.saved.archive import Record
+from robustmodels.results.saved.frames import read_frame, shaped, write_frame
+from robustmodels.results.text.summary import Table
+
+# The attributes whose values are stored, for each class that has them.
+STATISTICS = """nobs eps contamination status converged n_starts n_best_starts cov_type use_t
+    df_resid df_model scale dispersion rsquared rsquared_adj fvalue f_pvalue active_constraints
+    """.split()
+# What is computed from the file as it was from the fit. Any other public name is refused.
+COMPUTED = """save summary outliers methods_paragraph model params bse tvalues pvalues conf_int
+    cov_params tidy t_test f_test wald_test wald_test_terms odds_ratios rate_ratios hazard_ratios
+    classes weights_for location covariance correlation rank cutoff score_cutoff components
+    explained_variance explained_variance_ratio distances_of score_distances_of weights_of
+    transform inverse_transform""".split()
+# These are computed for new rows, and refused for the fitted ones.
+FOR_NEW_ROWS = ("predict", "get_prediction")
+
+
+class NotSavedError(ValueError, AttributeError):
+    """A loaded fit lacks this. As an AttributeError, it lets a tool that lists them go on."""
+
+
+def _stored(name: str) -> Callable[[Any], Any]:
+    return lambda results: copy(results._record["statistics"][name])
+
+
+def _refused(name: str) -> Callable[[Any], Any]:
+    def refuse(results: Any) -> None:
+        raise NotSavedError(f"{name} needs the data, which a saved fit does not hold; fit again")
+
+    return refuse
+
+
+def _for_new_rows(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def checked(results: Any, exog: Any = None, *arguments: Any, **options: Any) -> Any:
+        if exog is None:
+            raise NotSavedError(
+                f"{method.__name__} of the fitted rows needs the data, which a saved fit does not "
+                "hold; pass the rows"
+            )
+        return method(results, exog, *arguments, **options)
+
+    return checked
+
+
+class Loaded(RobustResults):
+    """A fit that was read from a file. A subclass pairs `_write` with the `__init__` that reads."""
+
+    def __init_subclass__(cls) -> None:
+        """Make each inherited public name one that is stored, computed or refused."""
+        for name in (name for name in dir(cls) if name[0] != "_" and name not in COMPUTED):
+            inherited = getattr(cls, name)
+            if name in FOR_NEW_ROWS:
+                setattr(cls, name, _for_new_rows(inherited))
+            else:
+                getter = _stored(name) if name in STATISTICS else _refused(name)
+                setattr(cls, name, property(getter, doc=inherited.__doc__))
+
+    @classmethod
+    def _write(cls, results: Any) -> Record:
+        """Return the record of the fitted `results`."""
+        labels = results.problem.labels
+        with np.errstate(all="ignore"):
+            statistics = {name: getattr(results, name) for name in STATISTICS if hasattr(cls, name)}
+        return {
+            "release": version("robustmodels"),
+            "columns": list(labels.columns),
+            "labelled": labels.pandas,
+            "calibrated": results.fit_.calibrated,
+            "classical": results.settings.is_classical,
+            "statistics": statistics,
+            "outliers": write_frame(results._list_outliers(None)),
+            "summary": {
+                "title": results._title,
+                "facts": [list(fact) for fact in results._facts().items()],
+                "tables": [_write_table(table) for table in results._tables()],
+                "notes": results._all_notes(),
+                "warnings": [str(warning) for warning in results.fit_.warnings],
+                "methods": results.methods_paragraph(),
+            },
+        }
+
+    def __init__(self, record: Record) -> None:
+        self._record, summary = record, record["summary"]
+        self._outliers, self._title = read_frame(record["outliers"]), summary["title"]
+        labels = Labels(pd.RangeIndex(0), record["columns"], record["labelled"], None, 0)
+        self.problem: Any = SimpleNamespace(labels=labels)
+        self.fit_ = SimpleNamespace(calibrated=record["calibrated"], warnings=summary["warnings"])
+        self.settings: Any = SimpleNamespace(is_classical=record["classical"])
+
+    def methods_paragraph(self) -> str:
+        """Describe the fit, its settings and its findings for a paper, with the work to cite."""
+        return self._record["summary"]["methods"]
+
+    def _facts(self) -> dict[str, str]:
+        return dict(self._record["summary"]["facts"])
+
+    def _tables(self) -> list[Table]:
+        return [_read_table(table) for table in self._record["summary"]["tables"]]
+
+    def _all_notes(self) -> list[str]:
+        return list(self._record["summary"]["notes"])
+
+    def _count_outliers(self) -> int:
+        return len(self._outliers)
+
+    def _list_outliers(self, most: int | None) -> pd.DataFrame:
+        return self._outliers.iloc[:most].copy()
+
+
+class LoadedCoefficients(Loaded, CoefficientResults):
+    """A loaded fit with coefficients, their covariance and their tests."""
+
+    @classmethod
+    def _write(cls, results: Any) -> Record:
+        estimates, has_errors = results._joint(), results.cov_type != "none"
+        coefficients = {
+            "response": results._response_name,
+            "names": list(estimates.names),
+            "values": estimates.values,
+            "covariance_root": estimates.root,
+            "df": estimates.df,
+            "df_t": results._df(True),
+            "invalid": estimates.invalid,
+            "inestimable": estimates.inestimable,
+            "marks": [list(mark) for mark in results._marks().items()],
+            "terms": [[name, list(at)] for name, at in results._terms().items()],
+            "why_no_errors": None if has_errors else results._why_no_errors(),
+        }
+        return super()._write(results) | {"coefficients": coefficients}
+
+    def __init__(self, record: Record) -> None:
+        super().__init__(record)
+        self._coefficients = stored = record["coefficients"]
+        count = len(stored["names"])
+        self._estimates = Estimates(
+            names=stored["names"],
+            values=shaped(stored, "values", count),
+            root=shaped(stored, "covariance_root", count, None),
+            df=shaped(stored, "df", count) if np.ndim(stored["df"]) else stored["df"],
+            invalid=shaped(stored, "invalid", count),
+            inestimable=shaped(stored, "inestimable", count, None),
+        )
+        self.fit_.params = self._estimates.values
+
+    @property
+    def model(self) -> Any:
+        """The names that statsmodels' ``summary_col`` looks for."""
+        return SimpleNamespace(endog_names=self._response_name, exog_names=self._names)
+
+    @property
+    def _response_name(self) -> str:
+        return self._coefficients["response"]
+
+    @property
+    def _names(self) -> list[str]:
+        return list(self._estimates.names)
+
+    def _terms(self) -> dict[str, list[int]]:
+        return dict(self._coefficients["terms"])
+
+    def _marks(self) -> dict[int, str]:
+        return dict(self._coefficients["marks"])
+
+    def _df(self, use_t: bool | None = None) -> float:
+        return self._coefficients["df_t"] if (self.use_t if use_t is None else use_t) else np.inf
+
+    def _joint(self) -> Estimates:
+        return self._estimates
+
+    def _why_no_errors(self) -> str:
+        return self._coefficients["why_no_errors"]
+
+
+def _write_table(table: Table) -> Record:
+    formats = [list(pair) for pair in table.formats.items()]
+    words = {"title": table.title, "formats": formats, "footer": table.footer}
+    return words | {"table": write_frame(table.frame)}
+
+
+def _read_table(record: Record) -> Table:
+    frame = read_frame(record["table"])
+    return Table(frame, record["title"], dict(record["formats"]), record["footer"])

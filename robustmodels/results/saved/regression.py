@@ -1,0 +1,104 @@
+"""Saved regressions: of any family, penalised, constrained or multinomial."""
+
+from types import SimpleNamespace
+from typing import Any
+
+from robustmodels.arrays import Array
+from robustmodels.backends.design import Design
+from robustmodels.data import RegressionData
+from robustmodels.families import Family
+from robustmodels.inference.new_rows import Dispersion
+from robustmodels.models.regression import Regression
+from robustmodels.results.constrained import ConstrainedResults
+from robustmodels.results.multinomial import MultinomialResults
+from robustmodels.results.penalized import PenalizedResults
+from robustmodels.results.regression import RegressionResults
+from robustmodels.results.saved import weights
+from robustmodels.results.saved.archive import Record
+from robustmodels.results.saved.base import LoadedCoefficients
+from robustmodels.results.saved.encoders import read_data, write_data
+from robustmodels.results.saved.families import read_family, write_family
+from robustmodels.results.saved.frames import shaped
+
+
+class EmptyRegression(Regression):
+    """A regression of no rows, which is copied to hold new ones. Its penalty is as fitted."""
+
+    def __init__(self, data: RegressionData, family: Family, penalty: float = 0.0) -> None:
+        self.data, self.family, self.design = data, family, Design(data.exog)
+        self.endog, self.nobs, self.offset, self.size = data.endog, 0, 0.0, 1.0
+        self.is_free, self._penalty = not penalty, penalty
+
+    def penalty(self, params: Array) -> float:
+        return self._penalty
+
+
+class LoadedRegression(LoadedCoefficients, RegressionResults):
+    """A loaded regression."""
+
+    @classmethod
+    def _write(cls, results: Any) -> Record:
+        problem, fit, weighs = results._regression, results.fit_, cls._weighs(results)
+        own = {
+            "design": write_data(problem.data, results.settings.columns, weighs),
+            "family": write_family(results._family),
+            "aliased": results._aliased,
+            "penalty": problem.penalty(fit.params),
+            "dispersion": results._dispersion.level,
+            "variance_function": weights.write_variance(results._dispersion.variance),
+            "weights": weights.write_weights(results._weigher) if weighs else None,
+        }
+        return super()._write(results) | own
+
+    def __init__(self, record: Record) -> None:
+        super().__init__(record)
+        data = read_data(record["design"], self.problem.labels, self._response_name)
+        family, ncols = read_family(record["family"]), len(record["columns"])
+        self.problem = self._regression = EmptyRegression(data, family, record["penalty"])
+        self.settings.columns = named_offsets(record)
+        variance = weights.read_variance(record["variance_function"])
+        self._dispersion = Dispersion(record["dispersion"], variance)
+        if self._weighs(self):
+            self._weigher = weights.read_weights(
+                record["weights"], family.is_binary, variance, ncols
+            )
+
+    @staticmethod
+    def _weighs(results: Any) -> bool:
+        """Tell whether the fit has `weights_for`."""
+        return results.fit_.calibrated and not results.settings.is_classical
+
+    @property
+    def _aliased(self) -> Array:
+        return shaped(self._record, "aliased", len(self._record["columns"]))
+
+
+class LoadedPenalized(LoadedRegression, PenalizedResults):
+    """A loaded penalised regression."""
+
+
+class LoadedConstrained(LoadedRegression, ConstrainedResults):
+    """A loaded constrained regression. The constraints' work is done, so they are not stored."""
+
+
+class LoadedMultinomial(LoadedCoefficients, MultinomialResults):
+    """A loaded multinomial logit."""
+
+    @classmethod
+    def _write(cls, results: Any) -> Record:
+        design = write_data(results.problem.data, {}, has_response=False)
+        return super()._write(results) | {"design": design, "aliased": results._aliased}
+
+    def __init__(self, record: Record) -> None:
+        super().__init__(record)
+        data = read_data(record["design"], self.problem.labels, self._response_name)
+        self.problem = SimpleNamespace(labels=data.labels, data=data, names=data.classes)
+
+    @property
+    def _aliased(self) -> Array:
+        return shaped(self._record, "aliased", len(self._names))
+
+
+def named_offsets(record: Record) -> dict[str, str]:
+    """Give the columns that held the fit's offset and exposure, where it named any."""
+    return {name: column for name, column in record["design"]["offsets"].items() if column}
