@@ -190,7 +190,8 @@ def confirm(
         telling = np.fmin(losses[rows], replaced) < limit
         with_them = weights.copy()
         with_them[rows[telling]] = 1
-        refit = problem.loss(problem.solve(with_them, params)) / scale
+        # From `params` these rows' predictions may be too wild for a solve to recover.
+        refit = problem.loss(problem.solve(with_them, None)) / scale
         cost = weighted_sum(with_them, refit) - weighted_sum(weights, losses)
         if not group.log_odds + (cost - replaced[telling].sum()) / 2 <= 0 or (
             is_numeric and _miss_together(problem.take(rows[telling]), params, scale, cost)

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.special import chdtri
 
 from robustmodels.arrays import Array, counted
 from robustmodels.backends.design import Design
 from robustmodels.backends.storage import column_blocks, column_ranges
-from robustmodels.core.outlyingness import continuous_columns
+from robustmodels.core.outlyingness import CUTOFF_TAIL, continuous_columns
 
 # A subsample holds about this many rows for every parameter, even one of a rare level.
 ROWS_PER_LEVEL = 10
@@ -59,6 +60,25 @@ def mend_start(
         refit = params + _median_step(problem, params, rejected, kept | ~high_leverage)
         if np.sum(rekept := fits(refit) & (kept | ~high_leverage)) > kept.sum():
             return refit, rekept
+    return params, kept
+
+
+def with_unpredictable(
+    problem: Any, params: Array, fits: Callable[[Array], Array], kept: Array
+) -> tuple[Array, Array]:
+    """Start with the rows that the kept ones cannot predict, if that costs the kept ones little.
+
+    Such rows alone determine the end of a spline. Through a link, their predictions can be so wild
+    that no linear approximation would let them back in.
+    """
+    design = problem.design
+    wider = kept | (design.squared_norms(design.root(1.0 * kept)) > 1)
+    if np.array_equal(wider, kept):
+        return params, kept
+    own, trial = problem.solve(1.0 * kept, params), problem.solve(1.0 * wider, None)
+    least, loss = (problem.loss(each)[kept].sum() for each in (own, trial))
+    if loss - least < least / kept.sum() * chdtri(problem.dimension, CUTOFF_TAIL):
+        return trial, wider & fits(trial)
     return params, kept
 
 

@@ -239,7 +239,10 @@ class Regression(Estimating):
     ) -> tuple[Array, Array]:
         if not self.is_free:
             return super().mend_start(params, fits, high_leverage)
-        return rare_levels.mend_start(self, params, fits, high_leverage)
+        params, kept = rare_levels.mend_start(self, params, fits, high_leverage)
+        if self.is_linear:
+            return params, kept
+        return rare_levels.with_unpredictable(self, params, fits, kept)
 
     def classical_scale(self, dispersion: float) -> float:
         return dispersion if self.family.has_scale else 1.0

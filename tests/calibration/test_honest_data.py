@@ -342,3 +342,19 @@ def test_a_tight_core_in_a_tiny_sample_does_not_pass_the_budget():
     animals = data("MASS", "Animals").set_index("rownames")
     rejected = set(fit(smf.ols("np.log(brain) ~ np.log(body)", animals)).outliers.index)
     assert {"Dipliodocus", "Triceratops", "Brachiosaurus"} <= rejected and len(rejected) <= 5
+
+
+@pytest.mark.parametrize(
+    "family", [sm.families.Poisson(), sm.families.Gamma(sm.families.links.Log())]
+)
+def test_the_ends_of_a_spline_are_not_lost_to_a_wild_extrapolation(family):
+    wild = 0
+    for rng in map(np.random.default_rng, range(12)):
+        data = pd.DataFrame({"x": rng.normal(0, 1.4, 240), "g": rng.choice(list("abc"), 240)})
+        mean = np.exp(1 + data.x / 3)
+        data["y"] = (
+            rng.gamma(3, mean) if isinstance(family, sm.families.Gamma) else rng.poisson(mean)
+        )
+        results = rm.RobustModel.from_formula("y ~ bs(x, df=5) * g", data, family=family).fit()
+        wild += np.abs(np.log(results.fittedvalues / results.classical.fittedvalues)).max() > 5
+    assert wild <= 1
