@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
@@ -91,6 +91,44 @@ class Expression:
         vars(self).update(state, variables=cloudpickle.loads(state["variables"]))
 
 
+class Parts(NamedTuple):
+    """The pieces of ``y ~ x | firm + year | d ~ z``. Those that are absent are empty."""
+
+    formula: str
+    main: str
+    effects: list[str]
+    endogenous: str
+    instruments: str
+
+
+def read_parts(formula: Any) -> Parts | None:
+    """Split off absorbed effects and instruments; None if the formula has neither.
+
+    Instruments may also stand among the regressors, as in ``y ~ x + [d ~ z]``.
+    """
+    if not isinstance(formula, str):
+        return None
+    main, *rest = split(formula, "|")
+    if len(sides := split(main, "~")) != 2:
+        return None
+    terms = split(sides[1], "+")
+    if bracketed := [term for term in terms if re.fullmatch(r"\[.*~.*\]", term, re.DOTALL)]:
+        main = f"{sides[0]} ~ {' + '.join(t for t in terms if t not in bracketed) or 1}"
+        rest += [term[1:-1] for term in bracketed]
+    if not rest:
+        return None
+    pieces = [split(part, "~") for part in rest]
+    effects = split(pieces.pop(0)[0], "+") if len(pieces[0]) == 1 else []
+    if [len(sides) for sides in pieces] not in ([], [2]) or not all(effects + sum(pieces, [])):
+        raise ValueError(
+            f"cannot read {formula!r}; write the effects and then the instruments, as in "
+            "'y ~ x | firm + year | d ~ z', and leave out a part that is empty"
+        )
+    endogenous, instruments = pieces[0] if pieces else ("", "")
+    effects = [term for term in dict.fromkeys(effects) if term not in ("0", "1")]
+    return Parts(formula, main, effects, endogenous, instruments)
+
+
 def read_sides(
     formula: Any, columns: Collection[Any], scope: Mapping[str, Any]
 ) -> tuple[Expression, Expression]:
@@ -104,7 +142,7 @@ def read_sides(
     code = re.sub(STRING, "''", f"{left.code} ~ {right.code}")
     outer = _outside_calls(code)
     for pattern, text, advice in [
-        (r"\|", outer, "| is not supported; write C(g) for fixed effects, or I(a | b) for 'or'"),
+        (r"\|", outer, "| is not read here; write C(g) for fixed effects, or I(a | b) for 'or'"),
         (r"[\w\]]\s*\^\s*[-(]*\d", code, "^ is not a power; write I(x**2)"),
         # As formula operators, each of these crosses x with itself, which gives x.
         (r"([\w@]|\(\s*[\w@.]+\s*\))\s*(\*\*|\^)", outer, "write a power as I(x**2)"),

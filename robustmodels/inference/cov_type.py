@@ -20,6 +20,7 @@ KEYWORDS: dict[str, tuple[str, ...]] = {
     "nonrobust": (),
     "cluster": ("groups", "use_correction"),
     "HAC": ("maxlags", "kernel", "use_correction"),
+    "Driscoll-Kraay": ("time", "maxlags", "kernel", "use_correction"),
     "bootstrap": ("reps", "groups"),
     **dict.fromkeys(["HC0", "HC1", "HC2", "HC3"], ()),
 }
@@ -42,6 +43,8 @@ class CovarianceRequest:
         None for the fit's own covariance.
     groups : tuple of ndarray
         For each way of clustering, the cluster of each row in use, numbered from zero.
+    periods : ndarray or None
+        For Driscoll and Kraay's errors, each row's period, numbered from zero in order.
     """
 
     kind: str | None = None
@@ -50,6 +53,7 @@ class CovarianceRequest:
     maxlags: int = 0
     kernel: Callable[[int], Array] = weights_bartlett
     reps: int = DEFAULT_REPS
+    periods: Array | None = None
 
     @property
     def nclusters(self) -> list[int]:
@@ -64,6 +68,8 @@ class CovarianceRequest:
 
     def df(self, df_resid: float, nobs: float, is_classical: bool) -> float:
         """Count the independent pieces of information in the standard errors."""
+        if self.periods is not None:
+            return float(self.periods.max())
         df = min(self.nclusters) - 1 if self.groups else df_resid
         if self.kind == "bootstrap":  # A finite number of resamples adds its own noise.
             return 1 / (1 / df + 1 / (self.reps - 1))
@@ -82,6 +88,13 @@ class CovarianceRequest:
                 " With so few they are only rough." if min(self.nclusters) < FEW_CLUSTERS else ""
             )
             return f"Standard errors allow for correlation within {clusters} clusters.{caveat}"
+        if self.periods is not None:
+            count = self.periods.max() + 1
+            return (
+                f"Standard errors allow for correlation within each of {count} periods, and "
+                f"between them up to lag {self.maxlags} (Driscoll-Kraay)."
+                + " With so few they are only rough." * int(count < FEW_CLUSTERS)
+            )
         if self.kind == "HAC":
             return f"Standard errors allow for autocorrelation up to lag {self.maxlags}."
         return f"Standard errors allow for unequal variances ({self.kind})."
@@ -113,6 +126,8 @@ def read_request(
         options["groups"] = _read_groups(
             groups, problem.labels, table, 1 if kind == "bootstrap" else 2
         )
+    elif kind == "bootstrap" and problem.units is not None:
+        options["groups"] = (problem.units,)
     elif kind == "cluster":
         raise ValueError('cov_type="cluster" needs cov_kwds={"groups": ...}')
     if kind == "bootstrap":
@@ -122,15 +137,24 @@ def read_request(
         if options.get("maxlags") is None:
             options["maxlags"] = min(int(LAGS_PER_ROOT * np.sqrt(nobs)), nobs // 2)
         _require_whole(options["maxlags"], "maxlags", 0, nobs - 1)
+        options.setdefault("use_correction", False)
+    if kind == "Driscoll-Kraay":
+        if (time := options.pop("time", None)) is None:
+            raise ValueError('cov_type="Driscoll-Kraay" needs cov_kwds={"time": ...}')
+        (options["periods"],) = _read_groups(time, problem.labels, table, 1, "time")
+        last = int(options["periods"].max())
+        if options.get("maxlags") is None:
+            options["maxlags"] = int((last + 1) ** 0.25)  # As in fixest.
+        _require_whole(options["maxlags"], "maxlags", 0, last)
+    if "kernel" in KEYWORDS[kind]:
         kernel = options.get("kernel", "bartlett")
         if not callable(kernel) and kernel not in list(KERNELS):
             raise ValueError(f"kernel must be one of {list(KERNELS)} or a function; got {kernel!r}")
         options["kernel"] = kernel if callable(kernel) else KERNELS[kernel]
-        options.setdefault("use_correction", False)
     return CovarianceRequest(None if cov_type is None else kind, **options)
 
 
-def _read_groups(groups: Any, labels: Labels, table: Any, most: int) -> tuple[Array, ...]:
+def _read_groups(groups: Any, labels: Labels, table: Any, most: int, name: str = "groups") -> tuple[Array, ...]:
     # A short list holds the ways of clustering, and a long one the cluster of each row.
     several = isinstance(groups, list | tuple) and 0 < len(groups) < min(len(labels.rows), 5)
     ways = []
@@ -138,22 +162,25 @@ def _read_groups(groups: Any, labels: Labels, table: Any, most: int) -> tuple[Ar
         if isinstance(values, str):
             if table is None:
                 raise ValueError(
-                    f"groups names the column {values!r}, but this model keeps no table to find "
+                    f"{name} names the column {values!r}, but this model keeps no table to find "
                     "it in; pass the column itself"
                 )
             values = as_frame(table, [values])[values]
         elif isinstance(values, list):
             values = np.array(values, dtype=object)  # NumPy would write a NaN among text as "nan".
-        ways += list(align(values, labels, "groups").reshape(len(labels.rows), -1).T)
+        if name == "time" and isinstance(values, pd.Series) and values.dtype == "category":
+            values = values.cat.codes.where(values.notna())  # Months are not in alphabetical order.
+        ways += list(align(values, labels, name).reshape(len(labels.rows), -1).T)
     if len(ways) > most:
-        raise ValueError(f"groups has {len(ways)} columns; this cov_type takes at most {most}")
-    codes = tuple(pd.factorize(way)[0] for way in ways)
+        raise ValueError(f"{name} has {len(ways)} columns; this cov_type takes at most {most}")
+    unit = "period" if name == "time" else "cluster"
+    codes = tuple(pd.factorize(way, sort=unit == "period")[0] for way in ways)
     for way in codes:
         if way.min() < 0:
             row = labels.rows[way < 0].tolist()[0]
-            raise ValueError(f"groups is missing at row {row!r}; fill it or drop the row")
+            raise ValueError(f"{name} is missing at row {row!r}; fill it or drop the row")
         if way.max() < 1:
-            raise ValueError("groups holds a single cluster; at least two are needed")
+            raise ValueError(f"{name} holds a single {unit}; at least two are needed")
     return codes
 
 

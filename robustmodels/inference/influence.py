@@ -35,6 +35,9 @@ class RowInfluence(NamedTuple):
     jacobian : ndarray of shape (n, r), optional
         Its share of the equations' Jacobian is the outer product of its row of this. With it,
         clusters get the jackknife's correction in place of the usual factor.
+    effects : int, optional
+        The degrees of freedom that absorbed effects use besides. Where it is given, both ways of
+        clustering are corrected by the smaller number of clusters, as in fixest.
     """
 
     moves: Array
@@ -42,6 +45,7 @@ class RowInfluence(NamedTuple):
     leverage: Array
     used: int
     jacobian: Array | None = None
+    effects: int | None = None
 
     def deletions(self) -> Array:
         """Return the parameters less those of the fit without each row, in shape (n, p)."""
@@ -73,14 +77,19 @@ def row_influence(problem: Estimating, fit: InferredFit, jackknife: bool = False
 def summed(request: CovarianceRequest, rows: RowInfluence, counts: Array | None) -> Array:
     """Add up the rows' influences as `request` asks, into a covariance in their basis."""
     nobs = total(len(rows.moves), counts)
-    inflation = nobs / (nobs - rows.used)
+    spare_rows = max(nobs - rows.used - (rows.effects or 0), 1)
+    inflation = nobs / spare_rows
+    if request.periods is not None:
+        sums = _members(request.periods, counts) @ rows.moves
+        correction = len(sums) / (len(sums) - 1) * (nobs - 1) / spare_rows
+        covariance = sums.T @ _smoothed(sums, None, request.window)
+        return covariance * (correction if request.use_correction else 1)
     if request.groups:
         ways = [(1, codes) for codes in request.groups]
         if len(ways) == 2:  # Rows that share both clusters have been counted twice.
             first, second = request.groups
             ways.append((-1, pd.factorize(first * (second.max() + 1) + second)[0]))
-        correct = request.use_correction
-        return np.sum([sign * _clustered(rows, way, counts, correct) for sign, way in ways], axis=0)
+        return np.sum([sign * _clustered(request, rows, way, counts) for sign, way in ways], axis=0)
     if request.kind == "HAC":
         covariance = rows.moves.T @ _smoothed(rows.moves, counts, request.window)
         return covariance * (inflation if request.use_correction else 1)
@@ -106,18 +115,22 @@ def _members(codes: Array, counts: Array | None) -> csr_array:
     return csr_array((counted(np.ones(len(codes)), counts), (codes, np.arange(len(codes)))))
 
 
-def _clustered(rows: RowInfluence, codes: Array, counts: Array | None, correct: bool) -> Array:
+def _clustered(request: CovarianceRequest, rows: RowInfluence, codes: Array, counts: Array | None) -> Array:
     members, nobs = _members(codes, counts), total(len(codes), counts)
     sums, clusters = members @ rows.moves, members.shape[0]
-    if not correct:
+    if not request.use_correction:
         return sums.T @ sums
     if rows.jacobian is None:
-        return sums.T @ sums * (clusters / (clusters - 1) * (nobs - 1) / (nobs - rows.used))
+        clusters = clusters if rows.effects is None else min(request.nclusters)
+        spare_rows = max(nobs - rows.used - (rows.effects or 0), 1)
+        return sums.T @ sums * (clusters / (clusters - 1) * (nobs - 1) / spare_rows)
     root, moves = Design(rows.jacobian).root(counted(np.ones(len(codes)), counts)), sums
     for _ in range(JACKKNIFE_TERMS):
         own = members @ (rows.jacobian * np.vecdot(rows.jacobian, moves[codes])[:, None])
         moves = sums + own @ root @ root.T
-    return moves.T @ moves * ((clusters - 1) / clusters)
+    # The jackknife does not refit the effects.
+    inflation = (nobs - 1) / max(nobs - rows.effects, 1) if rows.effects else 1
+    return moves.T @ moves * ((clusters - 1) / clusters * inflation)
 
 
 def _smoothed(moves: Array, counts: Array | None, window: Array) -> Array:

@@ -1,0 +1,227 @@
+"""The results of a regression with absorbed effects."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from robustmodels.arrays import Array, weighted_sum
+from robustmodels.backends.design import Design
+from robustmodels.core.fit import InferredFit
+from robustmodels.data.columns import abridged
+from robustmodels.inference import column_space
+from robustmodels.inference.influence import RowInfluence
+from robustmodels.models.absorbed import Absorbed
+from robustmodels.models.regression import Regression
+from robustmodels.results.regression import RegressionResults
+from robustmodels.results.text.summary import number
+
+# Enough weight to centre a level that has none, and too little to move any other.
+TRACE = 1e-9
+REASONS = {"singleton": "alone in a level", "all zero": "in a level whose responses are all zero"}
+
+
+class AbsorbedResults(RegressionResults):
+    """A regression with absorbed effects. `params` holds the slopes, and `fixef` the effects.
+
+    `predict` gives NaN for a level that the fit did not use.
+    """
+
+    _title = "Robust Regression Results, with Absorbed Effects"
+
+    def fixef(self) -> dict[str, pd.Series]:
+        """Return each factor's effects, by level.
+
+        The formula's first factor holds the intercept, and the first level of each other is zero.
+        """
+        names = [grouping.name for grouping in self._absorbed.groupings]
+        effects = dict(zip(names, self._effects, strict=True))
+        first, *others = groupings = self._absorbed.panel.groupings
+        origins = {grouping.name: effects[grouping.name][0] for grouping in others}
+        origins[first.name] = -sum(origins.values())
+        return {
+            g.name: pd.Series(effects[g.name] - origins[g.name], g.levels, name="effect")
+            for g in groupings
+        }
+
+    @cached_property
+    def outlying_groups(self) -> pd.DataFrame:
+        """The levels whose rows are all down-weighted, with their ``factor`` and ``rows``."""
+        found = []
+        for grouping in self._absorbed.panel.groupings:
+            lost = np.bincount(grouping.codes, self.fit_.kept) == 0
+            columns = {"factor": grouping.name, "rows": np.bincount(grouping.codes)[lost]}
+            found.append(pd.DataFrame(columns, grouping.levels[lost].to_flat_index()))
+        return pd.concat([frame for frame in found if len(frame)] or found[:1]).rename_axis("level")
+
+    @property
+    def dropped(self) -> pd.Series:
+        """Why each row that the effects would fit exactly was dropped: singleton, or all zero."""
+        dropped = self._absorbed.panel.dropped
+        reasons = [pd.Series(reason, rows, object) for reason, rows in dropped.items()]
+        return pd.concat(reasons or [pd.Series(dtype=object)]).rename("reason")
+
+    @property
+    def df_resid(self) -> float:
+        """The sum of the weights, less the number of slopes and of effects."""
+        if isinstance(self.fit_, InferredFit):
+            return self.fit_.df_resid
+        return self.nobs - self.df_model - self._absorbed.effects.rank(np.ones(self.problem.nobs))
+
+    @property
+    def df_model(self) -> int:
+        """The number of estimable slopes."""
+        return int(np.sum(~self._absorbed.absorbed))
+
+    @cached_property
+    def rsquared(self) -> float:
+        """The share of the weighted deviance that the slopes and the effects explain."""
+        null = Regression(replace(self._absorbed.data, exog=np.ones((self.problem.nobs, 1))))
+        return column_space.deviance_explained(null, self._family, self._mean, self.fit_.weights)
+
+    @property
+    def rsquared_adj(self) -> float:
+        """`rsquared`, less what as many useless columns and effects would explain."""
+        return 1 - (1 - self.rsquared) * (self.fit_.weights.sum() - 1) / self.df_resid
+
+    @cached_property
+    def rsquared_within(self) -> float:
+        """The share that the slopes explain of the weighted deviance which the effects leave."""
+        problem, weights = self._absorbed, self.fit_.weights
+        with np.errstate(all="ignore"):
+            null = problem.fit_effects(weights, np.zeros(problem.design.ncols))
+            losses = [self._family.loss(problem.endog, e, problem.size) for e in (self._eta, null)]
+            return 1 - np.divide(*(weighted_sum(weights, each) for each in losses))
+
+    def get_prediction(self, *args: Any, **options: Any) -> NoReturn:
+        """Refuse, since the effects have no standard errors."""
+        raise ValueError("absorbed effects have no standard errors, so no intervals; use predict()")
+
+    def get_margeff(self, *args: Any, **options: Any) -> NoReturn:
+        """Refuse, since the effects have no standard errors."""
+        raise ValueError("get_margeff does not apply to absorbed effects; see rate_ratios()")
+
+    def weights_for(self, *args: Any, **options: Any) -> NoReturn:
+        """Refuse, since a row is judged with the other rows of its levels."""
+        raise ValueError("weights_for does not apply to absorbed effects; refit with the new rows")
+
+    def compare_f_test(self, restricted: RegressionResults) -> NoReturn:
+        """Refuse, since the two fits may absorb different effects."""
+        raise ValueError("compare_f_test does not apply to absorbed effects; use f_test")
+
+    @property
+    def _absorbed(self) -> Absorbed:
+        return self.problem
+
+    @cached_property
+    def _regression(self) -> Any:
+        """The regression with its effects held as fitted."""
+        problem, fit = self._absorbed, self.fit_
+        with np.errstate(all="ignore"):
+            eta = fit.eta if fit.calibrated else problem.fit_effects(fit.weights, fit.params)
+        return problem.given(fit.params, eta)
+
+    @cached_property
+    def _effects(self) -> list[Array]:
+        problem = self._absorbed
+        sums = self._eta - problem.offset - problem.uncentred @ self.fit_.params
+        return [c[:, 0] for c in problem.effects.regress(np.ones(len(sums)), sums[:, None])[0]]
+
+    @cached_property
+    def _centres(self) -> list[Array]:
+        """How fast each level's effect falls as each slope rises."""
+        problem = self._absorbed
+        curvature = self._family.score_and_curvature(problem.endog, self._eta, problem.size)[1]
+        return problem.effects.regress((self.fit_.weights + TRACE) * curvature, problem.uncentred)[0]
+
+    def _locate(
+        self, exog: Any, offset: Any, exposure: Any, transform: bool = True
+    ) -> tuple[Any, Array, pd.Index | None]:
+        """Centre new rows too, so that their effects follow the slopes in `rows.predictor`."""
+        if exog is not None and not transform:
+            raise ValueError("transform=False does not apply: new rows must name their levels")
+        rows, eta, index = super()._locate(exog, offset, exposure)
+        if exog is None:
+            return rows, eta, index
+        rows.uncentred, table = rows.design.exog, _as_table(exog)
+        for grouping, effects, centres in zip(
+            self._absorbed.groupings, self._effects, self._centres, strict=True
+        ):
+            codes = grouping.locate(table)
+            rows.design = Design(rows.design.exog - centres[codes])
+            shift = effects[codes] + centres[codes] @ self.fit_.params
+            rows.offset = rows.offset + np.where(codes < 0, np.nan, shift)
+        return rows, rows.predictor(self.fit_.params), index
+
+    def _columns_of_scores(self) -> Array:
+        """Return the columns that multiply each row's score in the estimating equations."""
+        return self._absorbed.within(self.fit_.weights, self.fit_.eta)[1]
+
+    def _influence(self, jackknife: bool) -> RowInfluence:
+        problem, fit = self._absorbed, self.fit_
+        with np.errstate(all="ignore"):
+            exog, weights = self._columns_of_scores(), problem.with_events(fit.weights)
+            scores, curvature = self._family.score_and_curvature(
+                problem.endog, fit.eta, problem.size
+            )
+            scores, information = np.where(weights > 0, weights * scores, 0), weights * curvature
+        spare = 1 - fit.weights * fit.leverage
+        for codes in problem.effects.codes:
+            spare *= 1 - information / np.bincount(codes, information).clip(1e-300)[codes]
+        basis = fit.influence.basis
+        return RowInfluence(
+            fit.influence._replace(scores=scores).rows(exog),
+            basis,
+            1 - spare,
+            basis.shape[1],
+            exog @ basis * np.sqrt(information)[:, None] if jackknife else None,
+            self._counted_effects(),
+        )
+
+    def _counted_effects(self) -> int:
+        """Count the effects as fixest does: those nested in a cluster cost no degree of freedom."""
+        effects, request = self._absorbed.effects, self.settings.covariance
+        clusters = request.groups if request.periods is None else (request.periods,)
+        return 1 + sum(
+            len(sizes) - 1
+            for codes, sizes in zip(effects.codes, effects.sizes, strict=True)
+            if not any(_is_nested(codes, way) for way in clusters)
+        )
+
+    def _inestimable(self) -> Array:
+        return np.eye(len(self._names))[:, list(self._marks())]
+
+    def _facts(self) -> dict[str, str]:
+        facts = super()._facts()
+        levels = {f"Levels of {g.name}": str(len(g.levels)) for g in self._absorbed.panel.groupings}
+        within = {"Within R-squared" if self._family.is_linear else "Explained within": number(self.rsquared_within, ".3f")}
+        items = list(facts.items())
+        at = list(facts).index("Covariance Type")
+        return dict(items[:at]) | (within if self.fit_.calibrated else {}) | levels | dict(items[at:])
+
+    def _notes(self) -> list[str]:
+        notes = [
+            f"Dropped, since the effects would fit {'it' if len(rows) == 1 else 'them'} exactly: "
+            f"{len(rows)} row{'s' * (len(rows) > 1)} {REASONS[reason]}. See `dropped`."
+            for reason, rows in self._absorbed.panel.dropped.items()
+        ]
+        for name, lost in self.outlying_groups.groupby("factor", sort=False):
+            notes.append(
+                f"In {len(lost)} level{'s' * (len(lost) > 1)} of {name}, no two rows agree, so all "
+                f"are set aside: {abridged(lost.index.tolist())}. See `outlying_groups`."
+            )
+        return notes + super()._notes()
+
+
+def _is_nested(codes: Array, clusters: Array) -> bool:
+    cluster_of = np.zeros(codes.max() + 1, clusters.dtype)
+    cluster_of[codes] = clusters
+    return np.array_equal(cluster_of[codes], clusters)
+
+
+def _as_table(data: Any) -> Any:
+    if isinstance(data, pd.Series):
+        return data.to_frame().T
+    return pd.DataFrame(data) if isinstance(data, list) else data
