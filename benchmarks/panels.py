@@ -73,38 +73,36 @@ def real(*names):
         print(f"| {title} | {len(frame)} | {len(robust.outliers)} | {shift:.2f} |")
 
 
-def spoiled(ordinary, bad, family, rng):
-    """Raise responses by 10 to 20 residual deviations, or multiply counts and amounts by 10."""
-    response = ordinary.model.endog
+def spoiled(ordinary, family, signs, rng):
+    """Move each response by 10 to 20 residual deviations, or by a factor of 10 to 20."""
+    response, sizes = ordinary.model.endog, rng.uniform(10, 20, len(signs))
     if family:
-        return np.where(bad, 10 * (response + isinstance(family, F.Poisson)), response)
-    return response + bad * rng.uniform(10, 20, len(bad)) * np.sqrt(ordinary.scale)
+        return (response + isinstance(family, F.Poisson)) * sizes**signs
+    return response + signs * sizes * np.sqrt(ordinary.scale)
 
 
 def errors(reps=10, *names):
-    """Resample the groups, so that the ordinary fit to the data is the truth."""
+    """Compare root mean squared errors, in the ordinary fit's standard errors.
+
+    The truth is unknown, so a squared error is that of the ordinary fit to the data as it is, which
+    is one, plus the squared distance from that fit.
+    """
     print("| data | in rows | ordinary | in whole groups | ordinary |")
     for title, formula, frame, family, cluster, ordinary in real_models(names):
         rng, formula = np.random.default_rng(0), "spoiled ~" + formula.partition("~")[2]
-        members = list(frame.groupby(cluster or np.arange(len(frame))).indices.values())
-        squares = np.zeros((2, 3))
+        groups = frame.groupby(cluster or np.arange(len(frame))).ngroup().to_numpy()
+        count, squares = groups.max() + 1, np.zeros((2, 3))
         for _ in range(int(reps)):
-            drawn = [members[j] for j in rng.integers(len(members), size=len(members))]
-            rows = np.concatenate(drawn)
-            groups = np.repeat(np.arange(len(drawn)), [len(each) for each in drawn])
-            sample = frame.iloc[rows].reset_index(drop=True).assign(**{cluster or "row": groups})
+            in_rows = rng.random(len(frame)) < SHARE, np.ones(len(frame))
             # A shift that a whole group shares is absorbed, so its errors take either sign.
-            in_groups = groups < max(round(SHARE * len(drawn)), 1)
-            for k, bad in enumerate([rng.random(len(rows)) < SHARE, in_groups]):
-                clean = ordinary.model.endog[rows]
-                wrong = spoiled(ordinary, np.ones(len(frame), bool), family, rng)[rows]
-                if k:
-                    signs = rng.choice([-1, 1], len(rows))
-                    wrong = clean * 10.0 ** (signs * rng.uniform(1, 2, len(rows))) if family else clean + signs * (wrong - clean)
-                sample["spoiled"] = np.where(bad, wrong, clean)
+            chosen = rng.choice(count, max(round(SHARE * count), 1), replace=False)
+            in_groups = np.isin(groups, chosen), rng.choice([-1, 1], len(frame))
+            for k, (bad, signs) in enumerate([in_rows, in_groups]):
+                wrong = spoiled(ordinary, family, signs, rng)
+                sample = frame.assign(spoiled=np.where(bad, wrong, ordinary.model.endog))
                 for j, (part, eps) in enumerate([(sample, 0.2), (sample, 0), (sample[~bad], 0)]):
                     params = fit(formula, part, family, eps=eps).params
-                    squares[k, j] += (((params - ordinary.params) / ordinary.bse) ** 2).sum()
+                    squares[k, j] += 1 + (((params - ordinary.params) / ordinary.bse) ** 2).mean()
         ratios = np.sqrt(squares[:, :2] / squares[:, 2:]).ravel()
         print(f"| {title} | " + " | ".join(f"{ratio:.2f}" for ratio in ratios) + " |")
 
@@ -150,9 +148,15 @@ def coverage(reps=200, *kinds):
 
 def large_panel(kind, n):
     rng = np.random.default_rng(0)
-    firm, year, bad = rng.integers(n // 10, size=n), rng.integers(100, size=n), rng.random(n) < SHARE
+    firm, year, bad = (
+        rng.integers(n // 10, size=n),
+        rng.integers(100, size=n),
+        rng.random(n) < SHARE,
+    )
     exog = rng.normal(size=(n, 5))
-    eta = exog @ np.full(5, 0.2) + 0.5 * (rng.normal(size=n // 10)[firm] + rng.normal(size=100)[year])
+    eta = exog @ np.full(5, 0.2) + 0.5 * (
+        rng.normal(size=n // 10)[firm] + rng.normal(size=100)[year]
+    )
     if kind == "Poisson":
         y = rng.poisson(np.exp(1 + eta)) + bad * np.ceil(20 + 10 * np.exp(1 + eta))
     else:

@@ -6,9 +6,10 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from robustmodels.arrays import Array
+from robustmodels.backends.design import Design
 
 # Conjugate gradients stop when the gradient is this small, against the column's own length.
-TOLERANCE = 1e-10
+TOLERANCE = 1e-9
 # Chains of thinly linked levels take about one step for each link.
 MOST_STEPS = 10_000
 # A column with less than this share of its sum of squares left holds only the solver's error.
@@ -39,7 +40,9 @@ class Effects:
         levels = sum(np.count_nonzero(np.bincount(each, weights)) for each in self.codes)
         return int(levels) - len(self.codes) + 1
 
-    def regress(self, weights: Array, columns: Array) -> tuple[list[Array], Array]:
+    def regress(
+        self, weights: Array, columns: Array, tolerance: float = TOLERANCE
+    ) -> tuple[list[Array], Array]:
         """Return each factor's coefficients, as (levels, m), and the residuals of m columns.
 
         The first factor is removed by its means, and the others by conjugate gradients on what it
@@ -52,23 +55,21 @@ class Effects:
         _subtract(residuals, first, means)
         if not others:
             return [means], residuals
-        solved, shift = self._solve_others(weights, inverse, residuals)
+        solved, shift = self._solve_others(weights, inverse, residuals, tolerance)
         for codes, values in zip(self.codes, [shift, *solved], strict=True):
             _subtract(residuals, codes, values)
         return [means + shift, *solved], residuals
 
-    def expand(self, coefficients: list[Array]) -> Array:
-        """Add up the coefficients of each row's levels."""
-        return np.sum([c[codes] for c, codes in zip(coefficients, self.codes, strict=True)], axis=0)
-
     def _solve_others(
-        self, weights: Array, inverse: Array, columns: Array
+        self, weights: Array, inverse: Array, columns: Array, tolerance: float
     ) -> tuple[list[Array], Array]:
         """Return the later factors' coefficients, and what they change in the first's."""
         first, *others = self.codes
         sizes = [len(each) for each in self.sizes[1:]]
         ends = np.cumsum(sizes)
-        places = [codes + end - size for codes, end, size in zip(others, ends, sizes, strict=True)]
+        places = [
+            codes + (end - size) for codes, end, size in zip(others, ends, sizes, strict=True)
+        ]
         diagonal = np.concatenate([np.bincount(codes, weights) for codes in others])[:, None]
         crossed = [coo_array((weights, (first, at)), (len(inverse), ends[-1])) for at in places]
         shared = [coo_array((weights, at), (ends[-1], ends[-1])) for at in permutations(places, 2)]
@@ -82,7 +83,7 @@ class Effects:
             return diagonal * values + own - sum(_product(table, means) for table in transposed)
 
         gradient = np.vstack([_sums(codes, weights, columns) for codes in others])
-        target, scaling = TOLERANCE**2 * _squares(weights, columns), _reciprocal(diagonal)
+        target, scaling = tolerance**2 * _squares(weights, columns), _reciprocal(diagonal)
         solution, direction = np.zeros_like(gradient), scaling * gradient
         size = np.sum(gradient * direction, axis=0)
         for _ in range(MOST_STEPS):
@@ -116,7 +117,7 @@ def middle_rows(codes: Array, values: Array) -> tuple[Array, Array]:
 
 def explained(weights: Array, columns: Array, residuals: Array) -> Array:
     """Mark the columns that the effects and the earlier columns reproduce."""
-    gram = (residuals.T * weights) @ residuals
+    gram = Design(residuals).gram(weights)
     least = UNSOLVED * _squares(weights, columns)
     marks = np.zeros(len(gram), bool)
     for j in range(len(gram)):
@@ -135,7 +136,7 @@ def _sums(codes: Array, weights: Array, columns: Array) -> Array:
 
 
 def _squares(weights: Array, columns: Array) -> Array:
-    return np.array([(weights * column) @ column for column in columns.T])
+    return np.einsum("i,ij,ij->j", weights, columns, columns)
 
 
 def _subtract(columns: Array, codes: Array, coefficients: Array) -> None:

@@ -11,6 +11,7 @@ import pandas as pd
 from statsmodels.genmod import families
 
 from robustmodels.arrays import Array
+from robustmodels.data.assembly import take
 from robustmodels.data.columns import abridged, as_frame, column_names
 from robustmodels.data.data import Encoder, RegressionData
 from robustmodels.data.factors import Factor
@@ -107,7 +108,9 @@ def read_panel(
     added = [f" + {terms}" for terms in (parts.endogenous, parts.instruments) if terms] or [""]
 
     def read(**changes: Any) -> list[RegressionData]:
-        return [read_formula(parts.main + terms, data, scope, **options | changes) for terms in added]
+        return [
+            read_formula(parts.main + terms, data, scope, **options | changes) for terms in added
+        ]
 
     reads = read()
     groupings = [_grouping(term, data, scope, reads[0]) for term in parts.effects]
@@ -119,7 +122,10 @@ def read_panel(
             raise ValueError(f'{grouping.name!r} is missing at row {row}; pass missing="drop"')
         usable &= ~gaps
     dropped = _drop_uninformative(reads[0], groupings, usable)
-    if any(len(each.endog) > usable.sum() for each in reads):
+    if len(reads) == 1 and _is_plain(reads[0]):
+        keep = usable[_positions(reads[0])]
+        reads = reads if keep.all() else [take(reads[0], keep)]
+    elif any(len(each.endog) > usable.sum() for each in reads):
         # Read again, so that the dropped rows leave no mark on levels, centres or knots.
         reads = read(subset=usable)
     groupings = [grouping.take(_positions(reads[0])) for grouping in groupings]
@@ -130,6 +136,14 @@ def read_panel(
     regression = replace(_with_columns(reads[0], names[0]), formula=parts.formula)
     if not parts.instruments:
         return PanelData(regression, groupings, dropped, None)
+    if twice := set(split(parts.endogenous, "+")) & {
+        *split(split(parts.main, "~")[1], "+"),
+        *split(parts.instruments, "+"),
+    }:
+        raise ValueError(
+            f"{min(twice)!r} is instrumented, and is also an exogenous regressor or an instrument; "
+            "name it only before the second ~"
+        )
     exogenous_first = sorted(names[1], key=lambda name: name not in names[0])
     return PanelData(regression, groupings, dropped, _with_columns(reads[1], exogenous_first))
 
@@ -179,6 +193,11 @@ def _drop_uninformative(
     names = " or ".join(repr(grouping.name) for grouping in groupings)
     cause = f"each level of {names} has one row{', or only zeros' * can_vanish}"
     raise ValueError(f"no rows are left: {cause if dropped else 'each has a missing value'}")
+
+
+def _is_plain(read: RegressionData) -> bool:
+    """Tell whether each regressor is a column of the data as it stands."""
+    return read.covariates is not None and read.labels.columns[1:] == list(read.covariates)
 
 
 def _positions(read: RegressionData) -> Array:

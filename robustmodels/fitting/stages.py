@@ -21,7 +21,7 @@ class Stages(NamedTuple):
     ----------
     first : list of Fit
         The earlier stages, under the final weights.
-    blamed : ndarray
+    blamed : dict
         For each down-weighted row, the column that stands apart; failing that, the response of the
         first stage that rejects it.
     """
@@ -47,8 +47,11 @@ def combined(problem: Any, fits: list[Fit]) -> Fit:
         columns = blamed_columns(found.suspects, found.wrong, stage.covariates[rows])
         names = np.array([*stage.labels.columns, stage.data.response_name], object)
         blamed = dict(zip(rows.tolist(), names[columns], strict=True)) | blamed
+    assert last.bulk is not None
+    distances = last.bulk.robust_distance(problem.stages[-1])  # They take in the instruments too.
     return replace(
         _reweighted(problem, last, weights),
+        bulk=replace(last.bulk, robust_distance=lambda problem: distances),
         calibration=Stages(first, blamed, found.learned, found.ties, found.normal),
         high_leverage=np.any([fit.high_leverage for fit in fits], axis=0),
         status=next((f.status for f in fits if f.status is not Status.CONVERGED), last.status),

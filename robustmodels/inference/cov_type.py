@@ -93,7 +93,8 @@ class CovarianceRequest:
             return (
                 f"Standard errors allow for correlation within each of {count} periods, and "
                 f"between them up to lag {self.maxlags} (Driscoll-Kraay)."
-                + " With so few they are only rough." * int(count < FEW_CLUSTERS)
+                + " With so few they are only rough."
+                * int(count < FEW_CLUSTERS)
             )
         if self.kind == "HAC":
             return f"Standard errors allow for autocorrelation up to lag {self.maxlags}."
@@ -154,7 +155,9 @@ def read_request(
     return CovarianceRequest(None if cov_type is None else kind, **options)
 
 
-def _read_groups(groups: Any, labels: Labels, table: Any, most: int, name: str = "groups") -> tuple[Array, ...]:
+def _read_groups(
+    groups: Any, labels: Labels, table: Any, most: int, name: str = "groups"
+) -> tuple[Array, ...]:
     # A short list holds the ways of clustering, and a long one the cluster of each row.
     several = isinstance(groups, list | tuple) and 0 < len(groups) < min(len(labels.rows), 5)
     ways = []

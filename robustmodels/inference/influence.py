@@ -115,7 +115,9 @@ def _members(codes: Array, counts: Array | None) -> csr_array:
     return csr_array((counted(np.ones(len(codes)), counts), (codes, np.arange(len(codes)))))
 
 
-def _clustered(request: CovarianceRequest, rows: RowInfluence, codes: Array, counts: Array | None) -> Array:
+def _clustered(
+    request: CovarianceRequest, rows: RowInfluence, codes: Array, counts: Array | None
+) -> Array:
     members, nobs = _members(codes, counts), total(len(codes), counts)
     sums, clusters = members @ rows.moves, members.shape[0]
     if not request.use_correction:

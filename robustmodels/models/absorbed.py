@@ -4,23 +4,24 @@ from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.special import bdtrc
 
-from robustmodels.arrays import Array, blockwise, mean_of, pick, quantile, weighted_sum
+from robustmodels.arrays import Array, blockwise, pick, quantile, weighted_sum
 from robustmodels.backends.design import Design
 from robustmodels.backends.effects import TOLERANCE, Effects, explained, middle_rows, renumbered
 from robustmodels.backends.newton import MAX_NEWTON_STEPS, ROUGH_COLD_STEPS, NewtonStep, backtrack
 from robustmodels.core.driver import Status
 from robustmodels.core.equations import Equations, Linearisation
-from robustmodels.core.fit import Fit, InferredFit
-from robustmodels.core.outlyingness import MAD_OF_NORMAL
+from robustmodels.core.fit import Fit, InferredFit, RobustDistance
+from robustmodels.core.outlyingness import MAD_OF_NORMAL, continuous_columns, covariate_distance
 from robustmodels.data.columns import abridged
 from robustmodels.data.panel import PanelData
 from robustmodels.families.binomial import Binomial
 from robustmodels.models import estimability, left_out, scoring
-from robustmodels.models.regression import Regression
+from robustmodels.models.regression import ROUNDING, Regression
 from robustmodels.weighting import Entropy
 
 # A level of this many rows may be sampled in part, and no one row sets its mean.
@@ -31,6 +32,13 @@ REMOTE = 3.0
 FALLING_SCALE, MOST_ROUNDS = 0.7, 6
 # Enough rows for a scale, or to show that the slopes are determined.
 FEW_ROWS = 5000
+# A level is wrong as a whole if over a third of its rows are rejected, and scattered errors would
+# hit so many with less than this probability.
+UNLIKELY = 0.01
+# In large data the columns' centres serve until this share of the weights has changed.
+STALE_SHARE = 0.02
+# The resistant fit is only a start, and is solved to this tolerance.
+ROUGH_TOLERANCE = 1e-3
 # The predicted fall in the deviance, relative to the deviance, at which a fit has converged.
 SETTLED = 1e-16
 
@@ -89,6 +97,8 @@ class Absorbed(Centred):
     residual compares its row with the other rows of its levels.
     """
 
+    keeps_design = True
+
     def __init__(self, panel: PanelData) -> None:
         super().__init__(panel.regression)
         family = self.family
@@ -102,7 +112,9 @@ class Absorbed(Centred):
         self.groupings = sorted(panel.groupings, key=lambda grouping: -len(grouping.levels))
         self.effects = Effects([grouping.codes for grouping in self.groupings])
         with np.errstate(all="ignore"):
-            self.design = Design(_deviations(self.effects, self.uncentred))
+            self.design = Design(
+                _deviations(self.effects.codes[0], self.effects.sizes[0], self.uncentred)
+            )
             self.absorbed = self._undetermined(np.ones(self.nobs, bool))
         if self.absorbed.all():
             raise ValueError(
@@ -143,11 +155,34 @@ class Absorbed(Centred):
         vars(held).update(vars(self), offset=predictor - self.design.exog @ params)
         return held
 
+    def variance_predictor(self, predictor: Array) -> Array:
+        # An error in a pair moves the fitted value halfway, and would pass for noise that grows.
+        codes, sizes = self.effects.codes[0], self.effects.sizes[0]
+        if not (sizes == 2).any():
+            return predictor
+        rows, observed = np.flatnonzero((sizes == 2)[codes]), self._observed()
+        pairs = rows[np.argsort(codes[rows], kind="stable")].reshape(-1, 2)
+        nearer, moved = _nearer(*pairs.T, observed), predictor.copy()
+        moved[pairs] += (observed[nearer] - predictor[nearer])[:, None]
+        return moved
+
+    def remote_effects(self, params: Array) -> Array:
+        eta = self.predictor(params)
+        distances = np.abs(eta - np.median(eta))
+        return distances > max(
+            REMOTE * np.median(distances) / MAD_OF_NORMAL, quantile(distances, 0.8)
+        )
+
     def rare_rows(self, sample: Self, rng: np.random.Generator) -> Array:
         zero = np.zeros(self.design.ncols)
         rows = self.given(zero, self.endog).rare_rows(sample, rng)
         units = self.units
         return rows if units is None else np.flatnonzero(np.isin(units, units[rows]))
+
+    def robust_distance(self, rng: np.random.Generator) -> RobustDistance:
+        # Centring gives a dummy many values, of which the rarer would pass for remote.
+        is_continuous = np.isin(range(self.design.ncols), continuous_columns(self.uncentred))
+        return covariate_distance(self.design.exog * is_continuous, rng)
 
     def starts(self, rng: np.random.Generator) -> Iterator[Array]:
         # A few random rows do not determine the effects, so the other start has no slopes.
@@ -178,26 +213,26 @@ class Absorbed(Centred):
     def solve(self, weights: Array, start: Array | None = None) -> Array:
         steps = MAX_NEWTON_STEPS if not self.is_rough else ROUGH_COLD_STEPS if start is None else 1
         params = np.zeros(self.design.ncols) if start is None else start
-        return self._fit(self.with_events(weights), params, None, steps).params
+        return self._fit(self.with_events(weights), params, steps).params
 
     def refit(self, weights: Array, params: Array, last: Linearisation | None) -> Linearisation:
-        paired = self._paired(weights)
-        mass = self.with_events(paired)
-        # The ordinary fit is refitted only once, so it has to converge here.
-        steps = MAX_NEWTON_STEPS if last is None and weights.min() == 1 else 1
-        params, eta, model, in_slopes, in_effects = self._fit(
-            mass, params, last.predictor if last else None, steps
-        )
+        trusted = self._trusted(weights)
+        mass = self.with_events(trusted)
+        if last is None:  # The ordinary fit is refitted only once, so it has to converge here.
+            step = self._fit(mass, params, MAX_NEWTON_STEPS if weights.min() == 1 else 1)
+        else:
+            step = self._step(mass, params, last.predictor, last.work.model)
+        params, eta, model, in_slopes, in_effects = step
         self._centre_empty_levels(mass, eta, model.design.exog)
-        others = left_out.left_out(self, paired, eta)
+        others = left_out.left_out(self, trusted, eta)
         residuals, rank = self._residuals(others), model.root.shape[1]
         norms = model.design.squared_norms(model.root) * others.inflation
         return Linearisation(
             params,
-            paired,
+            trusted,
             residuals,
             eta,
-            scoring.leverage(self, self.family, eta, residuals, paired, norms),
+            scoring.leverage(self, self.family, eta, residuals, trusted, norms),
             used=rank,  # The residuals already allow for the effects.
             least=last.least if last else self._rounding_scale(params, eta),
             travel=in_slopes / max(rank, 1) + in_effects / len(self.effects.sizes[0]),
@@ -212,11 +247,11 @@ class Absorbed(Centred):
         squares *= spare / max(spare - self.effects.rank(state.weights), 1e-3)
         # Fitting the effects shrinks the scores, by half of their variance in a pair.
         scores = np.where(share > 0, share * scores * np.sqrt(others.inflation), 0)
-        # Under a Gamma family they flatten the profile too, by 1 + dispersion / T in T rows.
+        # Under a Gamma family it flattens the profile too, by a share dispersion / T in T rows.
         if family.has_scale and not family.is_linear:
             dispersion = weighted_sum(state.weights, squares) / spare
             bend = (getattr(family, "power", 0) - 1) ** 2 * dispersion / curvature
-            share = share / (1 + bend * others.odds / (1 + others.odds))
+            share = share * (1 - bend * others.odds / (1 + others.odds)).clip(0)
         return Equations(
             model.design,
             scores,
@@ -235,9 +270,9 @@ class Absorbed(Centred):
 
     def review(self, fit: Fit) -> Fit:
         if isinstance(fit, InferredFit):
-            weights = self._without_lone_rows(self._paired(fit.weights))
-            spare = fit.df_resid - self.effects.rank(self._paired(fit.weights))
-            fit = replace(fit, weights=weights, df_resid=max(spare, 1e-3))
+            weights = self._trusted(fit.weights)
+            spare = max(fit.df_resid - self.effects.rank(weights), 1e-3)
+            fit = replace(fit, weights=weights, df_resid=spare)
         absorbed = "The effects absorb each, alone or with earlier columns, so it is left out."
         causes = {absorbed: self.absorbed}
         if not fit.kept.all():
@@ -249,29 +284,27 @@ class Absorbed(Centred):
             fit = replace(fit, status=Status.DIVERGING) if separated.any() else fit
         return estimability.with_inestimable(fit, self.labels.columns, causes)
 
-    def within(self, weights: Array, eta: Array) -> tuple[list[Array], Array]:
-        """Regress the design on the effects, as a weighted fit that ends at `eta` does."""
-        curvature = self.family.score_and_curvature(self.endog, eta, self.size)[1]
-        return self.effects.regress(self.with_events(weights) * curvature, self.design.exog)
-
     def fit_effects(self, weights: Array, params: Array) -> Array:
         """Return eta with the slopes held and the effects fitted."""
         held = copy(self)
-        held.design, held.offset = Design(np.empty((self.nobs, 0))), Regression.predictor(self, params)
-        return held._fit(self.with_events(weights), params[:0], None, MAX_NEWTON_STEPS).eta
+        held.design = Design(np.zeros((self.nobs, 1)))
+        held.offset = Regression.predictor(self, params)
+        return held._fit(self.with_events(weights), np.zeros(1), MAX_NEWTON_STEPS).eta
+
+    def _observed(self) -> Array:
+        return self.family.observed_predictor(self.endog, self.size)
 
     def _residuals(self, others: left_out.LeftOut) -> Array:
         residuals = partial(left_out.residuals, self.family)
         return blockwise(residuals, self.endog, self.size, others.mean, others.variance)
 
-    def _fit(self, mass: Array, params: Array, eta: Array | None, steps: int) -> Step:
-        """Take up to so many scoring steps, from `eta` if the effects are known."""
-        if eta is None:
-            eta = self._levelled(params)
-            if not self.family.is_linear:
-                eta = self._sweep(mass, eta)
+    def _fit(self, mass: Array, params: Array, steps: int) -> Step:
+        """Take up to so many scoring steps, from slopes alone."""
+        eta = self._levelled(params)
+        if not self.family.is_linear:
+            eta = self._sweep(mass, eta)
         for _ in range(steps):
-            step = self._step(mass, params, eta)
+            step = self._step(mass, params, eta, None)
             params, eta = step.params, step.eta
             if self.family.is_linear or steps == 1:
                 break
@@ -279,19 +312,21 @@ class Absorbed(Centred):
                 break
         return step
 
-    def _step(self, mass: Array, params: Array, eta: Array) -> Step:
+    def _step(self, mass: Array, params: Array, eta: Array, model: NewtonStep | None) -> Step:
         """Regress the working residuals on the columns, with the effects removed from both."""
         family, exog = self.family, self.design.exog
         if not family.is_linear:  # A scoring step would overshoot a level whose mean is too low.
             eta = self._sweep(mass, eta)
         scores, curvature = blockwise(family.score_and_curvature, self.endog, eta, self.size)
         weights = mass * curvature
-        columns = np.empty((self.nobs, len(params) + 1), order="F")
-        columns[:, :-1], columns[:, -1] = exog, np.where(weights > 0, scores / curvature, 0)
-        within = self.effects.regress(weights, columns)[1]
-        move, working, within = columns[:, -1] - within[:, -1], within[:, -1], within[:, :-1]
-        within[:, explained(weights, exog, within)] = 0
-        model, in_effects = NewtonStep(Design(within), weights), weighted_sum(weights, move**2)
+        if model is None or self._is_stale(model, weights):
+            within = self.effects.regress(weights, exog)[1]
+            within[:, explained(weights, exog, within)] = 0
+            model = NewtonStep(Design(within), weights)
+        move = np.where(weights > 0, scores / curvature, 0)
+        working = self.effects.regress(weights, move[:, None])[1][:, 0]
+        move -= working
+        within, in_effects = model.design.exog, weighted_sum(weights, move**2)
         whitened = model.root.T @ ((weights * working) @ within)
         step = model.root @ whitened
         move += within @ step
@@ -303,11 +338,19 @@ class Absorbed(Centred):
         falls = length * whitened @ whitened, length * in_effects
         return Step(params + length * step, eta + length * move, model, *falls)
 
+    def _is_stale(self, model: NewtonStep, weights: Array) -> bool:
+        """Whether to centre the columns anew. Old centres leave the solution as it is."""
+        if self.nobs <= FEW_ROWS:
+            return True
+        return np.abs(weights - model.curvature).sum() > STALE_SHARE * weights.sum()
+
     def _sweep(self, mass: Array, eta: Array) -> Array:
         """Fit each factor in turn, as the log link allows in closed form."""
         for codes in self.effects.codes:
             terms = blockwise(self.family.score_and_curvature, self.endog, eta, self.size)
-            scores, information = (np.bincount(codes, np.where(mass > 0, mass * t, 0)) for t in terms)
+            scores, information = (
+                np.bincount(codes, np.where(mass > 0, mass * t, 0)) for t in terms
+            )
             ratios = 1 + scores / np.where(information > 0, information, np.inf)
             eta = eta + np.log(ratios.clip(left_out.LEAST_RATIO)).take(codes)
         return eta
@@ -324,7 +367,7 @@ class Absorbed(Centred):
     def _resistant_fit(self, params: Array) -> tuple[Array, Array]:
         """Fit the effects to the rows near their levels' medians; return eta and the votes."""
         family, effects, few = self.family, self.effects, _few(self.nobs)
-        eta, observed = self._levelled(params), family.observed_predictor(self.endog, self.size)
+        eta, observed = self._levelled(params), self._observed()
         last = np.inf
         for _ in range(MOST_ROUNDS if len(effects.codes) > 1 else 1):
             is_median = np.zeros(self.nobs, bool)
@@ -339,7 +382,8 @@ class Absorbed(Centred):
             votes = 1 / (1 + np.square(np.square(residuals / (REMOTE * scale + 1e-300))))
             if family.is_linear:
                 gaps = np.where(votes > 0, observed - eta, 0)
-                eta = eta + gaps - effects.regress(votes * self.size, gaps[:, None])[1][:, 0]
+                left = effects.regress(votes * self.size, gaps[:, None], ROUGH_TOLERANCE)[1]
+                eta = eta + gaps - left[:, 0]
             else:
                 eta = self._sweep(self.with_events(votes), eta)
             if not scale < FALLING_SCALE * last:
@@ -353,27 +397,26 @@ class Absorbed(Centred):
             is_empty = np.bincount(codes, mass) == 0
             if is_empty.any():
                 rows = np.flatnonzero(is_empty[codes])
-                observed = self.family.observed_predictor(self.endog, self.size)
+                observed = self._observed()
                 levels, gaps = renumbered(codes[rows]), observed[rows] - eta[rows]
                 low, high = (rows[middle] for middle in middle_rows(levels, gaps))
                 medians = _nearer(low, high, observed)
                 eta[rows] += (observed[medians] - eta[medians])[levels]
                 within[rows] -= (within[low] + within[high])[levels] / 2
 
-    def _paired(self, weights: Array) -> Array:
-        """Give both rows of a pair the lesser weight, since nothing tells which is wrong."""
+    def _trusted(self, weights: Array) -> Array:
+        """Set aside the levels in which too few rows agree to tell which are wrong."""
+        rejected = weights < 0.5
         for codes, sizes in zip(self.effects.codes, self.effects.sizes, strict=True):
-            if (sizes == 2).any():
+            most, lost = np.ones(len(sizes)), np.bincount(codes[rejected], minlength=len(sizes))
+            many = np.flatnonzero(3 * lost > sizes)
+            by_chance = bdtrc(lost[many] - 1, sizes[many], rejected.mean()) > UNLIKELY
+            most[many] = by_chance & (sizes - lost >= 2)[many]
+            if (is_pair := sizes == 2).any():
                 least = np.ones(len(sizes))
                 np.minimum.at(least, codes, weights)
-                weights = np.where((sizes == 2)[codes], least[codes], weights)
-        return weights
-
-    def _without_lone_rows(self, weights: Array) -> Array:
-        """Set aside a row whose companions were all rejected, since nothing confirms it."""
-        for codes, sizes in zip(self.effects.codes, self.effects.sizes, strict=True):
-            is_lone = (np.bincount(codes, weights > 0) == 1) & (sizes > 1)
-            weights = np.where(is_lone[codes], 0, weights) if is_lone.any() else weights
+                most[is_pair] = least[is_pair]
+            weights = weights if most.min() == 1 else np.minimum(weights, most[codes])
         return weights
 
     def with_events(self, weights: Array) -> Array:
@@ -406,7 +449,7 @@ class Absorbed(Centred):
 
         if not (lost(fit.eta, estimability.SUSPECT_DEVIANCE) & ~self.absorbed).any():
             return self.absorbed
-        limit = self._fit(self.with_events(1.0 * fit.kept), fit.params, None, MAX_NEWTON_STEPS)
+        limit = self._fit(self.with_events(1.0 * fit.kept), fit.params, MAX_NEWTON_STEPS)
         return lost(limit.eta, estimability.SATURATED_DEVIANCE)
 
     def _rounding_scale(self, params: Array, eta: Array) -> float:
@@ -418,27 +461,26 @@ class Absorbed(Centred):
         return max(held.rounding_scale(params), unsolved * float(np.median(self.size)))
 
 
-def _deviations(effects: Effects, exog: Array) -> Array:
+def _deviations(codes: Array, sizes: Array, exog: Array) -> Array:
     """Centre the columns on each level's mean, or on its median if it holds a remote value."""
-    deviations, few = np.array(exog, order="F"), _few(len(exog))
+    deviations, few, member = np.array(exog, order="F"), _few(len(exog)), np.zeros(len(sizes), int)
+    member[codes] = np.arange(len(codes))
     for column in deviations.T:
-        for codes, sizes in zip(effects.codes, effects.sizes, strict=True):
-            # Against one of its own values, a level that is constant becomes exactly zero.
-            centres = np.zeros(len(sizes))
-            centres[codes] = column
-            centred = column - centres.take(codes)
-            means = np.bincount(codes, centred) / sizes
-            centred -= means.take(codes)
-            unit = quantile(np.abs(centred[few]), 0.5) / MAD_OF_NORMAL
-            is_remote = np.zeros(len(sizes), bool)
-            is_remote[codes[np.abs(centred) > 2 * REMOTE * unit]] = True
-            if is_remote.any():
-                rows = np.flatnonzero(is_remote[codes])
-                levels, values = renumbered(codes[rows]), column[rows]
-                low, high = middle_rows(levels, values)
-                centred[rows] = values - (values[low] + values[high])[levels] / 2
-            # What a later factor leaves of a column that it absorbs is rounding.
-            column[:] = centred if np.abs(centred).max() > TOLERANCE * np.abs(column).max() or codes is effects.codes[0] else 0
+        rounding = ROUNDING * quantile(np.abs(column[few]), 0.5)
+        column -= column[member].take(codes)  # A constant level becomes exactly zero.
+        column -= (np.bincount(codes, column) / sizes).take(codes)
+        distances = np.abs(column)
+        # A computed column can differ within a level in its last digits.
+        column[distances <= rounding] = 0
+        is_remote = np.zeros(len(sizes), bool)
+        is_remote[codes[distances > 2 * REMOTE * quantile(distances[few], 0.5) / MAD_OF_NORMAL]] = (
+            True
+        )
+        if is_remote.any():
+            rows = np.flatnonzero(is_remote[codes])
+            levels, values = renumbered(codes[rows]), column[rows]
+            low, high = middle_rows(levels, values)
+            column[rows] = values - (values[low] + values[high])[levels] / 2
     return deviations
 
 

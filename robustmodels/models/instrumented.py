@@ -34,7 +34,7 @@ class Instrumented(Estimating):
         The positions, in a first stage, of the instruments that are not regressors.
     """
 
-    divisible = True
+    divisible = keeps_design = True
 
     def __init__(self, panel: PanelData) -> None:
         data, instruments = panel.regression, panel.instruments
@@ -48,10 +48,7 @@ class Instrumented(Estimating):
         self.excluded = [j for j, name in enumerate(known) if name not in names]
         endogenous = [names[j] for j in self.endogenous]
         if not endogenous:
-            raise ValueError(
-                f"in {data.formula!r}, each instrumented column is also an exogenous regressor or "
-                "an instrument; name it only before the second ~"
-            )
+            raise ValueError(f"{data.formula!r} instruments no column that is not also exogenous")
 
         joint = replace(
             instruments,
@@ -61,13 +58,10 @@ class Instrumented(Estimating):
         first = replace(instruments, offset=None, formula=None)
         outcome = self._regression(panel, joint)
         self._require_identified(outcome, endogenous)
-        self.stages = [
-            *(
-                self._regression(panel, replace(first, endog=data.exog[:, j], response_name=names[j]))
-                for j in self.endogenous
-            ),
-            outcome,
+        firsts = [
+            replace(first, endog=data.exog[:, j], response_name=names[j]) for j in self.endogenous
         ]
+        self.stages = [*(self._regression(panel, each) for each in firsts), outcome]
 
     @property
     def labels(self) -> Labels:
@@ -132,7 +126,8 @@ class Instrumented(Estimating):
         return second, params
 
     def _require_identified(self, outcome: Regression, endogenous: list[str]) -> None:
-        if lost := [n for j, n in zip(self.endogenous, endogenous, strict=True) if self.structural.design.aliased[j]]:
+        regressors, aliased = self.labels.columns, self.structural.design.aliased
+        if lost := [regressors[j] for j in self.endogenous if aliased[j]]:
             raise ValueError(
                 f"cannot instrument {abridged(lost)}: the effects or the other regressors explain "
                 "all of it"

@@ -1,5 +1,6 @@
 """Judge each row of a panel against the other rows of its levels."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,12 +47,15 @@ def left_out(problem: Any, weights: Array, eta: Array) -> LeftOut:
         votes = np.where((sizes == 2)[codes], 1, weights) if (sizes == 2).any() else weights
         information = votes * curvature
         terms = information, votes * information, np.where(votes > 0, votes * scores, 0)
-        sums = [np.bincount(codes, term).take(codes) for term in terms]
-        totals = blockwise(_add_factor, *totals, curvature, *terms, *sums, family.is_linear)
+        add = partial(_add_factor, family.is_linear, [np.bincount(codes, term) for term in terms])
+        totals = blockwise(add, codes, *totals, curvature, *terms)
     return LeftOut(family.mean(totals[0]), *totals[1:])
 
 
 def _add_factor(
+    is_linear: bool,
+    sums: list[Array],
+    codes: Array,
     eta: Array,
     variance: Array,
     odds: Array,
@@ -59,11 +63,8 @@ def _add_factor(
     information: Array,
     spread: Array,
     score: Array,
-    all_information: Array,
-    all_spread: Array,
-    all_scores: Array,
-    is_linear: bool,
 ) -> tuple[Array, Array, Array]:
+    all_information, all_spread, all_scores = (each.take(codes) for each in sums)
     others = all_information - information
     inverse = 1 / np.where(others > LEAST_SHARE * all_information, others, np.inf)
     step = (all_scores - score) * inverse

@@ -20,6 +20,8 @@ from robustmodels.results.text.summary import number
 
 # Enough weight to centre a level that has none, and too little to move any other.
 TRACE = 1e-9
+# Where no cluster has this much leverage, the jackknife would change nothing.
+NEGLIGIBLE_LEVERAGE = 0.002
 REASONS = {"singleton": "alone in a level", "all zero": "in a level whose responses are all zero"}
 
 
@@ -134,7 +136,9 @@ class AbsorbedResults(RegressionResults):
         """How fast each level's effect falls as each slope rises."""
         problem = self._absorbed
         curvature = self._family.score_and_curvature(problem.endog, self._eta, problem.size)[1]
-        return problem.effects.regress((self.fit_.weights + TRACE) * curvature, problem.uncentred)[0]
+        return problem.effects.regress((self.fit_.weights + TRACE) * curvature, problem.uncentred)[
+            0
+        ]
 
     def _locate(
         self, exog: Any, offset: Any, exposure: Any, transform: bool = True
@@ -155,19 +159,17 @@ class AbsorbedResults(RegressionResults):
             rows.offset = rows.offset + np.where(codes < 0, np.nan, shift)
         return rows, rows.predictor(self.fit_.params), index
 
-    def _columns_of_scores(self) -> Array:
-        """Return the columns that multiply each row's score in the estimating equations."""
-        return self._absorbed.within(self.fit_.weights, self.fit_.eta)[1]
-
     def _influence(self, jackknife: bool) -> RowInfluence:
         problem, fit = self._absorbed, self.fit_
         with np.errstate(all="ignore"):
-            exog, weights = self._columns_of_scores(), problem.with_events(fit.weights)
+            exog, weights = fit.design, problem.with_events(fit.weights)
             scores, curvature = self._family.score_and_curvature(
                 problem.endog, fit.eta, problem.size
             )
             scores, information = np.where(weights > 0, weights * scores, 0), weights * curvature
-        spare = 1 - fit.weights * fit.leverage
+        own = np.where(weights > 0, weights * fit.leverage, 0)
+        groups, spare = self.settings.covariance.groups, 1 - own
+        jackknife &= any(np.bincount(way, own).max() > NEGLIGIBLE_LEVERAGE for way in groups)
         for codes in problem.effects.codes:
             spare *= 1 - information / np.bincount(codes, information).clip(1e-300)[codes]
         basis = fit.influence.basis
@@ -182,8 +184,7 @@ class AbsorbedResults(RegressionResults):
 
     def _counted_effects(self) -> int:
         """Count the effects as fixest does: those nested in a cluster cost no degree of freedom."""
-        effects, request = self._absorbed.effects, self.settings.covariance
-        clusters = request.groups if request.periods is None else (request.periods,)
+        effects, clusters = self._absorbed.effects, self.settings.covariance.groups
         return 1 + sum(
             len(sizes) - 1
             for codes, sizes in zip(effects.codes, effects.sizes, strict=True)
@@ -196,10 +197,10 @@ class AbsorbedResults(RegressionResults):
     def _facts(self) -> dict[str, str]:
         facts = super()._facts()
         levels = {f"Levels of {g.name}": str(len(g.levels)) for g in self._absorbed.panel.groupings}
-        within = {"Within R-squared" if self._family.is_linear else "Explained within": number(self.rsquared_within, ".3f")}
-        items = list(facts.items())
-        at = list(facts).index("Covariance Type")
-        return dict(items[:at]) | (within if self.fit_.calibrated else {}) | levels | dict(items[at:])
+        if self.fit_.calibrated:
+            name = "Within R-squared" if self._family.is_linear else "Explained within"
+            levels = {name: number(self.rsquared_within, ".3f")} | levels
+        return dict(list(facts.items())[: list(facts).index("Covariance Type")]) | levels | facts
 
     def _notes(self) -> list[str]:
         notes = [
@@ -209,8 +210,8 @@ class AbsorbedResults(RegressionResults):
         ]
         for name, lost in self.outlying_groups.groupby("factor", sort=False):
             notes.append(
-                f"In {len(lost)} level{'s' * (len(lost) > 1)} of {name}, no two rows agree, so all "
-                f"are set aside: {abridged(lost.index.tolist())}. See `outlying_groups`."
+                f"In {len(lost)} level{'s' * (len(lost) > 1)} of {name}, too few rows agree, so "
+                f"all are set aside: {abridged(lost.index.tolist())}. See `outlying_groups`."
             )
         return notes + super()._notes()
 

@@ -7,11 +7,11 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from robustmodels.arrays import Array
+from robustmodels.arrays import counted
 from robustmodels.data.columns import abridged
 from robustmodels.exceptions import EstimabilityWarning
 from robustmodels.fitting.settings import Settings
-from robustmodels.inference.influence import RowInfluence, equations_at
+from robustmodels.inference.influence import RowInfluence
 from robustmodels.models.absorbed import Absorbed
 from robustmodels.results.absorbed import AbsorbedResults
 from robustmodels.results.regression import RegressionResults
@@ -31,7 +31,8 @@ class InstrumentedResults(RegressionResults):
         weights and ``cov_type``.
     first_stage_f : DataFrame
         For each, the Wald test that the excluded instruments add nothing: ``F``, ``df_num``,
-        ``df_denom`` and ``p_value``.
+        ``df_denom`` and ``p_value``. With several there is also a ``conditional F``, of what the
+        instruments say of each that they do not say of the others.
     """
 
     _title = "Robust Instrumental Variables Results"
@@ -54,10 +55,14 @@ class InstrumentedResults(RegressionResults):
         tests = [self._test_instruments(results) for results in self.first_stage.values()]
         columns = ["F", "df_num", "df_denom", "p_value"]
         self.first_stage_f = pd.DataFrame(tests, list(self.first_stage), columns)
+        if len(stages) > 1:
+            self.first_stage_f["conditional F"] = self._conditional_f()
         self.fit_ = replace(fit, warnings=(*fit.warnings, *self._weak_instruments()))
         if fit.calibration:
             rows = self._suspects.index
-            self._suspects = pd.Series(fit.calibration.blamed, dtype=object).reindex(rows).fillna("")
+            self._suspects = (
+                pd.Series(fit.calibration.blamed, dtype=object).reindex(rows).fillna("")
+            )
 
     def weights_for(self, *args: Any, **options: Any) -> NoReturn:
         """Refuse, since a row is judged by every stage."""
@@ -81,6 +86,23 @@ class InstrumentedResults(RegressionResults):
             return [np.nan, len(tested), np.nan, np.nan]
         return [float(test.fvalue), int(test.df_num), float(test.df_denom), float(test.pvalue)]
 
+    def _conditional_f(self) -> list[float]:
+        """Compute Sanderson and Windmeijer's statistic, which takes the noise to be even."""
+        firsts, problem = list(self.first_stage.values()), self.problem
+        slopes = np.column_stack([first.fit_.params for first in firsts])
+        errors = np.column_stack([first.resid for first in firsts])
+        basis = firsts[0].fit_.influence.basis  # A root of the inverse information.
+        used = [j for j in problem.excluded if basis[j].any()]
+        information = np.linalg.pinv(basis[used] @ basis[used].T)
+        explained = slopes[used].T @ information @ slopes[used]
+        mass = counted(firsts[0].fit_.weights * problem.structural.size, problem.counts)
+        noise = (errors.T * mass) @ errors / firsts[0].df_resid
+        # Each row of the inverse is one column less its best prediction from the others.
+        df = max(len(used) - len(firsts) + 1, 1)
+        return [
+            row @ explained @ row / (row @ noise @ row) / df for row in np.linalg.pinv(explained)
+        ]
+
     def _weak_instruments(self) -> list[Warning]:
         names = self.problem.stages[0].labels.columns
         instruments = abridged(names[j] for j in self.problem.excluded)
@@ -90,7 +112,7 @@ class InstrumentedResults(RegressionResults):
                 f"{'not defined' if np.isnan(value) else f'{value:.3g}, under {WEAK}'}. The "
                 "estimate may lean toward least squares, and its interval cover too seldom."
             )
-            for name, value in self.first_stage_f["F"].items()
+            for name, value in self.first_stage_f.filter(like="F").min(axis=1, skipna=False).items()
             if not value >= WEAK
         ]
 
@@ -99,7 +121,7 @@ class InstrumentedResults(RegressionResults):
 
     def _tables(self) -> list[Table]:
         title = "First stage: test of the excluded instruments"
-        formats = {"F": ".2f", "df_denom": ".0f", "p_value": ".3f"}
+        formats = {"F": ".2f", "conditional F": ".2f", "df_denom": ".0f", "p_value": ".3f"}
         return [Table(self.first_stage_f, title, formats)]
 
     def _facts(self) -> dict[str, str]:
@@ -115,6 +137,3 @@ class AbsorbedInstrumentedResults(AbsorbedResults, InstrumentedResults):
     @property
     def _absorbed(self) -> Absorbed:
         return self.problem.structural
-
-    def _columns_of_scores(self) -> Array:
-        return equations_at(self.problem, self.fit_).design.exog
