@@ -52,9 +52,13 @@ class Centred(Regression):
     ----------
     uncentred : ndarray
         The columns as the user gave them.
+    is_whole : ndarray or bool
+        Marks the rows that came through `take` with all the others of their first factor's level.
     """
 
     uncentred: Array
+    effects: Effects
+    is_whole: Array | bool = True
 
     @property
     def covariates(self) -> Array:
@@ -62,11 +66,16 @@ class Centred(Regression):
 
     def take(self, rows: Array) -> Self:
         part = super().take(rows)
-        part.uncentred = self.uncentred[rows]
+        part.uncentred, part.effects = self.uncentred[rows], self.effects.take(rows)
+        before, after = (each.sizes[0][each.codes[0]] for each in (self.effects, part.effects))
+        part.is_whole = before[rows] == after
         return part
 
     def with_covariates(self, covariates: Array) -> Self:
-        other = super().with_covariates(self.design.exog - self.uncentred + covariates)
+        # Where a whole level changes, its effect takes up the change in its mean.
+        change, first = covariates - self.uncentred, Effects(self.effects.codes[:1])
+        change = first.regress(np.ones(self.nobs) * self.is_whole, change)[1]
+        other = super().with_covariates(self.design.exog + change)
         other.uncentred = covariates
         return other
 
@@ -122,6 +131,7 @@ class Absorbed(Centred):
                 f"the levels of {' and '.join(grouping.name for grouping in panel.groupings)}"
             )
         self.design.exog[:, self.absorbed] = 0
+        self.tied_response = _tied(self.effects.codes[0], self.endog)
 
     @property
     def units(self) -> Array | None:  # type: ignore[override]
@@ -147,7 +157,7 @@ class Absorbed(Centred):
 
     def take(self, rows: Array) -> Self:
         part = super().take(rows)
-        part.effects = self.effects.take(rows)
+        part.tied_response = self.tied_response[rows]
         return part
 
     def given(self, params: Array, predictor: Array) -> Centred:
@@ -465,7 +475,7 @@ def _deviations(codes: Array, sizes: Array, exog: Array) -> Array:
     """Centre the columns on each level's mean, or on its median if it holds a remote value."""
     deviations, few, member = np.array(exog, order="F"), _few(len(exog)), np.zeros(len(sizes), int)
     member[codes] = np.arange(len(codes))
-    for column in deviations.T:
+    for column, given in zip(deviations.T, exog.T, strict=True):
         rounding = ROUNDING * quantile(np.abs(column[few]), 0.5)
         column -= column[member].take(codes)  # A constant level becomes exactly zero.
         column -= (np.bincount(codes, column) / sizes).take(codes)
@@ -478,10 +488,20 @@ def _deviations(codes: Array, sizes: Array, exog: Array) -> Array:
         )
         if is_remote.any():
             rows = np.flatnonzero(is_remote[codes])
-            levels, values = renumbered(codes[rows]), column[rows]
+            levels, values = renumbered(codes[rows]), given[rows]
             low, high = middle_rows(levels, values)
             column[rows] = values - (values[low] + values[high])[levels] / 2
     return deviations
+
+
+def _tied(codes: Array, endog: Array) -> Array:
+    """Give one value to the levels whose response never changes, if they are common."""
+    member = np.zeros(codes.max() + 1)
+    member[codes] = endog
+    is_constant = (np.bincount(codes, endog != member.take(codes)) == 0)[codes]
+    if is_constant.mean() <= 1 / 4:
+        return endog
+    return np.where(is_constant, quantile(endog[is_constant], 0.5), endog)
 
 
 def _nearer(low: Array, high: Array, observed: Array) -> Array:
