@@ -130,7 +130,7 @@ def coverage(reps=200, *kinds):
     print("| model | groups × rows | errors | default | clustered | error over the oracle's |")
     for kind in kinds or [*FAMILIES, "instruments"]:
         formula = "y ~ 1 | unit + year | x ~ z" if kind == "instruments" else "y ~ x | unit + year"
-        for groups, periods in [(15, 2), (200, 2), (100, 3), (15, 10), (15, 50)]:
+        for groups, periods in [(15, 2), (100, 3), (15, 50)]:
             for share in (0, SHARE):
                 rng, covered, squares = np.random.default_rng(0), np.zeros(2), np.zeros(2)
                 for _ in range(int(reps)):

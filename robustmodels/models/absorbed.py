@@ -95,6 +95,7 @@ class Work(NamedTuple):
 
     model: NewtonStep
     others: left_out.LeftOut
+    scales: Array
     share: Array
 
 
@@ -212,13 +213,13 @@ class Absorbed(Centred):
 
     def residuals(self, params: Array) -> tuple[Array, Array]:
         eta, votes = self._resistant_fit(params)
-        return self._residuals(left_out.left_out(self, votes, eta)), eta
+        return self._residuals(left_out.left_out(self, votes, eta))[0], eta
 
     def residuals_if(self, factor: float, state: Linearisation, rows: Array) -> Array:
         endog, (mean, variance, _) = factor * self.endog[rows], state.work.others
         size = pick(self.size, rows)
         residuals = left_out.residuals(self.family, endog, size, mean[rows], variance[rows])
-        return np.where(endog == 0, np.nan, residuals)
+        return np.where(endog == 0, np.nan, residuals / state.work.scales[rows])
 
     def solve(self, weights: Array, start: Array | None = None) -> Array:
         steps = MAX_NEWTON_STEPS if not self.is_rough else ROUGH_COLD_STEPS if start is None else 1
@@ -235,31 +236,32 @@ class Absorbed(Centred):
         params, eta, model, in_slopes, in_effects = step
         self._centre_empty_levels(mass, eta, model.design.exog)
         others = left_out.left_out(self, trusted, eta)
-        residuals, rank = self._residuals(others), model.root.shape[1]
+        (residuals, scales), rank = self._residuals(others), model.root.shape[1]
         norms = model.design.squared_norms(model.root) * others.inflation
+        # The residuals allow for the effects, but this many share each degree of freedom.
+        slack = trusted.sum() / max(trusted.sum() - self.effects.rank(trusted), 1) or 1.0
         return Linearisation(
             params,
             trusted,
             residuals,
             eta,
-            scoring.leverage(self, self.family, eta, residuals, trusted, norms),
-            used=rank,  # The residuals already allow for the effects.
+            scoring.leverage(self, self.family, eta, residuals * scales, trusted, norms),
+            used=rank * slack,
             least=last.least if last else self._rounding_scale(params, eta),
             travel=in_slopes / max(rank, 1) + in_effects / len(self.effects.sizes[0]),
-            work=Work(model, others, mass / np.where(weights > 0, weights, 1)),
+            slack=slack,
+            work=Work(model, others, scales, mass / np.where(weights > 0, weights, 1)),
         )
 
     def equations(self, state: Linearisation) -> Equations:
-        family, (model, others, share) = self.family, state.work
+        family, (model, others, scales, share) = self.family, state.work
         scores, curvature = family.score_and_curvature(self.endog, state.predictor, self.size)
-        squares = np.where(share > 0, scores**2 / curvature, 0)
-        spare = state.weights.sum() - state.used
-        squares *= spare / max(spare - self.effects.rank(state.weights), 1e-3)
+        squares = np.where(share > 0, state.slack * scores**2 / curvature, 0)
         # Fitting the effects shrinks the scores, by half of their variance in a pair.
         scores = np.where(share > 0, share * scores * np.sqrt(others.inflation), 0)
         # Under a Gamma family it flattens the profile too, by a share dispersion / T in T rows.
         if family.has_scale and not family.is_linear:
-            dispersion = weighted_sum(state.weights, squares) / spare
+            dispersion = weighted_sum(state.weights, squares) / state.weights.sum()
             bend = (getattr(family, "power", 0) - 1) ** 2 * dispersion / curvature
             share = share * (1 - bend * others.odds / (1 + others.odds)).clip(0)
         return Equations(
@@ -270,6 +272,7 @@ class Absorbed(Centred):
             model.curvature,
             state.leverage,
             squares,
+            scales**2,
         )
 
     def classical_scale(self, dispersion: float) -> float:
@@ -281,8 +284,8 @@ class Absorbed(Centred):
     def review(self, fit: Fit) -> Fit:
         if isinstance(fit, InferredFit):
             weights = self._trusted(fit.weights)
-            spare = max(fit.df_resid - self.effects.rank(weights), 1e-3)
-            fit = replace(fit, weights=weights, df_resid=spare)
+            used = fit.influence.basis.shape[1] + self.effects.rank(weights)
+            fit = replace(fit, weights=weights, df_resid=max(weights.sum() - used, 1e-3))
         absorbed = "The effects absorb each, alone or with earlier columns, so it is left out."
         causes = {absorbed: self.absorbed}
         if not fit.kept.all():
@@ -304,9 +307,13 @@ class Absorbed(Centred):
     def _observed(self) -> Array:
         return self.family.observed_predictor(self.endog, self.size)
 
-    def _residuals(self, others: left_out.LeftOut) -> Array:
-        residuals = partial(left_out.residuals, self.family)
-        return blockwise(residuals, self.endog, self.size, others.mean, others.variance)
+    def _residuals(self, others: left_out.LeftOut) -> tuple[Array, Array]:
+        """Return each row's residual over its unit's scale, and that scale."""
+        compare, effects = partial(left_out.residuals, self.family), self.effects
+        residuals = blockwise(compare, self.endog, self.size, others.mean, others.variance)
+        typical = quantile(np.abs(residuals[_few(self.nobs)]), 0.5)
+        scales = left_out.unit_scales(effects.codes[0], effects.sizes[0], residuals, typical)
+        return residuals / scales, scales
 
     def _fit(self, mass: Array, params: Array, steps: int) -> Step:
         """Take up to so many scoring steps, from slopes alone."""

@@ -6,12 +6,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from robustmodels.arrays import Array, PerRow, blockwise
+from robustmodels.core.outlyingness import MAD_OF_NORMAL
 from robustmodels.families import Family
 
 # Under this share of a level's information, the other rows' sums are lost to rounding.
 LEAST_SHARE = 1e-6
 # Rows that are all zero predict this share of the fitted mean, since its logarithm is taken.
 LEAST_RATIO = 1e-12
+# A unit of fewer rows than this has no scale of its own, and any has this many of ordinary size.
+LEAST_ROWS, PRIOR_ROWS = 5, 3
+# A residual counts toward its unit's scale for at most this many deviations, so that a unit which
+# is wrong throughout still stands out.
+MOST_SIZE = 3.0
+# A unit is noisy once it passes the rest by this many standard errors.
+CHANCE_DEVIATIONS = 1.5
 
 
 class LeftOut(NamedTuple):
@@ -86,3 +94,17 @@ def residuals(family: Family, endog: Array, size: PerRow, mean: Array, variance:
     theirs = family.deviance(mean, pooled, size / np.where(variance > 0, variance, np.inf))
     deviance = np.fmin(family.deviance(endog, pooled, size) + theirs, 1e290)
     return np.copysign(np.sqrt(deviance.clip(0)), endog - mean)
+
+
+def unit_scales(codes: Array, sizes: Array, residuals: Array, typical: float) -> Array:
+    """Tell how much noisier than most each row's unit is, by its other rows; at least one.
+
+    `typical` is the median size of a residual.
+    """
+    scaled = np.fmin(np.abs(residuals) * (MAD_OF_NORMAL / (typical + 1e-300)), MOST_SIZE)
+    scaled *= np.sqrt(np.pi / 2)  # A normal residual's mean size is then one.
+    # What chance would add is taken off, so that even noise is left as it is.
+    chance = CHANCE_DEVIATIONS * np.sqrt((np.pi / 2 - 1) * (sizes - 1))
+    shares = (sizes >= LEAST_ROWS) / (sizes - 1 + PRIOR_ROWS + chance)
+    others = (np.bincount(codes, scaled) + PRIOR_ROWS).take(codes) - scaled
+    return np.maximum(others * shares.take(codes), 1)

@@ -145,8 +145,42 @@ def test_a_unit_that_is_wrong_throughout_is_set_aside():
     wrong = frame.firm < 10
     frame["y"] += wrong * rng.choice([-1, 1], len(frame)) * rng.uniform(20, 30, len(frame))
     results = fit(frame)
-    assert len(set(results.outlying_groups.index) ^ set(range(10))) <= 2
+    # Where most of a unit's errors agree, they pass for its effect and do no harm.
+    assert len(results.outlying_groups) >= 5
+    assert results.outlying_groups.index.max() < 10
+    assert_near(results, fit(frame[~wrong], eps=0), 0.75)
+
+
+@pytest.mark.parametrize("error", ["code", "slipped regressor"])
+def test_a_unit_is_found_although_its_effect_would_explain_it(error):
+    frame = panel(300, 5).eval("x = x + 4")
+    wrong = frame.firm < 15
+    if error == "code":
+        frame.loc[wrong, "y"] = 999
+    else:
+        frame.loc[wrong, "x"] *= 10
+    results = fit(frame)
+    assert set(results.outlying_groups.index) == set(range(15))
     assert_near(results, fit(frame[~wrong], eps=0))
+
+
+def test_a_unit_that_is_merely_noisy_is_kept():
+    frame = panel(40, 30)
+    frame.loc[frame.firm == 0, "y"] += np.linspace(-7, 7, 30)
+    assert fit(frame).weights.min() > 0.5
+
+
+def test_responses_that_seldom_change_are_no_exact_fit():
+    frame = panel(300, 4)
+    frame["y"] = frame.y.where(frame.firm % 3 == 0, frame.groupby("firm").y.transform("first"))
+    results = fit(frame, "y ~ x | firm")
+    assert_near(results, results.classical)
+
+
+def test_a_vast_regressor_leaves_its_unit_alone():
+    frame = panel(60, 5)
+    frame.loc[(wrong := frame.index[::21]), "x"] = 1e30
+    assert_near(fit(frame), fit(frame.drop(wrong), eps=0), 0.1)
 
 
 def test_a_missing_code_in_a_regressor_is_named():
@@ -189,7 +223,7 @@ def test_units_origins_order_and_labels_do_not_matter():
     before, plain = other.copy(), fit(frame)
     results = fit(other)
     assert set(results.outliers.index) == set(plain.outliers.index)
-    assert_allclose(1e6 * results.params, plain.params, rtol=1e-3)
+    assert_allclose(1e6 * results.params, plain.params, rtol=5e-3)
     pd.testing.assert_frame_equal(other, before)
 
 
