@@ -47,7 +47,7 @@ class Grouping:
         if len(pieces) == 1:
             return cls(name, pieces, levels[0].rename(name), codes[0])
         known, shape = (codes >= 0).all(axis=0), [len(each) for each in levels]
-        crossed = np.full(len(known), -1)
+        crossed = np.full(len(frame), -1)
         crossed[known], cells = pd.factorize(np.ravel_multi_index(codes[:, known], shape), True)
         names = [piece.name for piece in pieces]
         index = pd.MultiIndex(levels, np.unravel_index(cells, shape), names=names)

@@ -173,7 +173,7 @@ class Absorbed(Centred):
             return predictor
         rows, observed = np.flatnonzero((sizes == 2)[codes]), self._observed()
         pairs = rows[np.argsort(codes[rows], kind="stable")].reshape(-1, 2)
-        nearer, moved = _nearer(*pairs.T, observed), predictor.copy()
+        nearer, moved = _nearer(pairs[:, 0], pairs[:, 1], observed), predictor.copy()
         moved[pairs] += (observed[nearer] - predictor[nearer])[:, None]
         return moved
 

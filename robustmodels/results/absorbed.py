@@ -95,7 +95,8 @@ class AbsorbedResults(RegressionResults):
         with np.errstate(all="ignore"):
             null = problem.fit_effects(weights, np.zeros(problem.design.ncols))
             losses = [self._family.loss(problem.endog, e, problem.size) for e in (self._eta, null)]
-            return 1 - np.divide(*(weighted_sum(weights, each) for each in losses))
+        left, whole = (weighted_sum(weights, each) for each in losses)
+        return 1 - left / whole if whole > 0 else np.nan
 
     def get_prediction(self, *args: Any, **options: Any) -> NoReturn:
         """Refuse, since the effects have no standard errors."""
