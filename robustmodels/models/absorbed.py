@@ -21,17 +21,16 @@ from robustmodels.data.columns import abridged
 from robustmodels.data.panel import PanelData
 from robustmodels.families.binomial import Binomial
 from robustmodels.models import estimability, left_out, scoring
-from robustmodels.models.regression import ROUNDING, Regression
+from robustmodels.models.centred import FEW_ROWS, REMOTE, Centred, centred, few_rows
+from robustmodels.models.regression import Regression
 from robustmodels.weighting import Entropy
 
 # A level of this many rows may be sampled in part, and no one row sets its mean.
 LONG_LEVEL = 50
-# A value this many deviations from its level's median has half a vote in the level's effect.
-REMOTE = 3.0
+# The noise is learned without the rows of remote effect, if they are no more than this share.
+MOST_REMOTE = 0.2
 # Medians and means alternate while the scale falls by this factor, up to so many times.
 FALLING_SCALE, MOST_ROUNDS = 0.7, 6
-# Enough rows for a scale, or to show that the slopes are determined.
-FEW_ROWS = 5000
 # A level is wrong as a whole if over a third of its rows are rejected, and scattered errors would
 # hit so many with less than this probability.
 UNLIKELY = 0.01
@@ -41,43 +40,6 @@ STALE_SHARE = 0.02
 ROUGH_TOLERANCE = 1e-3
 # The predicted fall in the deviance, relative to the deviance, at which a fit has converged.
 SETTLED = 1e-16
-
-
-class Centred(Regression):
-    """A regression whose design is its columns less their levels' centres.
-
-    The offset holds all that the effects add, so this is a panel with its effects held fixed.
-
-    Attributes
-    ----------
-    uncentred : ndarray
-        The columns as the user gave them.
-    is_whole : ndarray or bool
-        Marks the rows that came through `take` with all the others of their first factor's level.
-    """
-
-    uncentred: Array
-    effects: Effects
-    is_whole: Array | bool = True
-
-    @property
-    def covariates(self) -> Array:
-        return self.uncentred
-
-    def take(self, rows: Array) -> Self:
-        part = super().take(rows)
-        part.uncentred, part.effects = self.uncentred[rows], self.effects.take(rows)
-        before, after = (each.sizes[0][each.codes[0]] for each in (self.effects, part.effects))
-        part.is_whole = before[rows] == after
-        return part
-
-    def with_covariates(self, covariates: Array) -> Self:
-        # Where a whole level changes, its effect takes up the change in its mean.
-        change, first = covariates - self.uncentred, Effects(self.effects.codes[:1])
-        change = first.regress(np.ones(self.nobs) * self.is_whole, change)[1]
-        other = super().with_covariates(self.design.exog + change)
-        other.uncentred = covariates
-        return other
 
 
 class Step(NamedTuple):
@@ -122,9 +84,7 @@ class Absorbed(Centred):
         self.groupings = sorted(panel.groupings, key=lambda grouping: -len(grouping.levels))
         self.effects = Effects([grouping.codes for grouping in self.groupings])
         with np.errstate(all="ignore"):
-            self.design = Design(
-                _deviations(self.effects.codes[0], self.effects.sizes[0], self.uncentred)
-            )
+            self.design = Design(centred(self.effects, self.uncentred))
             self.absorbed = self._undetermined(np.ones(self.nobs, bool))
         if self.absorbed.all():
             raise ValueError(
@@ -132,6 +92,7 @@ class Absorbed(Centred):
                 f"the levels of {' and '.join(grouping.name for grouping in panel.groupings)}"
             )
         self.design.exog[:, self.absorbed] = 0
+        self.has_unit_scales = self.effects.sizes[0].mean() >= left_out.LEAST_ROWS
         self.tied_response = _tied(self.effects.codes[0], self.endog)
 
     @property
@@ -180,9 +141,8 @@ class Absorbed(Centred):
     def remote_effects(self, params: Array) -> Array:
         eta = self.predictor(params)
         distances = np.abs(eta - np.median(eta))
-        return distances > max(
-            REMOTE * np.median(distances) / MAD_OF_NORMAL, quantile(distances, 0.8)
-        )
+        spread = np.median(distances) / MAD_OF_NORMAL
+        return distances > max(REMOTE * spread, quantile(distances, 1 - MOST_REMOTE))
 
     def rare_rows(self, sample: Self, rng: np.random.Generator) -> Array:
         zero = np.zeros(self.design.ncols)
@@ -311,7 +271,7 @@ class Absorbed(Centred):
         """Return each row's residual over its unit's scale, and that scale."""
         compare, effects = partial(left_out.residuals, self.family), self.effects
         residuals = blockwise(compare, self.endog, self.size, others.mean, others.variance)
-        typical = quantile(np.abs(residuals[_few(self.nobs)]), 0.5)
+        typical = quantile(np.abs(residuals[few_rows(self.nobs)]), 0.5)
         scales = left_out.unit_scales(effects.codes[0], effects.sizes[0], residuals, typical)
         return residuals / scales, scales
 
@@ -377,13 +337,13 @@ class Absorbed(Centred):
 
     def _levelled(self, params: Array) -> Array:
         """Return eta with one typical effect for all the rows."""
-        eta, rows = Regression.predictor(self, params), _few(self.nobs)
+        eta, rows = Regression.predictor(self, params), few_rows(self.nobs)
         observed = self.family.observed_predictor(self.endog[rows], pick(self.size, rows))
         return eta + np.median(observed - eta[rows])
 
     def _resistant_fit(self, params: Array) -> tuple[Array, Array]:
         """Fit the effects to the rows near their levels' medians; return eta and the votes."""
-        family, effects, few = self.family, self.effects, _few(self.nobs)
+        family, effects, few = self.family, self.effects, few_rows(self.nobs)
         eta, observed = self._levelled(params), self._observed()
         last = np.inf
         for _ in range(MOST_ROUNDS if len(effects.codes) > 1 else 1):
@@ -473,32 +433,9 @@ class Absorbed(Centred):
         held = self.given(params, eta)
         if not self.family.is_linear:
             return held.rounding_scale(params, scoring.DEVIANCE_ROUNDING)
-        few = eta[_few(self.nobs)]
+        few = eta[few_rows(self.nobs)]
         unsolved = (10 * TOLERANCE * np.median(np.abs(few - np.median(few)))) ** 2
         return max(held.rounding_scale(params), unsolved * float(np.median(self.size)))
-
-
-def _deviations(codes: Array, sizes: Array, exog: Array) -> Array:
-    """Centre the columns on each level's mean, or on its median if it holds a remote value."""
-    deviations, few, member = np.array(exog, order="F"), _few(len(exog)), np.zeros(len(sizes), int)
-    member[codes] = np.arange(len(codes))
-    for column, given in zip(deviations.T, exog.T, strict=True):
-        rounding = ROUNDING * quantile(np.abs(column[few]), 0.5)
-        column -= column[member].take(codes)  # A constant level becomes exactly zero.
-        column -= (np.bincount(codes, column) / sizes).take(codes)
-        distances = np.abs(column)
-        # A computed column can differ within a level in its last digits.
-        column[distances <= rounding] = 0
-        is_remote = np.zeros(len(sizes), bool)
-        is_remote[codes[distances > 2 * REMOTE * quantile(distances[few], 0.5) / MAD_OF_NORMAL]] = (
-            True
-        )
-        if is_remote.any():
-            rows = np.flatnonzero(is_remote[codes])
-            levels, values = renumbered(codes[rows]), given[rows]
-            low, high = middle_rows(levels, values)
-            column[rows] = values - (values[low] + values[high])[levels] / 2
-    return deviations
 
 
 def _tied(codes: Array, endog: Array) -> Array:
@@ -513,12 +450,5 @@ def _tied(codes: Array, endog: Array) -> Array:
 
 def _nearer(low: Array, high: Array, observed: Array) -> Array:
     """Choose, of each two middle rows, the one whose response is the more usual."""
-    usual = np.median(observed[_few(len(observed))])
+    usual = np.median(observed[few_rows(len(observed))])
     return np.where(np.abs(observed[low] - usual) <= np.abs(observed[high] - usual), low, high)
-
-
-def _few(nobs: int) -> Array:
-    """Choose rows throughout the data, at steps that do not follow a panel's period."""
-    if nobs <= FEW_ROWS:
-        return np.arange(nobs)
-    return np.random.default_rng(0).integers(nobs, size=FEW_ROWS)
