@@ -142,7 +142,7 @@ def read_sides(
     code = re.sub(STRING, "''", f"{left.code} ~ {right.code}")
     outer = _outside_calls(code)
     for pattern, text, advice in [
-        (r"\|", outer, "| is not supported here; write C(g) for fixed effects, or I(a | b) for 'or'"),
+        (r"\|", outer, "| is not supported; write C(g) for fixed effects, or I(a | b) for 'or'"),
         (r"[\w\]]\s*\^\s*[-(]*\d", code, "^ is not a power; write I(x**2)"),
         # As formula operators, each of these crosses x with itself, which gives x.
         (r"([\w@]|\(\s*[\w@.]+\s*\))\s*(\*\*|\^)", outer, "write a power as I(x**2)"),
