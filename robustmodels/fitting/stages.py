@@ -53,7 +53,7 @@ def combined(problem: Any, fits: list[Fit]) -> Fit:
         _reweighted(problem, last, weights),
         bulk=replace(last.bulk, robust_distance=lambda problem: distances),
         calibration=Stages(first, blamed, found.learned, found.ties, found.normal),
-        high_leverage=np.array([fit.high_leverage for fit in fits]).any(axis=0),
+        high_leverage=np.logical_or.reduce(np.array([fit.high_leverage for fit in fits])),
         status=next((f.status for f in fits if f.status is not Status.CONVERGED), last.status),
     )
 
