@@ -85,7 +85,8 @@ class RobustModel:
         Parameters
         ----------
         formula : str
-            A formula as statsmodels reads it, such as ``"murder ~ poverty + urban"``.
+            A formula as statsmodels reads it, such as ``"murder ~ poverty + urban"``. Absorbed
+            effects and instruments follow bars, as in ``"y ~ x | firm + year | d ~ z"``.
         data : DataFrame or mapping
             The columns that the formula names.
         eps, weighting, backend, tails, labels
@@ -126,12 +127,12 @@ class RobustModel:
             valid standard errors. ``calibrate=False, start="classical"`` is the papers' algorithm.
         start : {"robust", "classical"} or parameters
             Where the search begins: the best of several starts, the ordinary fit, or your own.
-        cov_type : {"sandwich", "cluster", "HAC", "bootstrap", "HC0", ..., "HC3"}, optional
+        cov_type : {"sandwich", "cluster", "HAC", "Driscoll-Kraay", "bootstrap", "HC0", ..., "HC3"}
             The default allows for unequal variances, and takes the rows to be independent.
         cov_kwds : dict, optional
             For "cluster", ``groups``: one or two arrays, Series or column names. For "HAC",
-            ``maxlags`` and ``kernel``. For both, ``use_correction``. For "bootstrap", ``reps``
-            (200), and ``groups`` to resample clusters.
+            ``maxlags`` and ``kernel``. For "Driscoll-Kraay", those and ``time``. For all three,
+            ``use_correction``. For "bootstrap", ``reps`` (200) and ``groups`` to resample.
         use_t : bool, optional
             Whether tests and intervals use Student's t, as most fits do, or the normal.
         maxiter : int
@@ -173,7 +174,7 @@ class RobustModel:
         if not self.problem.has_spare_rows(self.eps):  # Then the fit is the ordinary one.
             settings = replace(settings, rule=self.rule.adjusted(eps=0.0, constraints=None))
         results = results_type(self.problem, fit, settings)
-        for warning in fit.warnings:
+        for warning in results.fit_.warnings:
             # The results keep the warning, so the one that may be raised is a copy.
             warnings.warn(copy(warning), stacklevel=2)
         return results

@@ -53,6 +53,7 @@ class ResidualModel(NamedTuple):
 
     def scales(self, problem: Estimating, predictor: Array) -> PerRow:
         """Return each row's scale, relative to the median."""
+        predictor = problem.variance_predictor(predictor)
         return blockwise(self.variance.scales, problem.covariates, predictor, problem.size)
 
     def judge(
@@ -62,7 +63,7 @@ class ResidualModel(NamedTuple):
         residuals, predictor = problem.residuals(params)
         scales, response = self.scales(problem, predictor), _response(problem)
         prior = covariates.cell_weights(
-            problem, self.wrong, params, self.noise.variance * scales**2
+            problem.given(params, predictor), self.wrong, params, self.noise.variance * scales**2
         )
         rule = Posterior(
             eps,
@@ -82,11 +83,12 @@ def calibrate(problem: Estimating, bulk: Bulk, assume: Assumptions, control: Con
     ties = Ties() if problem.endog is None else find_ties(response)
     # A group that the search fits, such as the lower plateau of a curve, is no missing code.
     sizes = np.abs(problem.residuals(bulk.run.params)[0])
-    ties = _with_codes(ties, response, sizes / _unit(sizes, 0))
+    remote = problem.remote_effects(bulk.run.params)
+    ties = _with_codes(ties, response, sizes / _unit(sizes, 0), remote)
     suspects = covariates.find_suspects(problem.covariates, bulk.eps) if problem.has_cells else []
     prior = covariates.cell_weights(problem, suspects)
     high_leverage, tied = bulk.high_leverage(problem) | (prior < 0.5), response == ties.common
-    ordinary = np.flatnonzero(~high_leverage & ~tied)
+    ordinary = np.flatnonzero(~(high_leverage | tied | remote))
     terms = None
     if len(ordinary) >= 2 * LEAST_SUPPORT:
         terms = candidate_terms(problem.covariates[ordinary].T)
@@ -99,8 +101,9 @@ def calibrate(problem: Estimating, bulk: Bulk, assume: Assumptions, control: Con
     rule = Posterior(bulk.eps, True, ties, response, prior * _inside(ties, response), high_leverage)
     start = _start(model, rule, bulk.run.params)
     run = alternate(model, rule, start, first_control(control), "calibration")
-    ties = _with_codes(ties, response, run.params.scores)
-    inside, normal = _inside(ties, response), assume.tails == "family" or _is_textbook(rule, run)
+    ties = _with_codes(ties, response, run.params.scores, remote)
+    inside = _inside(ties, response)
+    normal = assume.tails == "family" or not problem.has_unit_scales and _is_textbook(rule, run)
     model = replace(model, strict=normal)
     rule = replace(rule, normal=normal, ties=ties, prior=prior * inside)
     run = run_under(rule, run)
@@ -108,10 +111,12 @@ def calibrate(problem: Estimating, bulk: Bulk, assume: Assumptions, control: Con
     wrong = suspects
     if suspects:
         fit, scale = run.params.fit, _mean_square(run.params.fit)
-        wrong = covariates.confirm(problem, suspects, fit.weights, fit.params, scale)
+        held = problem.given(fit.params, fit.predictor)
+        wrong = covariates.confirm(held, suspects, fit.weights, fit.params, scale)
     for _ in range(covariates.SLIP_ROUNDS if wrong else len(suspects[:1])):
         params, scale = run.params.fit.params, run.params.noise.variance * run.params.scales**2
-        prior = inside * covariates.cell_weights(problem, wrong, params, scale)
+        held = problem.given(params, run.params.fit.predictor)
+        prior = inside * covariates.cell_weights(held, wrong, params, scale)
         if np.any(prior != rule.prior):
             run = run_under(rule := replace(rule, prior=prior), run)
 
@@ -146,6 +151,7 @@ def doubtful_share(problem: Estimating, bulk: Bulk) -> float:
 def _start(model: Standardised, rule: Posterior, params: Array) -> State:
     """Refit to the low-leverage rows that the search fits, by a scale that rests on medians."""
     problem, (residuals, predictor) = model.problem, model.problem.residuals(params)
+    predictor = problem.variance_predictor(predictor)
     variance = model.variance_of(residuals[model.ordinary], predictor)
     scales = variance.scales(problem.covariates, predictor, problem.size)
     sizes = np.abs(residuals / scales)
@@ -184,10 +190,16 @@ def _is_textbook(rule: Posterior, run: Run) -> bool:
     return is_textbook(rule.histogram(state.scores, rule.prior), tails, rule.eps)
 
 
-def _with_codes(ties: Ties, response: Array, scores: Array) -> Ties:
+def _with_codes(ties: Ties, response: Array, scores: Array, remote: Array | bool) -> Ties:
     """Keep a fence only if the model fails to explain most of the responses beyond it."""
+
+    def are_codes(rows: Array) -> bool:
+        # A unit's own effect explains any code that fills the unit.
+        is_absorbed = np.any(remote & rows) and np.ptp(response[rows]) == 0
+        return bool(is_absorbed or np.mean(np.abs(scores[rows]) > START_SIZE) > 0.6)
+
     low, high = (
-        fence if rows.any() and np.mean(np.abs(scores[rows]) > START_SIZE) > 0.6 else end
+        fence if rows.any() and are_codes(rows) else end
         for fence, rows, end in zip(ties.fences, ties.beyond(response), Ties().fences, strict=True)
     )
     return ties._replace(fences=(low, high))
@@ -198,6 +210,8 @@ def _inside(ties: Ties, response: Array) -> Any:
 
 
 def _response(problem: Estimating) -> Array:
+    if problem.tied_response is not None:
+        return problem.tied_response
     return np.zeros(problem.nobs) if problem.endog is None else problem.endog
 
 

@@ -81,10 +81,11 @@ class Standardised:
     def standardise(self, fit: Linearisation, variance: VarianceFunction, passes: int) -> State:
         """Learn the scale of a refit's residuals, and score them."""
         problem, rows = self.problem, self.ordinary
+        predictor = problem.variance_predictor(fit.predictor)
         if self.terms and passes <= FREE_PASSES:
             residuals = left_out(fit.residuals[rows], fit.leverage[rows], fit.weights[rows])
-            variance = self.variance_of(residuals, fit.predictor)
-        scales = blockwise(variance.scales, problem.covariates, fit.predictor, problem.size)
+            variance = self.variance_of(residuals, predictor)
+        scales = blockwise(variance.scales, problem.covariates, predictor, problem.size)
 
         def sums(residuals: Array, scales: PerRow, mass: Array, tied: Array) -> Array:
             squares = np.minimum((residuals / scales) ** 2, 1e290)

@@ -66,7 +66,7 @@ class Equations(NamedTuple):
     leverage : ndarray
     squares : ndarray
         Each row's squared Pearson residual.
-    unit : float
+    unit : ndarray or float
         The variance of a score, in the basis of `root`, over that of a residual.
     """
 
@@ -77,7 +77,7 @@ class Equations(NamedTuple):
     factored: PerRow
     leverage: Array
     squares: Array
-    unit: float = 1.0
+    unit: PerRow = 1.0
 
 
 class Influence(NamedTuple):

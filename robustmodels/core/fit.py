@@ -117,6 +117,8 @@ class InferredFit(Fit):
         The weighted Pearson statistic over `df_resid`.
     is_exact : bool
         Whether the kept rows fit to within rounding, so that the dispersion is really zero.
+    design : ndarray or None
+        That of the estimating equations, if the problem `keeps_design`.
     """
 
     eta: Array
@@ -128,6 +130,7 @@ class InferredFit(Fit):
     leverage: Array
     dispersion: float = 1.0
     is_exact: bool = False
+    design: Array | None = None
 
 
 def beyond_cutoff(scores: Array, eps: float, counts: Array | None) -> Array:

@@ -1,7 +1,7 @@
 """What a learning problem must provide, and the defaults for all that it may."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from typing import Any, Protocol, Self, runtime_checkable
 
@@ -56,6 +56,8 @@ class BaseProblem(ABC):
         How many times each row occurs.
     units : ndarray or None
         Numbers from zero, shared by the rows that must be sampled together, such as a subject's.
+    stages : sequence of problems
+        If there are any, they are fitted in this one's place, and their weights multiplied.
     dimension : int
         The fewest rows that determine the parameters.
     divisible : bool
@@ -69,6 +71,7 @@ class BaseProblem(ABC):
     nobs: int
     counts: Array | None = None
     units: Array | None = None
+    stages: Sequence[Any] = ()
     dimension: int = 1
     divisible: bool = False
     is_free: bool = True
@@ -172,6 +175,8 @@ class Estimating(BaseProblem):
     ----------
     endog : ndarray or None
         The response, if it is one number for each row.
+    tied_response : ndarray or None
+        What stands for `endog` where ties are looked for, if rows can be tied in another way.
     size : ndarray or float
         Each row's prior weight.
     has_cells : bool
@@ -180,13 +185,19 @@ class Estimating(BaseProblem):
         Whether the model can fit its own outliers, so that rows must be judged held out.
     has_covariance : bool
         Whether standard errors would be valid; if not, no p × p matrix is built for them.
+    has_unit_scales : bool
+        Whether residuals are divided by their unit's spread, so that any core looks normal.
+    keeps_design : bool
+        Whether the design of the equations is dear to rebuild, so that the fit keeps it.
     """
 
     endog: Any = None
+    tied_response: Any = None
     size: PerRow = 1.0
     has_cells = False
     is_wide = False
     has_covariance = True
+    has_unit_scales = keeps_design = False
 
     @property
     def covariates(self) -> Array:
@@ -214,6 +225,18 @@ class Estimating(BaseProblem):
         A row whose response would not change, or would be impossible, gets NaN.
         """
         return np.full(len(rows), np.nan)
+
+    def variance_predictor(self, predictor: Array) -> Array:
+        """Return the predictor on which the noise may depend, which an error must not move."""
+        return predictor
+
+    def remote_effects(self, params: Array) -> Array | bool:
+        """Mark the rows whose own effects put them too far out to learn the noise from."""
+        return False
+
+    def given(self, params: Array, predictor: Array) -> "Estimating":
+        """Return the problem with any effects that it profiles out held as in `predictor`."""
+        return self
 
     def with_covariates(self, covariates: Array) -> Self:
         """Return the problem with other values in its columns."""

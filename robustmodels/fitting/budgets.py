@@ -29,7 +29,7 @@ def estimate_each(problem: BaseProblem, settings: Settings, budgets: list[float]
     """
     problem.check(budgets[0])
     form = calibrated_form(problem, settings.rule, settings.calibrate)
-    calibrates = form and problem.has_spare_rows(budgets[0])
+    calibrates = form and problem.has_spare_rows(budgets[0]) and not problem.stages
     shared = [eps for eps in budgets if eps > 0 and calibrates]
     if shared:
         yield from _calibrated(problem, settings, shared)

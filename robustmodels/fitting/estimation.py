@@ -14,6 +14,7 @@ from robustmodels.core.problem import BaseProblem, Estimating
 from robustmodels.core.search import Search, read_start, rule_for, search_size, subsample
 from robustmodels.exceptions import BudgetWarning, ConvergenceWarning
 from robustmodels.fitting.pipeline import Pipeline
+from robustmodels.fitting.stages import combined
 from robustmodels.inference import averaged, sandwich
 from robustmodels.weighting import Rule
 
@@ -40,6 +41,14 @@ def estimate(
             fit = with_inference(problem, problem.classical())
         elif not problem.has_spare_rows(rule.eps):
             fit = replace(with_inference(problem, problem.classical()), notes=(NO_SPARE_ROWS,))
+        elif problem.stages:
+            if not calibrated_form(problem, rule, calibrate) or not isinstance(start, str):
+                raise ValueError(
+                    "two-stage least squares minimises no loss, so calibrate=False, constraints on "
+                    "the weights and starting parameters do not apply"
+                )
+            pipelines = (Pipeline(s, rule, assume, control, start, seed) for s in problem.stages)
+            fit = with_inference(problem, combined(problem, [p.fit(rule.eps) for p in pipelines]))
         elif form := calibrated_form(problem, rule, calibrate):
             fit = with_inference(
                 problem, Pipeline(form, rule, assume, control, start, seed).fit(rule.eps)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from robustmodels.arrays import Array, PerRow, blockwise, counted, weighted_sum
+from robustmodels.arrays import Array, PerRow, blockwise, counted, pick, weighted_sum
 from robustmodels.core.equations import SOLE_SUPPORT, Equations, Influence
 from robustmodels.core.fit import Fit, InferredFit
 from robustmodels.core.problem import Estimating
@@ -47,6 +47,7 @@ def infer(problem: Estimating, fit: Fit) -> InferredFit:
         leverage=equations.leverage,
         dispersion=dispersion,
         is_exact=dispersion <= state.least and problem.classical_scale(0.0) != 1,
+        design=equations.design.exog if problem.keeps_design else None,
     )
 
 
@@ -59,7 +60,7 @@ def _sandwich(
     psi, meat, slopes = blockwise(terms, fit.weights, scores, curvature, leverage, variances)
     if fit.state:
         rows, falls = _falling_weights(fit)
-        slopes[rows] += falls * scores[rows] ** 2 / equations.unit
+        slopes[rows] += falls * scores[rows] ** 2 / pick(equations.unit, rows)
 
     # In the basis of the root, the factored Jacobian is the identity.
     slopes = counted(slopes, problem.counts)

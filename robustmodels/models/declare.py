@@ -4,7 +4,11 @@ from typing import Any
 
 from robustmodels.core.problem import BaseProblem, Problem
 from robustmodels.data import read_formula, read_model
+from robustmodels.data.panel import read_panel
+from robustmodels.data.syntax import read_parts
+from robustmodels.models.absorbed import Absorbed
 from robustmodels.models.custom import Custom
+from robustmodels.models.instrumented import AbsorbedInstrumented, Instrumented
 from robustmodels.models.likelihood import Likelihood, LikelihoodProblem
 from robustmodels.models.multinomial import Multinomial
 from robustmodels.models.negative_binomial import NegativeBinomialRegression
@@ -16,6 +20,11 @@ BACKENDS = {"auto": Regression, "statsmodels": RefittedRegression}
 
 def model_from_formula(formula: str, data: Any, scope: Any, options: dict[str, Any]) -> Any:
     """Read a formula into something that `problem_for` takes."""
+    if parts := read_parts(formula):
+        panel = read_panel(parts, data, scope, options)
+        if panel.instruments:
+            return AbsorbedInstrumented(panel) if panel.groupings else Instrumented(panel)
+        return Absorbed(panel) if panel.groupings else panel.regression
     return read_formula(formula, data, scope, **options)
 
 

@@ -64,7 +64,7 @@ class Regression(Estimating):
         if data.exog.shape[1] > self.most_columns:
             raise ValueError(
                 f"a regression may have at most {self.most_columns:,} columns; got "
-                f"{data.exog.shape[1]:,}. Use Penalized, or absorb a large factor by demeaning."
+                f"{data.exog.shape[1]:,}. Use Penalized, or absorb a large factor: 'y ~ x | g'."
             )
         self.data = data
         self.design = Design(data.exog)

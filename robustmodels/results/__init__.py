@@ -6,8 +6,10 @@ are `CoefficientResults`, and those of a data matrix `MultivariateResults`. The 
 """
 
 from robustmodels.core.problem import BaseProblem
+from robustmodels.models.absorbed import Absorbed
 from robustmodels.models.constrained import Constrained
 from robustmodels.models.custom import Custom
+from robustmodels.models.instrumented import AbsorbedInstrumented, Instrumented
 from robustmodels.models.likelihood import LikelihoodProblem
 from robustmodels.models.multinomial import Multinomial
 from robustmodels.models.multivariate.covariance import Covariance
@@ -17,10 +19,12 @@ from robustmodels.models.negative_binomial import NegativeBinomialRegression
 from robustmodels.models.nonlinear import Nonlinear
 from robustmodels.models.penalized import Penalized
 from robustmodels.models.regression import Regression
+from robustmodels.results.absorbed import AbsorbedResults
 from robustmodels.results.base import RobustResults
 from robustmodels.results.coefficients import CoefficientResults
 from robustmodels.results.constrained import ConstrainedResults
 from robustmodels.results.covariance import CovarianceResults
+from robustmodels.results.instrumented import AbsorbedInstrumentedResults, InstrumentedResults
 from robustmodels.results.likelihood import LikelihoodResults
 from robustmodels.results.location import LocationResults
 from robustmodels.results.multinomial import MultinomialResults
@@ -34,6 +38,9 @@ RESULTS: dict[type, type[RobustResults]] = {
     LikelihoodProblem: LikelihoodResults,
     Regression: RegressionResults,
     NegativeBinomialRegression: RegressionResults,
+    Absorbed: AbsorbedResults,
+    Instrumented: InstrumentedResults,
+    AbsorbedInstrumented: AbsorbedInstrumentedResults,
     Nonlinear: NonlinearResults,
     Penalized: PenalizedResults,
     Constrained: ConstrainedResults,
