@@ -14,7 +14,8 @@ from robustmodels.core.problem import BaseProblem, Estimating
 from robustmodels.core.search import Search, read_start, rule_for, search_size, subsample
 from robustmodels.exceptions import BudgetWarning, ConvergenceWarning
 from robustmodels.fitting.pipeline import Pipeline
-from robustmodels.inference import averaged, sandwich
+from robustmodels.inference import averaged, sandwich, satterthwaite
+from robustmodels.models.mixed.problem import Mixed
 from robustmodels.weighting import Rule
 
 NO_SPARE_ROWS = (
@@ -62,11 +63,18 @@ def with_inference(problem: BaseProblem, fit: Fit) -> Fit:
     form = problem.calibratable()
     if form and (labels := form.classifier()):
         return averaged.infer(labels, fit)
+    if isinstance(form, Mixed):
+        return satterthwaite.infer(form, fit)
     return sandwich.infer(form, fit) if isinstance(form, Estimating) else fit
 
 
 def _uncalibrated(problem: BaseProblem, rule: Rule, control: Control, start: Any, seed: Any) -> Fit:
     """Run the papers' algorithm on all the rows, from the given start or the best one found."""
+    if isinstance(problem, Mixed):
+        raise ValueError(
+            "a mixed model's search ignores the groups, so it has no uncalibrated fit: "
+            "calibrate=False, `raw` and constraints on the weights do not apply"
+        )
     rule, start, bulk = rule_for(rule, problem), read_start(problem, start), None
     if start is None:
         # Constraints on the weights name rows of the whole data, so the race runs without them.

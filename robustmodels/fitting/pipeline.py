@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from robustmodels.arrays import total
-from robustmodels.calibration import crossfit, distances, residuals
+from robustmodels.calibration import crossfit, distances, mixed, residuals
 from robustmodels.calibration.alternation import Assumptions
 from robustmodels.calibration.labels import mislabelling
 from robustmodels.core.driver import Control
@@ -20,6 +20,7 @@ from robustmodels.core.search import (
     search_size,
     subsample,
 )
+from robustmodels.models.mixed.problem import Mixed
 from robustmodels.weighting import Rule
 
 # The budget of the second look. Nearer to one half, chance patterns would pass for the bulk.
@@ -85,7 +86,8 @@ class Pipeline:
     def _can_probe(self, eps: float) -> bool:
         spare = (1 - PROBE_EPS) * self.sample.nobs - self.sample.dimension
         # Labels are not judged by the search's fit, and a wide model fits any 60% of the rows.
-        return eps < PROBE_EPS and spare >= PROBE_SPARE_ROWS and self.calibration is residuals
+        is_judged = self.calibration in (residuals, mixed)
+        return eps < PROBE_EPS and spare >= PROBE_SPARE_ROWS and is_judged
 
     def _probe(self, eps: float, starts: list[Any]) -> Fit | None:
         """Look again with a wider budget, since a fit broken by outliers flags few of them."""
@@ -128,6 +130,8 @@ def calibration_for(problem: BaseProblem) -> Any:
     """Return the module that calibrates this kind of problem."""
     if problem.classifier():
         return mislabelling
+    if isinstance(problem, Mixed):
+        return mixed
     if isinstance(problem, Estimating):
         return crossfit if problem.is_wide else residuals
     return distances

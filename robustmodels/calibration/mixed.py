@@ -1,0 +1,120 @@
+"""Calibrate a mixed model: first its groups, and then the rows of the groups that are kept.
+
+Both are calibrations by residuals. What is new here is their start, a fit in which each group
+follows the majority of its own rows, however far those lie from the other groups.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from robustmodels.arrays import Array, quantile
+from robustmodels.calibration import residuals
+from robustmodels.calibration.alternation import START_SIZE, Assumptions
+from robustmodels.calibration.groups import judge_groups
+from robustmodels.calibration.studentise import left_out
+from robustmodels.core.driver import Control
+from robustmodels.core.fit import Bulk, Fit
+from robustmodels.core.outlyingness import MAD_OF_NORMAL
+from robustmodels.models.mixed.likelihood import Solution, Weighted
+from robustmodels.models.mixed.problem import Conditional, GroupedFit, Mixed
+from robustmodels.models.mixed.scoring import NEARLY_SETTLED
+
+# Reweighted fits from the search's β, and from the better one of a pilot.
+START_STEPS, EXTEND_STEPS = 3, 1
+# The start needs Θ only to within this many standard errors, squared.
+START_TOLERANCE = 1.0
+# A group is outlying too if most of its rows are, and at least this many.
+LEAST_WRONG_ROWS = 3
+
+doubtful_share = residuals.doubtful_share
+
+
+def calibrate(problem: Mixed, bulk: Bulk, assume: Assumptions, control: Control) -> GroupedFit:
+    """Learn from whole groups, starting from the search's bulk."""
+
+    def judge_rows(rows: Conditional, params: Array) -> Fit:
+        begun = replace(bulk, run=bulk.run._replace(params=params))
+        return residuals.calibrate(rows, begun, assume, control)
+
+    start = _start(problem, bulk, bulk.run.params, None, START_STEPS)
+    groups = partial(judge_groups, eps=bulk.eps, assume=assume, control=control)
+    return _judge(*start, groups, judge_rows, assume)
+
+
+def extend(problem: Mixed, pilot: GroupedFit, control: Control) -> GroupedFit:
+    """Carry the fit to a sample over to all the rows. The groups are judged anew."""
+    assert pilot.bulk is not None
+
+    def judge_rows(rows: Conditional, params: Array) -> Fit:
+        return residuals.extend(rows, replace(pilot, params=params), control)
+
+    start = _start(problem, pilot.bulk, pilot.params, pilot.ratios, EXTEND_STEPS)
+    groups = partial(judge_groups, eps=pilot.bulk.eps, assume=pilot.assume, control=control)
+    return _judge(*start, groups, judge_rows, pilot.assume)
+
+
+def _judge(
+    start: Solution,
+    effects: Array,
+    judge_groups: Callable[[Solution], tuple[list[Array], Solution]],
+    judge_rows: Callable[[Conditional, Array], Fit],
+    assume: Assumptions,
+) -> GroupedFit:
+    problem, (groups, clean) = start.rows.problem, judge_groups(start)
+    codes = [grouping.codes for grouping in problem.groupings]
+    inside = np.all([honest[c] >= 0.5 for honest, c in zip(groups, codes, strict=True)], axis=0)
+    part = problem if inside.all() else problem.take(np.flatnonzero(inside))
+    trusted = start.rows.weights[inside] > 0
+    fit = judge_rows(Conditional(part, effects[inside], trusted, clean.ratios), start.params)
+
+    weights, high_leverage = np.zeros(problem.nobs), np.zeros(problem.nobs, bool)
+    weights[inside], high_leverage[inside] = fit.weights, fit.high_leverage
+    for honest, c in zip(groups, codes, strict=True):
+        lost = np.bincount(c, inside & (weights < 0.5))
+        ruined = (lost >= LEAST_WRONG_ROWS) & (2 * lost > np.bincount(c, inside))
+        honest[ruined], weights[ruined[c]] = 0, 0
+        inside &= ~ruined[c]
+    shares = {"contamination": 1 - weights.mean(), "rejected_share": np.mean(weights == 0)}
+    fields = vars(fit) | shares | {"weights": weights, "high_leverage": high_leverage}
+    return GroupedFit(**fields, ratios=fit.state.fit.work, groups=groups, assume=assume)
+
+
+def _start(
+    problem: Mixed, bulk: Bulk, params: Array, ratios: Array | None, steps: int
+) -> tuple[Solution, Array]:
+    """Return the fit to the rows that agree with their groups, and each row's sum of effects."""
+    near, least = ~bulk.high_leverage(problem), np.sqrt(problem.rounding_scale(params))
+    sizes = problem.endog - problem.predictor(params)
+    for grouping in problem.groupings:
+        sizes = sizes - _medians(sizes, grouping.codes)[grouping.codes]
+    sizes = np.abs(sizes) * np.sqrt(problem.size)
+    # A group's median row has no residual left.
+    spread = sizes[near & (sizes > least)]
+    sizes /= quantile(spread, 0.5) / MAD_OF_NORMAL if len(spread) else least
+    agree = sizes <= START_SIZE
+
+    for _ in range(steps):
+        # Cauchy's weights never reach zero, so a steep slope or a rare level can still be found.
+        weights = near / (1 + (sizes / START_SIZE) ** 2)
+        fit = problem.reml(weights, ratios, START_TOLERANCE)
+        errors, ratios = fit.residuals * np.sqrt(problem.size), fit.ratios
+        spread = np.abs(left_out(errors, fit.leverage, weights)[near])
+        sizes = np.abs(errors) / max(quantile(spread, 0.5) / MAD_OF_NORMAL, least)
+
+    trusted = near & (sizes <= START_SIZE)
+    fit = problem.reml(1.0 * trusted, ratios, NEARLY_SETTLED)
+    # A whole group may have high leverage. Its rows say nothing of β, but do of its own effects.
+    effects = fit.effects_of(trusted | agree & ~near)
+    return fit, effects
+
+
+def _medians(values: Array, codes: Array) -> Array:
+    """Return each group's median; of two middle values, the one nearer to zero."""
+    order = np.argsort(values)
+    ordered, sizes = values[order[np.argsort(codes[order], kind="stable")]], np.bincount(codes)
+    first = sizes.cumsum() - sizes
+    low, high = ordered[first + (sizes - 1) // 2], ordered[first + sizes // 2]
+    return np.where(np.abs(low) < np.abs(high), low, high)

@@ -1,0 +1,1 @@
+"""Linear mixed models: the problem, its restricted likelihood, and the maximum of that."""
