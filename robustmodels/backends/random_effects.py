@@ -1,12 +1,14 @@
 """Solve a mixed model's equations for its random effects, in memory linear in the rows.
 
-With effects scaled to unit variance, the matrix is A = UᵀWU + I, where each row of U has entries
-for one level of each grouping. The first grouping's part of A is block diagonal, and is eliminated.
-What is left falls into independent blocks if the groupings are nested, and is dense if they cross.
+With the effects written b = Λv, where v has unit variance, the matrix is A = ΛᵀZᵀWZΛ + I. Each row
+of Z has entries for one level of each grouping. The first grouping's part of A is block diagonal,
+and is eliminated. What is left falls into independent blocks if the groupings are nested, and is
+dense if they cross.
 """
 
 from itertools import combinations, pairwise
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -19,97 +21,142 @@ from robustmodels.arrays import Array, blocks
 MOST_CROSSED = 6000
 
 
+class Effects(NamedTuple):
+    """A grouping's level in each row, numbered without gaps, and its columns, of shape (n, q)."""
+
+    codes: Array
+    exog: Array
+
+
+class EffectDesign:
+    """The sparse matrix Z. Values for its columns are listed by grouping, as (levels, q, ...).
+
+    Attributes
+    ----------
+    places : list of ndarray of shape (n, q)
+        Each row's columns. Those of the first grouping are numbered apart from the rest.
+    """
+
+    def __init__(self, groupings: list[Effects]) -> None:
+        self.groupings = groupings
+        self.shapes = [(codes.max() + 1, exog.shape[1]) for codes, exog in groupings]
+        self.starts = np.cumsum([0, *(m * q for m, q in self.shapes[1:])])
+        own = [
+            exog.shape[1] * codes[:, None] + np.arange(exog.shape[1]) for codes, exog in groupings
+        ]
+        self.places = [start + at for start, at in zip([0, *self.starts], own, strict=False)]
+        self._parts = [_rows(at, each.exog) for at, each in zip(own, groupings, strict=True)]
+
+    def times(self, effects: list[Array]) -> Array:
+        """Return Zb."""
+        first, *rest = (
+            part @ each.reshape(-1, *each.shape[2:])
+            for part, each in zip(self._parts, effects, strict=True)
+        )
+        return sum(rest, first)
+
+    def sums(self, columns: Array) -> list[Array]:
+        """Return Zᵀ times a matrix."""
+        pairs = zip(self._parts, self.shapes, strict=True)
+        return [(part.T @ columns).reshape(*shape, -1) for part, shape in pairs]
+
+    def gram(self, weights: Array) -> tuple[Array, Any, Any]:
+        """Return ZᵀWZ: the first grouping's blocks, its products with the rest, and theirs."""
+        first, *rest = self._parts
+        own = (first.T @ (weights[:, None] * self.groupings[0].exog)).reshape(*self.shapes[0], -1)
+        if not rest:
+            return own, None, None
+        others = sparse.hstack(rest, "csr")
+        weighted = sparse.diags_array(weights) @ others
+        return own, (first.T @ weighted).tocsr(), (others.T @ weighted).tocsr()
+
+    @cached_property
+    def meetings(self) -> sparse.csr_array:
+        """Marks each pair of an effect of the first grouping and another that share a row."""
+        first, rest = self.places[0], np.hstack(self.places[1:])
+        marks = _rows(first, np.ones(first.shape)).T @ _rows(rest, np.ones(rest.shape))
+        return marks.tocsr().sorted_indices()
+
+
 class EffectEquations:
-    """The factored equations. Per grouping, `codes` has shape (n,) and `loadings` (n, q).
+    """A, factored, given `gram` as the design returns it and each grouping's blocks of Λ.
 
     Attributes
     ----------
     logdet : float
         The logarithm of A's determinant.
     covariances : list of ndarray of shape (levels, q, q)
-        The diagonal blocks of A⁻¹, which are the effects' covariances given the data.
+        The diagonal blocks of A⁻¹, which are the covariances of v given the data.
     """
 
-    def __init__(self, codes: list[Array], loadings: list[Array], weights: Array) -> None:
-        self.codes, self.loadings = codes, loadings
-        self.shapes = [(c.max() + 1, u.shape[1]) for c, u in zip(codes, loadings, strict=True)]
-        levels, width = self.shapes[0]
-        own = np.empty((levels, width, width))
-        for a, b in zip(*np.triu_indices(width), strict=True):
-            products = weights * loadings[0][:, a] * loadings[0][:, b]
-            own[:, a, b] = own[:, b, a] = np.bincount(codes[0], products) + (a == b)
+    def __init__(
+        self, design: EffectDesign, gram: tuple[Array, Any, Any], roots: list[Array]
+    ) -> None:
+        self.design, self.roots = design, roots
+        own = roots[0].mT @ gram[0] @ roots[0] + np.eye(design.shapes[0][1])
         self._own, self.logdet = np.linalg.inv(own), np.linalg.slogdet(own)[1].sum()
         self.covariances = [self._own]
+        if len(roots) > 1:
+            self._eliminate(*gram[1:])
 
-        # The effects of the first grouping are numbered apart from those of the rest.
-        self._starts = np.cumsum([0, *(m * q for m, q in self.shapes[1:])])
-        self._places = [
-            start + q * c[:, None] + np.arange(q)
-            for start, c, (_, q) in zip([0, *self._starts[:-1]], codes, self.shapes, strict=True)
-        ]
-        self._first = _rows(self._places[0], loadings[0])
-        self._weighted = _rows(self._places[0], weights[:, None] * loadings[0]).T
-        if len(codes) > 1:
-            self._eliminate(weights)
-
-    def solve(self, columns: Array) -> tuple[list[Array], Array]:
-        """Regress each column on the effects.
-
-        Returns each grouping's effects, in shape (levels, q, columns), and the residuals.
-        """
-        sums = self._weighted @ columns
-        first = self._own @ sums.reshape(*self.shapes[0], -1)
-        first, parts = first.reshape(sums.shape), []
-        if len(self.codes) > 1:
-            rest = self._inverse @ (self._weighted_rest @ columns - self._coupling.T @ sums)
-            first -= self._coupling @ rest
-            columns = columns - self._rest @ rest
-            parts = [rest[start:stop] for start, stop in pairwise(self._starts)]
-        fitted = self._first @ first
-        effects = [e.reshape(*s, -1) for e, s in zip([first, *parts], self.shapes, strict=True)]
-        return effects, np.subtract(columns, fitted, out=fitted)
+    def solve(self, sums: list[Array]) -> list[Array]:
+        """Return A⁻¹ times a matrix."""
+        first = self._own @ sums[0]
+        if len(sums) == 1:
+            return [first]
+        top, *bottom = (part.reshape(-1, part.shape[-1]) for part in sums)
+        rest = self._inverse @ (np.vstack(bottom) - self._coupling.T @ top)
+        first -= (self._coupling @ rest).reshape(first.shape)
+        parts = zip(pairwise(self.design.starts), sums[1:], strict=True)
+        return [first, *(rest[start:stop].reshape(part.shape) for (start, stop), part in parts)]
 
     def variances(self) -> Array:
-        """Return uᵀA⁻¹u for each row u of U: the variance of its effects' sum, given the data."""
-        total = np.zeros(len(self.codes[0]))
-        for codes, u, covariance in zip(self.codes, self.loadings, self.covariances, strict=True):
-            total += np.einsum("na,nab,nb->n", u, covariance.take(codes, 0), u)
-        for j, k in combinations(range(len(self.codes)), 2):
-            between = _entries(
-                self._inverse if j else self._cross, *(self._places[i] for i in (j, k))
+        """Return the diagonal of ZΛA⁻¹ΛᵀZᵀ: the variance of each row's effects, given the data."""
+        groupings, places = self.design.groupings, self.design.places
+        parts = zip(groupings, self.roots, self.covariances, strict=True)
+        total = sum(
+            np.einsum("na,nab,nb->n", exog, (root @ covariance @ root.mT).take(codes, 0), exog)
+            for (codes, exog), root, covariance in parts
+        )
+        for j, k in combinations(range(len(groupings)), 2):
+            left, right = (
+                np.einsum("na,nab->nb", groupings[i].exog, self.roots[i][groupings[i].codes])
+                for i in (j, k)
             )
-            total += 2 * np.einsum("na,nab,nb->n", self.loadings[j], between, self.loadings[k])
+            between = _entries(self._inverse if j else self._cross, places[j], places[k])
+            total += 2 * np.einsum("na,nab,nb->n", left, between, right)
         return total
 
-    def _eliminate(self, weights: Array) -> None:
+    def _eliminate(self, shared: Any, rest: Any) -> None:
         """Invert the Schur complement, and find the entries of A⁻¹ that some row needs."""
-        places, loadings = np.hstack(self._places[1:]), np.hstack(self.loadings[1:])
-        self._rest = _rows(places, loadings)
-        self._weighted_rest = _rows(places, weights[:, None] * loadings).T.tocsr()
-        (levels, width), shared = self.shapes[0], (self._weighted_rest @ self._first).T
-        own = np.arange(levels * width).reshape(levels, width).repeat(width, axis=0)
-        self._coupling = _rows(own, self._own.reshape(own.shape)) @ shared
-        complement = self._weighted_rest @ self._rest - shared.T @ self._coupling
-        self._inverse, logdet = _inverse(complement + sparse.eye_array(self._starts[-1]))
+        design, roots = self.design, sparse.block_diag([*map(_diagonal, self.roots[1:])], "csr")
+        shared = _diagonal(self.roots[0].mT) @ shared @ roots
+        self._coupling = _diagonal(self._own) @ shared
+        complement = roots.T @ rest @ roots - shared.T @ self._coupling
+        self._inverse, logdet = _inverse(complement + sparse.eye_array(design.starts[-1]))
         self.logdet += logdet
 
-        first = _rows(self._places[0], np.ones(self._places[0].shape))
-        self._cross = (first.T @ _rows(places, np.ones(places.shape))).tocsr()
-        self._cross.sort_indices()
-        values = []
+        self._cross, values = design.meetings.copy(), []
         for rows in blocks(*self._cross.shape):
             needed = self._cross[rows].tocoo()
             values.append((self._coupling[rows] @ self._inverse)[needed.row, needed.col])
         self._cross.data = -np.concatenate(values)
 
+        width = design.shapes[0][1]
         through = [
             (self._cross[a::width] * self._coupling[b::width]).sum(axis=1)
             for a, b in np.ndindex(width, width)
         ]
         self.covariances = [self._own - np.transpose(through).reshape(self._own.shape)]
-        for start, (m, q) in zip(self._starts, self.shapes[1:], strict=False):
+        for start, (m, q) in zip(design.starts, design.shapes[1:], strict=False):
             effects = start + np.arange(m * q).reshape(m, q)
             self.covariances.append(_entries(self._inverse, effects, effects))
+
+
+def _diagonal(squares: Array) -> sparse.csr_array:
+    """Build a block-diagonal matrix from an array of shape (blocks, q, q)."""
+    count, width, _ = squares.shape
+    return _rows(np.arange(count * width).reshape(count, width).repeat(width, axis=0), squares)
 
 
 def _rows(places: Array, values: Array) -> sparse.csr_array:

@@ -7,9 +7,8 @@ from robustmodels.calibration import residuals
 from robustmodels.calibration.alternation import Assumptions
 from robustmodels.core.driver import Control
 from robustmodels.core.search import Search, search_size, subsample
-from robustmodels.models.mixed.likelihood import Solution, Weighted
+from robustmodels.models.mixed.likelihood import Solution
 from robustmodels.models.mixed.problem import BetweenGroups, Mixed
-from robustmodels.models.mixed.scoring import NEARLY_SETTLED
 from robustmodels.weighting import Entropy
 
 # Wrong groups inflate Θ and move their neighbours' effects, so all are judged again without them.
@@ -17,7 +16,7 @@ ROUNDS = 3
 # An effect with this much more variance is free: it is measured, and says nothing of the others.
 FREE_RATIO = 1e6
 # A direction of β is refitted to the groups if they hold this share of its information.
-BETWEEN_SHARE = 0.25
+BETWEEN_SHARE = 0.5
 
 
 def judge_groups(
@@ -28,17 +27,17 @@ def judge_groups(
     The finest grouping goes first, or one wrong class would condemn its school.
     """
     problem, verdicts = fit.rows.problem, []
-    for k, (codes, _) in enumerate(problem.groupings):
-        weights, wrong, seen = fit.rows.weights, np.zeros(codes.max() + 1, bool), fit
+    for k, (codes, _) in enumerate(problem.effects.groupings):
+        rows, wrong, seen = fit.rows, np.zeros(codes.max() + 1, bool), fit
         for _ in range(ROUNDS):
             if wrong.any():
-                seen = Solution(Weighted(problem, weights), fit.ratios, {k: FREE_RATIO * wrong})
+                seen = Solution(rows, fit.ratios, {k: FREE_RATIO * wrong})
             effects = standardised_effects(seen, k, FREE_RATIO * wrong)
             honest = np.min([_weigh(problem, *e, eps, assume, control) for e in effects], axis=0)
             if np.array_equal(honest < 0.5, wrong):
                 break
             wrong = honest < 0.5
-            seen = fit = problem.reml(weights * ~wrong[codes], fit.ratios, NEARLY_SETTLED)
+            seen = fit = problem.reml(rows.weights * ~wrong[codes], fit.ratios, rough=True)
         verdicts.append(honest)
     return verdicts, fit
 

@@ -18,18 +18,13 @@ from robustmodels.calibration.studentise import left_out
 from robustmodels.core.driver import Control
 from robustmodels.core.fit import Bulk, Fit
 from robustmodels.core.outlyingness import MAD_OF_NORMAL
-from robustmodels.models.mixed.likelihood import Solution, Weighted
+from robustmodels.models.mixed.likelihood import Solution
 from robustmodels.models.mixed.problem import Conditional, GroupedFit, Mixed
-from robustmodels.models.mixed.scoring import NEARLY_SETTLED
 
 # Reweighted fits from the search's β, and from the better one of a pilot.
 START_STEPS, EXTEND_STEPS = 3, 1
-# The start needs Θ only to within this many standard errors, squared.
-START_TOLERANCE = 1.0
 # A group is outlying too if most of its rows are, and at least this many.
 LEAST_WRONG_ROWS = 3
-
-doubtful_share = residuals.doubtful_share
 
 
 def calibrate(problem: Mixed, bulk: Bulk, assume: Assumptions, control: Control) -> GroupedFit:
@@ -64,7 +59,7 @@ def _judge(
     assume: Assumptions,
 ) -> GroupedFit:
     problem, (groups, clean) = start.rows.problem, judge_groups(start)
-    codes = [grouping.codes for grouping in problem.groupings]
+    codes = [grouping.codes for grouping in problem.effects.groupings]
     inside = np.all([honest[c] >= 0.5 for honest, c in zip(groups, codes, strict=True)], axis=0)
     part = problem if inside.all() else problem.take(np.flatnonzero(inside))
     trusted = start.rows.weights[inside] > 0
@@ -88,7 +83,7 @@ def _start(
     """Return the fit to the rows that agree with their groups, and each row's sum of effects."""
     near, least = ~bulk.high_leverage(problem), np.sqrt(problem.rounding_scale(params))
     sizes = problem.endog - problem.predictor(params)
-    for grouping in problem.groupings:
+    for grouping in problem.effects.groupings:
         sizes = sizes - _medians(sizes, grouping.codes)[grouping.codes]
     sizes = np.abs(sizes) * np.sqrt(problem.size)
     # A group's median row has no residual left.
@@ -99,13 +94,13 @@ def _start(
     for _ in range(steps):
         # Cauchy's weights never reach zero, so a steep slope or a rare level can still be found.
         weights = near / (1 + (sizes / START_SIZE) ** 2)
-        fit = problem.reml(weights, ratios, START_TOLERANCE)
+        fit = problem.reml(weights, ratios, rough=True)
         errors, ratios = fit.residuals * np.sqrt(problem.size), fit.ratios
         spread = np.abs(left_out(errors, fit.leverage, weights)[near])
         sizes = np.abs(errors) / max(quantile(spread, 0.5) / MAD_OF_NORMAL, least)
 
     trusted = near & (sizes <= START_SIZE)
-    fit = problem.reml(1.0 * trusted, ratios, NEARLY_SETTLED)
+    fit = problem.reml(1.0 * trusted, ratios, rough=True)
     # A whole group may have high leverage. Its rows say nothing of β, but do of its own effects.
     effects = fit.effects_of(trusted | agree & ~near)
     return fit, effects

@@ -86,8 +86,8 @@ class Pipeline:
     def _can_probe(self, eps: float) -> bool:
         spare = (1 - PROBE_EPS) * self.sample.nobs - self.sample.dimension
         # Labels are not judged by the search's fit, and a wide model fits any 60% of the rows.
-        is_judged = self.calibration in (residuals, mixed)
-        return eps < PROBE_EPS and spare >= PROBE_SPARE_ROWS and is_judged
+        # So may the rows of a few groups, by chance.
+        return eps < PROBE_EPS and spare >= PROBE_SPARE_ROWS and self.calibration is residuals
 
     def _probe(self, eps: float, starts: list[Any]) -> Fit | None:
         """Look again with a wider budget, since a fit broken by outliers flags few of them."""

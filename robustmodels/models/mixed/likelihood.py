@@ -17,6 +17,8 @@ from robustmodels.backends.random_effects import EffectEquations
 
 # Θ's eigenvalues are held between these: the gradient needs an inverse, and the solve its digits.
 LEAST_RATIO, MOST_RATIO = 1e-10, 1e9
+# A difference of sums of squares under this share of them is rounding.
+ROUNDING = 1e-15
 
 
 class Levels(NamedTuple):
@@ -26,33 +28,35 @@ class Levels(NamedTuple):
     ----------
     scores : ndarray of shape (levels, q)
         ZᵀV⁻¹(y - Xβ), which Θ takes to the conditional means of b.
-    information : ndarray of shape (levels, q, q)
-        The diagonal blocks of ZᵀV⁻¹Z.
+    information, restricted : ndarrays of shape (levels, q, q)
+        The diagonal blocks of ZᵀV⁻¹Z, and what is left of them once β is estimated.
     exog : ndarray of shape (levels, q, rank)
         ZᵀV⁻¹X, in directions of β that have unit information.
     """
 
     scores: Array
     information: Array
+    restricted: Array
     exog: Array
-
-    @property
-    def restricted(self) -> Array:
-        """The information that is left once β is estimated."""
-        return self.information - self.exog @ self.exog.mT
 
 
 class Weighted:
-    """A mixed model's rows under given weights, with X orthonormal and y less its least squares."""
+    """A mixed model's sums of products under given weights, after which no Θ needs its rows.
+
+    They are taken of X in an orthonormal `basis`, and of y less its least squares at `origin`.
+    """
 
     def __init__(self, problem: Any, weights: Array) -> None:
-        self.problem, self.weights, self.precisions = problem, weights, weights * problem.size
-        self.basis = problem.design.root(self.precisions)
-        self.df = max(weights.sum() - self.basis.shape[1], 1e-3)
+        self.problem, self.weights, precisions = problem, weights, weights * problem.size
         exog, response = problem.design.exog, problem.endog - problem.offset
-        self.origin = self.basis @ ((self.precisions * response) @ exog @ self.basis)
-        self.columns = exog @ np.column_stack([self.basis, -self.origin])
-        self.columns[:, -1] += response
+        self.basis = problem.design.root(precisions)
+        self.df = max(weights.sum() - self.basis.shape[1], 1e-3)
+        self.origin = self.basis @ ((precisions * response) @ exog @ self.basis)
+        columns = exog @ np.column_stack([self.basis, -self.origin])
+        columns[:, -1] += response
+        weighted = columns * precisions[:, None]
+        self.squares, self.sums = weighted.T @ columns, problem.effects.sums(weighted)
+        self.gram = problem.effects.gram(precisions)
 
 
 class Solution:
@@ -67,8 +71,6 @@ class Solution:
         RRᵀ is the covariance of `params`, over `scale`.
     whitening : ndarray of shape (rank, rank)
         The same root, in the basis of `rows`.
-    residuals : ndarray
-        y - Xβ - Zb.
     scale : float
         σ².
     deviance : float
@@ -79,58 +81,65 @@ class Solution:
     def __init__(
         self, rows: Weighted, ratios: Array, added: dict[int, Array] | None = None
     ) -> None:
-        self.rows, groupings = rows, rows.problem.groupings
-        self.ratios = rows.problem.free * spectral(
-            ratios, lambda v: v.clip(LEAST_RATIO, MOST_RATIO)
-        )
-        duals, loadings = [], []
-        for k, (grouping, span) in enumerate(zip(groupings, rows.problem.spans, strict=True)):
+        self.rows, problem = rows, rows.problem
+        self.ratios = problem.free * spectral(ratios, lambda v: v.clip(LEAST_RATIO, MOST_RATIO))
+        roots, duals = [], []
+        for k, span in enumerate(problem.spans):
             values, vectors = np.linalg.eigh(self.ratios[span, span])
-            further = added[k][:, None, None] if added and k in added else 0.0
-            spreads = np.sqrt(values.clip(LEAST_RATIO) + further)
+            further = (added or {}).get(k, np.zeros(len(rows.sums[k])))
+            spreads = np.sqrt(values.clip(LEAST_RATIO) + further[:, None, None])
+            roots.append(vectors * spreads)
             duals.append(vectors / spreads)
-            own = spreads if spreads.ndim == 1 else spreads[grouping.codes, 0]
-            loadings.append(grouping.exog @ vectors * own)
-        codes = [grouping.codes for grouping in groupings]
-        self._equations = equations = EffectEquations(codes, loadings, rows.precisions)
-        effects, self._within = equations.solve(rows.columns)
+        self._equations = equations = EffectEquations(problem.effects, rows.gram, roots)
+        sums = [root.mT @ each for root, each in zip(roots, rows.sums, strict=True)]
+        solved = equations.solve(sums)
 
-        # A sum of squares, since a difference of them would lose its digits at a large Θ.
-        stacked = np.vstack([part.reshape(-1, part.shape[-1]) for part in effects])
-        scaled = self._within * np.sqrt(rows.precisions)[:, None]
-        gram = scaled.T @ scaled + stacked.T @ stacked
+        explained = (
+            np.tensordot(s, v, ([0, 1], [0, 1])) for s, v in zip(sums, solved, strict=True)
+        )
+        gram = rows.squares - sum(explained)
         factor = np.linalg.cholesky(gram[:-1, :-1])
-        inverse = np.linalg.inv(factor).T
-        step = inverse @ (gram[-1, :-1] @ inverse)
-        self.params, self.root = rows.origin + rows.basis @ step, rows.basis @ inverse
-        self.whitening, residual = inverse, np.append(-step, 1)
-
-        self.residuals = self._within @ residual
-        squares = np.sum((scaled @ residual) ** 2) + np.sum((stacked @ residual) ** 2)
-        self.scale = max(squares / rows.df, 1e-280)
+        self.whitening = np.linalg.inv(factor).T
+        pull = gram[-1, :-1] @ self.whitening
+        self.root = rows.basis @ self.whitening
+        self.params = rows.origin + self.root @ pull
+        self.scale = (
+            max(gram[-1, -1] - pull @ pull, ROUNDING * rows.squares[-1, -1], 1e-280) / rows.df
+        )
         logdet = equations.logdet + 2 * np.log(factor.diagonal()).sum()
         self.deviance = logdet + rows.df * np.log(self.scale)
-        self.levels = [
-            Levels(
-                np.vecdot(dual, (unit @ residual)[:, None]),
-                dual @ (np.eye(unit.shape[1]) - given) @ dual.mT,
-                dual @ unit[..., :-1] @ inverse,
-            )
-            for dual, unit, given in zip(duals, effects, equations.covariances, strict=True)
-        ]
 
-    def effects_of(self, weights: Array) -> Array:
-        """Return Zb, were the effects alone refitted under other weights."""
-        problem, equations = self.rows.problem, self._equations
-        marginal = problem.endog - problem.predictor(self.params)
-        equations = EffectEquations(equations.codes, equations.loadings, weights * problem.size)
-        return marginal - equations.solve(marginal[:, None])[1][:, 0]
+        # From here on, the columns are X in the basis of `root`, and the residual y - Xβ.
+        change = np.block([[self.whitening, -(self.whitening @ pull)[:, None]], [0 * pull, 1]])
+        self._solved = [np.tensordot(each, change, 1) for each in solved]
+        self.levels = []
+        for dual, each, given in zip(duals, self._solved, equations.covariances, strict=True):
+            products, information = dual @ each, dual @ (np.eye(each.shape[1]) - given) @ dual.mT
+            exog = products[..., :-1]
+            restricted = information - np.vecdot(exog[:, None], exog[:, :, None])
+            self.levels.append(Levels(products[..., -1], information, restricted, exog))
+
+    @cached_property
+    def residuals(self) -> Array:
+        """The response less its fitted value, y - Xβ - Zb."""
+        return self._marginal - self._spread([each[..., -1:] for each in self._solved])[:, 0]
 
     @cached_property
     def leverage(self) -> Array:
         """The variance of each row's prediction, over that of its noise."""
-        fixed = self._within[:, :-1] @ self.whitening
-        return (self._equations.variances() + np.vecdot(fixed, fixed)) * self.rows.problem.size
+        fixed = self._spread([each[..., :-1] for each in self._solved])
+        fixed -= self.rows.problem.design.exog @ self.root
+        own = np.einsum("nj,nj->n", fixed, fixed)
+        return (self._equations.variances() + own) * self.rows.problem.size
+
+    def effects_of(self, weights: Array) -> Array:
+        """Return Zb, were the effects alone refitted under other weights."""
+        design, roots = self._equations.design, self._equations.roots
+        precisions = weights * self.rows.problem.size
+        sums = design.sums((precisions * self._marginal)[:, None])
+        equations = EffectEquations(design, design.gram(precisions), roots)
+        solved = equations.solve([root.mT @ each for root, each in zip(roots, sums, strict=True)])
+        return self._spread(solved)[:, 0]
 
     @cached_property
     def gradient(self) -> Array:
@@ -140,6 +149,15 @@ class Solution:
             for each in self.levels
         ]
         return block_diag(*parts) * self.rows.problem.free
+
+    @property
+    def _marginal(self) -> Array:
+        return self.rows.problem.endog - self.rows.problem.predictor(self.params)
+
+    def _spread(self, solved: list[Array]) -> Array:
+        """Take solutions of the equations, v, to the rows: ZΛv."""
+        pairs = zip(self._equations.roots, solved, strict=True)
+        return self._equations.design.times([root @ each for root, each in pairs])
 
 
 def spectral(matrix: Array, function: Callable[[Array], Array]) -> Array:

@@ -3,30 +3,28 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from robustmodels.arrays import Array
 from robustmodels.backends.design import Design
+from robustmodels.backends.random_effects import EffectDesign, Effects
 from robustmodels.core.driver import Status
 from robustmodels.core.equations import SOLE_SUPPORT, Linearisation
-from robustmodels.core.fit import Fit
+from robustmodels.core.fit import Fit, RobustDistance
+from robustmodels.core.problem import no_distance
 from robustmodels.data.grouping import Grouping, MixedData
 from robustmodels.models.mixed.likelihood import Solution, Weighted
-from robustmodels.models.mixed.scoring import NEARLY_SETTLED, SETTLED, maximise
+from robustmodels.models.mixed.scoring import maximise
 from robustmodels.models.regression import Regression
 
 # A larger group is sampled in parts of this many rows, so that a sample holds many groups.
 UNIT_ROWS = 25
-
-
-class Effects(NamedTuple):
-    """A grouping's level in each row, numbered without gaps, and its columns of Z."""
-
-    codes: Array
-    exog: Array
+# A fall in the deviance is a squared step in standard errors. One of the second figure for each
+# level is a change of about 5% in a variance.
+SETTLED, ROUGH_FALL = 1e-9, 1e-3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +55,7 @@ class Mixed(Regression):
     ----------
     declared : list of Grouping
         The groupings as they were read, finest first, which `take` leaves alone.
-    groupings : list of Effects
+    effects : EffectDesign
         The same with each term's columns made orthonormal, so that no unit or origin matters.
     bases : list of ndarray
         For each grouping, the matrix that takes its effects back to the declared columns.
@@ -71,18 +69,19 @@ class Mixed(Regression):
         super().__init__(data.fixed)
         self.declared = sorted(data.groupings, key=lambda each: -len(each.levels) * len(each.names))
         self.bases = [_orthonormal(grouping) for grouping in self.declared]
-        self.groupings = [
-            Effects(grouping.codes, grouping.exog @ basis)
-            for grouping, basis in zip(self.declared, self.bases, strict=True)
-        ]
+        pairs = zip(self.declared, self.bases, strict=True)
+        self.effects = EffectDesign(
+            [Effects(each.codes, each.exog @ basis) for each, basis in pairs]
+        )
         self.free = block_diag(*(np.equal.outer(g.terms, g.terms) for g in self.declared))
         ends = np.cumsum([0, *map(len, self.bases)])
         self.spans = [slice(*pair) for pair in pairwise(ends)]
-        self.units = _units(self.groupings[0].codes)
+        self.units = _units(self.declared[0].codes)
         self._check_groupings()
 
-    def reml(self, weights: Array, ratios: Array | None = None, tol: float = SETTLED) -> Solution:
-        """Fit the weighted rows, starting from Θ = `ratios`."""
+    def reml(self, weights: Array, ratios: Array | None = None, rough: bool = False) -> Solution:
+        """Fit the weighted rows, from Θ = `ratios`; if `rough`, only well enough to judge them."""
+        tol = ROUGH_FALL * min(levels for levels, _ in self.effects.shapes) if rough else SETTLED
         return maximise(Weighted(self, weights), ratios, tol)
 
     def solve(self, weights: Array, start: Array | None = None) -> Array:
@@ -90,7 +89,12 @@ class Mixed(Regression):
 
     def take(self, rows: Array) -> Self:
         part = super().take(rows)
-        part.groupings = [Effects(_renumbered(g.codes[rows]), g.exog[rows]) for g in self.groupings]
+        part.effects = EffectDesign(
+            [
+                Effects(_renumbered(codes[rows]), exog[rows])
+                for codes, exog in self.effects.groupings
+            ]
+        )
         part.units = None if self.units is None else _renumbered(self.units[rows])
         return part
 
@@ -167,7 +171,7 @@ class Conditional(Regression):
         return params, (self.trusted | fits(params)) & ~high_leverage
 
     def refit(self, weights: Array, params: Array, last: Linearisation | None) -> Linearisation:
-        fit = self.mixed.reml(weights, last.work if last else self.ratios, NEARLY_SETTLED)
+        fit = self.mixed.reml(weights, last.work if last else self.ratios, rough=True)
         used = min(weights[weights > 0] @ fit.leverage[weights > 0], weights.sum() - 1e-3)
         step = np.linalg.lstsq(fit.root, fit.params - params)[0]
         return Linearisation(
@@ -192,6 +196,9 @@ class BetweenGroups(Regression):
 
     def __init__(self, mixed: Mixed, endog: Array, exog: Array) -> None:
         super().__init__(replace(mixed.data, endog=endog, exog=exog, offset=None, var_weights=None))
+
+    def robust_distance(self, rng: np.random.Generator) -> RobustDistance:
+        return no_distance  # The columns are mixtures, in which a dummy would pass for a cluster.
 
     def residuals_if(self, factor: float, state: Linearisation, rows: Array) -> Any:
         return np.full(len(rows), np.nan)  # An effect is no recorded number, with a decimal point.

@@ -13,8 +13,6 @@ from robustmodels.arrays import Array
 from robustmodels.backends.newton import MAX_NEWTON_STEPS, backtrack
 from robustmodels.models.mixed.likelihood import Solution, Weighted, spectral
 
-# A fall in the deviance of this size is a step of its root, in standard errors.
-SETTLED, NEARLY_SETTLED = 1e-9, 0.03
 # In `Coordinates` the information is near one. A curvature is believed within this factor of that.
 MOST_CURVATURE = 50.0
 PROJECTION_STEPS = 100
@@ -61,7 +59,7 @@ class Coordinates:
         return np.einsum("kab,ab->k", self.basis, matrix)
 
 
-def maximise(rows: Weighted, ratios: Array | None, tol: float = SETTLED) -> Solution:
+def maximise(rows: Weighted, ratios: Array | None, tol: float) -> Solution:
     """Go from a first Θ, if there is one, until the deviance can fall by less than `tol`."""
     solution = Solution(rows, np.eye(len(rows.problem.free)) if ratios is None else ratios)
     last = None
