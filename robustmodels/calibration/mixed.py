@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from robustmodels.arrays import Array, quantile
+from robustmodels.arrays import Array, common_value, quantile
 from robustmodels.calibration import residuals
 from robustmodels.calibration.alternation import START_SIZE, Assumptions
 from robustmodels.calibration.groups import judge_groups
@@ -18,7 +18,7 @@ from robustmodels.calibration.studentise import left_out
 from robustmodels.core.driver import Control
 from robustmodels.core.fit import Bulk, Fit
 from robustmodels.core.outlyingness import MAD_OF_NORMAL
-from robustmodels.models.mixed.likelihood import Solution
+from robustmodels.models.mixed.likelihood import MOST_RATIO, Solution
 from robustmodels.models.mixed.problem import Conditional, GroupedFit, Mixed
 
 # Reweighted fits from the search's β, and from the better one of a pilot.
@@ -81,29 +81,35 @@ def _start(
     problem: Mixed, bulk: Bulk, params: Array, ratios: Array | None, steps: int
 ) -> tuple[Solution, Array]:
     """Return the fit to the rows that agree with their groups, and each row's sum of effects."""
-    near, least = ~bulk.high_leverage(problem), np.sqrt(problem.rounding_scale(params))
+    near, least = ~bulk.high_leverage(problem), np.sqrt(problem.least_noise(params))
+    # Ties say nothing about spread, and could pull it to zero.
+    untied = near & (problem.endog != common_value(np.sort(problem.endog)))
     sizes = problem.endog - problem.predictor(params)
+    # No Θ would let a group follow rows so far out.
+    near &= np.abs(sizes) * np.sqrt(problem.size) <= least * MOST_RATIO
     for grouping in problem.effects.groupings:
         sizes = sizes - _medians(sizes, grouping.codes)[grouping.codes]
     sizes = np.abs(sizes) * np.sqrt(problem.size)
     # A group's median row has no residual left.
-    spread = sizes[near & (sizes > least)]
-    sizes /= quantile(spread, 0.5) / MAD_OF_NORMAL if len(spread) else least
+    sizes /= _deviation(sizes[untied & (sizes > least)], least)
     agree = sizes <= START_SIZE
 
     for _ in range(steps):
-        # Cauchy's weights never reach zero, so a steep slope or a rare level can still be found.
-        weights = near / (1 + (sizes / START_SIZE) ** 2)
+        # Geman and McClure's weights never reach zero, so a steep slope can still be found.
+        weights = near / (1 + (sizes / START_SIZE) ** 2) ** 2
         fit = problem.reml(weights, ratios, rough=True)
         errors, ratios = fit.residuals * np.sqrt(problem.size), fit.ratios
-        spread = np.abs(left_out(errors, fit.leverage, weights)[near])
-        sizes = np.abs(errors) / max(quantile(spread, 0.5) / MAD_OF_NORMAL, least)
+        sizes = np.abs(errors) / _deviation(left_out(errors, fit.leverage, weights)[untied], least)
 
     trusted = near & (sizes <= START_SIZE)
     fit = problem.reml(1.0 * trusted, ratios, rough=True)
     # A whole group may have high leverage. Its rows say nothing of β, but do of its own effects.
     effects = fit.effects_of(trusted | agree & ~near)
     return fit, effects
+
+
+def _deviation(values: Array, least: float) -> float:
+    return max(quantile(np.abs(values), 0.5) / MAD_OF_NORMAL, least) if len(values) else least
 
 
 def _medians(values: Array, codes: Array) -> Array:

@@ -43,8 +43,16 @@ class Grouping:
         """Return what `effects`, one row per level, add to new rows; zero in an unseen group."""
         if not self.columns:
             return np.zeros(1)
-        keys = group_keys(as_frame(data, self.columns))
-        found = self.levels.get_indexer(keys)
+        frame = as_frame(data, self.columns)
+        for k, name in enumerate(self.columns):
+            given, seen = frame[name].dropna().iloc[:1].tolist(), self.levels.get_level_values(k)[0]
+            # Every group would pass for an unseen one.
+            if given and isinstance(given[0], str) != isinstance(seen, str):
+                raise ValueError(
+                    f"{name!r} holds {given[0]!r}, but the fit's groups are labelled like {seen}; "
+                    "give both as text, or neither"
+                )
+        found = self.levels.get_indexer(group_keys(frame))
         exog = np.hstack([encoder.exog(data)[0] for encoder in self.encoders])
         return np.where(found >= 0, np.vecdot(exog, effects[found]), 0)
 

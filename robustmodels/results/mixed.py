@@ -14,7 +14,7 @@ from robustmodels.data.columns import abridged
 from robustmodels.fitting.settings import Settings
 from robustmodels.inference.estimates import Estimates
 from robustmodels.inference.satterthwaite import MixedEstimates, degrees_of_freedom
-from robustmodels.models.mixed.likelihood import LEAST_RATIO, spectral
+from robustmodels.models.mixed.likelihood import LEAST_RATIO, MOST_RATIO, spectral
 from robustmodels.results.base import LISTED_OUTLIERS, OVERWRITTEN
 from robustmodels.results.checks import notes
 from robustmodels.results.checks.bunching import regression_bunches
@@ -22,6 +22,7 @@ from robustmodels.results.coefficients import CoefficientResults, suspect_column
 from robustmodels.results.plots import diagnostics, groups
 from robustmodels.results.plots.drawing import draw
 from robustmodels.results.predicting import read_rows
+from robustmodels.results.regression import SAME_PREDICTOR
 from robustmodels.results.text.paragraph import regression_subject
 from robustmodels.results.text.summary import Summary, Table, as_line, number
 
@@ -180,7 +181,7 @@ class MixedResults(CoefficientResults):
         ----------
         ax : matplotlib.axes.Axes, optional
         grouping : str, optional
-            The default is the one with the most random effects.
+            The default is the one with the most groups.
 
         Returns
         -------
@@ -276,8 +277,10 @@ class MixedResults(CoefficientResults):
         return self._satterthwaite.min() if (self.use_t if use_t is None else use_t) else np.inf
 
     def _require_unchanged(self) -> None:
-        slack = 1e-9 * np.median(np.abs(self._fixed[:1000]))
-        if not np.allclose(self.problem.predictor(self.fit_.params), self._fixed, 1e-9, slack):
+        slack = SAME_PREDICTOR * np.median(np.abs(self._fixed[:1000]))
+        if not np.allclose(
+            self.problem.predictor(self.fit_.params), self._fixed, SAME_PREDICTOR, slack
+        ):
             raise ValueError(OVERWRITTEN)
 
     def _panels(self) -> list[Callable[[Any], Any]]:
@@ -337,10 +340,11 @@ class MixedResults(CoefficientResults):
     def _errors_sentence(self) -> str:
         tests = ", and tests use Satterthwaite's degrees of freedom" * self.use_t
         rows = "" if self.settings.is_classical else " for the weighted rows"
-        sentence = f"Standard errors are the model-based ones{rows}{tests}."
-        if count := len(self.outlying_groups):
-            return f"Besides, {count} outlying group{' was' if count == 1 else 's were'} left out whole. {sentence}"
-        return sentence
+        count = len(self.outlying_groups)
+        left_out = (
+            f"Besides, {count} outlying {'group was' if count == 1 else 'groups were'} left out. "
+        )
+        return left_out * (count > 0) + f"Standard errors are the model-based ones{rows}{tests}."
 
     def _notes(self) -> list[str]:
         problem, fit, found = self.problem, self.fit_, super()._notes()
@@ -353,10 +357,24 @@ class MixedResults(CoefficientResults):
                 )
         if fit.is_exact:
             found.append("Exact fit: the kept rows have no residual, so no test applies.")
-        if fit.calibration:
+        elif fit.ratios.trace() > MOST_RATIO / 2:
+            found.append(
+                "Beside the effects, the noise is too small to measure; `scale` is a bound."
+            )
+        return found + self._checks if fit.calibration else found
+
+    @cached_property
+    def _checks(self) -> list[str]:
+        """What the down-weighted rows change, and where they lie."""
+        try:
             self._require_unchanged()
-            found += notes.disagreement(problem, fit, self._estimates, self._terms())
-            pool = ~fit.high_leverage & ~self._in_outlying_group
-            found += regression_bunches(problem, fit.kept | ~pool, pool, fit.eta)
-            found += notes.rejected_mass(problem, fit, self._residuals)
-        return found
+        except ValueError:
+            return ["The covariates have changed since the fit, so it was not checked further."]
+        problem, fit, in_group = self.problem, self.fit_, self._in_outlying_group
+        return [
+            *notes.disagreement(problem, fit, self._estimates, self._terms()),
+            *regression_bunches(
+                problem, fit.kept | in_group, ~fit.high_leverage & ~in_group, fit.eta
+            ),
+            *notes.rejected_mass(problem, fit, self._residuals),
+        ]

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.linalg import block_diag
 
-from robustmodels.arrays import Array
+from robustmodels.arrays import Array, quantile
 from robustmodels.backends.design import Design
 from robustmodels.backends.random_effects import EffectDesign, Effects
 from robustmodels.core.driver import Status
@@ -16,7 +16,7 @@ from robustmodels.core.equations import SOLE_SUPPORT, Linearisation
 from robustmodels.core.fit import Fit, RobustDistance
 from robustmodels.core.problem import no_distance
 from robustmodels.data.grouping import Grouping, MixedData
-from robustmodels.models.mixed.likelihood import Solution, Weighted
+from robustmodels.models.mixed.likelihood import MOST_RATIO, Solution, Weighted
 from robustmodels.models.mixed.scoring import maximise
 from robustmodels.models.regression import Regression
 
@@ -67,8 +67,9 @@ class Mixed(Regression):
 
     def __init__(self, data: MixedData) -> None:
         super().__init__(data.fixed)
-        self.declared = sorted(data.groupings, key=lambda each: -len(each.levels) * len(each.names))
-        self.bases = [_orthonormal(grouping) for grouping in self.declared]
+        self.declared = sorted(data.groupings, key=lambda each: -len(each.levels))
+        with np.errstate(over="ignore"):  # A gross value's square.
+            self.bases = [_orthonormal(grouping) for grouping in self.declared]
         pairs = zip(self.declared, self.bases, strict=True)
         self.effects = EffectDesign(
             [Effects(each.codes, each.exog @ basis) for each, basis in pairs]
@@ -83,6 +84,11 @@ class Mixed(Regression):
         """Fit the weighted rows, from Θ = `ratios`; if `rough`, only well enough to judge them."""
         tol = ROUGH_FALL * min(levels for levels, _ in self.effects.shapes) if rough else SETTLED
         return maximise(Weighted(self, weights), ratios, tol)
+
+    def least_noise(self, params: Array) -> float:
+        """Return the variance under which noise is lost in rounding, or beside the effects."""
+        typical = quantile(np.abs(self.residuals(params)[0]), 0.5)
+        return max(self.rounding_scale(params), typical**2 / MOST_RATIO)
 
     def solve(self, weights: Array, start: Array | None = None) -> Array:
         return super().solve(weights, start) if self.is_rough else self.reml(weights).params
@@ -181,7 +187,7 @@ class Conditional(Regression):
             self.endog - fit.residuals,
             fit.leverage,
             used=used,
-            least=last.least if last else self.rounding_scale(fit.params),
+            least=last.least if last else self.mixed.least_noise(fit.params),
             travel=step @ step / max(len(step), 1),
             # The residuals hold this share of the sum of squares, and the effects the rest.
             slack=(weights.sum() - used) / fit.rows.df,
