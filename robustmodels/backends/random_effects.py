@@ -6,8 +6,8 @@ and is eliminated. What is left falls into independent blocks if the groupings a
 dense if they cross.
 """
 
-from itertools import combinations, pairwise
 from functools import cached_property
+from itertools import combinations, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -110,11 +110,15 @@ class EffectEquations:
         parts = zip(pairwise(self.design.starts), sums[1:], strict=True)
         return [first, *(rest[start:stop].reshape(part.shape) for (start, stop), part in parts)]
 
+    def spread(self, solved: list[Array]) -> Array:
+        """Take values of v to the rows: ZΛv."""
+        return self.design.times([root @ v for root, v in zip(self.roots, solved, strict=True)])
+
     def variances(self) -> Array:
         """Return the diagonal of ZΛA⁻¹ΛᵀZᵀ: the variance of each row's effects, given the data."""
         groupings, places = self.design.groupings, self.design.places
         parts = zip(groupings, self.roots, self.covariances, strict=True)
-        total = sum(
+        total: Any = sum(
             np.einsum("na,nab,nb->n", exog, (root @ covariance @ root.mT).take(codes, 0), exog)
             for (codes, exog), root, covariance in parts
         )

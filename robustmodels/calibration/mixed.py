@@ -7,13 +7,14 @@ follows the majority of its own rows, however far those lie from the other group
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from robustmodels.arrays import Array, common_value, quantile
+from robustmodels.arrays import Array, quantile
 from robustmodels.calibration import residuals
 from robustmodels.calibration.alternation import START_SIZE, Assumptions
-from robustmodels.calibration.groups import judge_groups
+from robustmodels.calibration.groups import FREE_RATIO, judge_groups
 from robustmodels.calibration.studentise import left_out
 from robustmodels.core.driver import Control
 from robustmodels.core.fit import Bulk, Fit
@@ -73,7 +74,8 @@ def _judge(
         honest[ruined], weights[ruined[c]] = 0, 0
         inside &= ~ruined[c]
     shares = {"contamination": 1 - weights.mean(), "rejected_share": np.mean(weights == 0)}
-    fields = vars(fit) | shares | {"weights": weights, "high_leverage": high_leverage}
+    fields: dict[str, Any] = vars(fit) | shares
+    fields |= {"weights": weights, "high_leverage": high_leverage}
     return GroupedFit(**fields, ratios=fit.state.fit.work, groups=groups, assume=assume)
 
 
@@ -81,31 +83,43 @@ def _start(
     problem: Mixed, bulk: Bulk, params: Array, ratios: Array | None, steps: int
 ) -> tuple[Solution, Array]:
     """Return the fit to the rows that agree with their groups, and each row's sum of effects."""
-    near, least = ~bulk.high_leverage(problem), np.sqrt(problem.least_noise(params))
-    # Ties say nothing about spread, and could pull it to zero.
-    untied = near & (problem.endog != common_value(np.sort(problem.endog)))
-    sizes = problem.endog - problem.predictor(params)
-    # No Θ would let a group follow rows so far out.
-    near &= np.abs(sizes) * np.sqrt(problem.size) <= least * MOST_RATIO
-    for grouping in problem.effects.groupings:
-        sizes = sizes - _medians(sizes, grouping.codes)[grouping.codes]
-    sizes = np.abs(sizes) * np.sqrt(problem.size)
+    errors, units = problem.endog - problem.predictor(params), np.sqrt(problem.size)
+    least = np.sqrt(problem.least_noise(params))
+    # No Θ would let a group follow rows that lie further out.
+    within_reach = np.abs(errors) * units <= least * MOST_RATIO
+    near = within_reach & ~bulk.high_leverage(problem)
+    untied = near & problem.untied
+    for codes, _ in problem.effects.groupings:
+        errors = errors - _medians(errors, codes)[codes]
+    errors = np.abs(errors) * units
     # A group's median row has no residual left.
-    sizes /= _deviation(sizes[untied & (sizes > least)], least)
-    agree = sizes <= START_SIZE
+    limit = START_SIZE * _deviation(errors[untied & (errors > least)], least)
+    set_aside = within_reach & ~near & (errors <= limit)
 
     for _ in range(steps):
-        # Geman and McClure's weights never reach zero, so a steep slope can still be found.
-        weights = near / (1 + (sizes / START_SIZE) ** 2) ** 2
+        # Geman and McClure's weights never reach zero, so a row can win its place back.
+        weights = near / (1 + (errors / limit) ** 2) ** 2
         fit = problem.reml(weights, ratios, rough=True)
-        errors, ratios = fit.residuals * np.sqrt(problem.size), fit.ratios
-        sizes = np.abs(errors) / _deviation(left_out(errors, fit.leverage, weights)[untied], least)
+        errors, ratios = np.abs(fit.residuals) * units, fit.ratios
+        limit = START_SIZE * _deviation(left_out(errors, fit.leverage, weights)[untied], least)
 
-    trusted = near & (sizes <= START_SIZE)
+    trusted = near & (errors <= limit)
+    for k, (_, exog) in enumerate(problem.effects.groupings):
+        if exog.shape[1] > 1:
+            trusted |= _on_their_own_slope(fit, k, near, trusted, limit / units)
     fit = problem.reml(1.0 * trusted, ratios, rough=True)
     # A whole group may have high leverage. Its rows say nothing of β, but do of its own effects.
-    effects = fit.effects_of(trusted | agree & ~near)
-    return fit, effects
+    errors = np.where(near, fit.residuals, fit.residuals_under(1.0 * (trusted | set_aside), {}))
+    return fit, problem.endog - problem.predictor(fit.params) - errors
+
+
+def _on_their_own_slope(fit: Solution, k: int, near: Array, trusted: Array, limit: Array) -> Array:
+    """Mark the groups' rows that all agree once their slope is free, which no median shows."""
+    codes = fit.rows.problem.effects.groupings[k].codes
+    doubtful = np.bincount(codes, near & ~trusted) > 1
+    tried = near & doubtful[codes]
+    errors = fit.residuals_under(1.0 * (trusted | tried), {k: FREE_RATIO * doubtful})
+    return tried & (np.bincount(codes, tried & (np.abs(errors) > limit)) == 0)[codes]
 
 
 def _deviation(values: Array, least: float) -> float:

@@ -167,7 +167,7 @@ class MixedResults(CoefficientResults):
         return summary
 
     def plot_residuals(self, ax: Any = None) -> Any:
-        """Plot standardised residuals against fitted values, on `ax` if given; return the figure."""
+        """Plot standardised residuals against the fit, on `ax` if given; return the figure."""
         return draw(groups.residuals, self, ax, self._standardised)
 
     def plot_qq(self, ax: Any = None) -> Any:
@@ -269,9 +269,9 @@ class MixedResults(CoefficientResults):
         return self.problem.data.terms
 
     def _make_estimates(self) -> Estimates:
-        estimates = replace(super()._make_estimates(), df=self._df())
         df = self._satterthwaite if self.use_t else np.inf
-        return MixedEstimates(**vars(estimates) | {"df": df}, wobble=self.fit_.wobble)
+        estimates = replace(super()._make_estimates(), df=df)
+        return MixedEstimates(**vars(estimates), wobble=self.fit_.wobble)
 
     def _df(self, use_t: bool | None = None) -> float:
         return self._satterthwaite.min() if (self.use_t if use_t is None else use_t) else np.inf

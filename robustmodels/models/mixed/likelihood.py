@@ -83,13 +83,7 @@ class Solution:
     ) -> None:
         self.rows, problem = rows, rows.problem
         self.ratios = problem.free * spectral(ratios, lambda v: v.clip(LEAST_RATIO, MOST_RATIO))
-        roots, duals = [], []
-        for k, span in enumerate(problem.spans):
-            values, vectors = np.linalg.eigh(self.ratios[span, span])
-            further = (added or {}).get(k, np.zeros(len(rows.sums[k])))
-            spreads = np.sqrt(values.clip(LEAST_RATIO) + further[:, None, None])
-            roots.append(vectors * spreads)
-            duals.append(vectors / spreads)
+        roots = self._roots(added or {})
         self._equations = equations = EffectEquations(problem.effects, rows.gram, roots)
         sums = [root.mT @ each for root, each in zip(roots, rows.sums, strict=True)]
         solved = equations.solve(sums)
@@ -113,7 +107,8 @@ class Solution:
         change = np.block([[self.whitening, -(self.whitening @ pull)[:, None]], [0 * pull, 1]])
         self._solved = [np.tensordot(each, change, 1) for each in solved]
         self.levels = []
-        for dual, each, given in zip(duals, self._solved, equations.covariances, strict=True):
+        for root, each, given in zip(roots, self._solved, equations.covariances, strict=True):
+            dual = root / np.sum(root**2, axis=1, keepdims=True)  # Λ⁻ᵀ, by orthogonality.
             products, information = dual @ each, dual @ (np.eye(each.shape[1]) - given) @ dual.mT
             exog = products[..., :-1]
             restricted = information - np.vecdot(exog[:, None], exog[:, :, None])
@@ -122,24 +117,26 @@ class Solution:
     @cached_property
     def residuals(self) -> Array:
         """The response less its fitted value, y - Xβ - Zb."""
-        return self._marginal - self._spread([each[..., -1:] for each in self._solved])[:, 0]
+        return (
+            self._marginal - self._equations.spread([each[..., -1:] for each in self._solved])[:, 0]
+        )
 
     @cached_property
     def leverage(self) -> Array:
         """The variance of each row's prediction, over that of its noise."""
-        fixed = self._spread([each[..., :-1] for each in self._solved])
+        fixed = self._equations.spread([each[..., :-1] for each in self._solved])
         fixed -= self.rows.problem.design.exog @ self.root
         own = np.einsum("nj,nj->n", fixed, fixed)
         return (self._equations.variances() + own) * self.rows.problem.size
 
-    def effects_of(self, weights: Array) -> Array:
-        """Return Zb, were the effects alone refitted under other weights."""
-        design, roots = self._equations.design, self._equations.roots
+    def residuals_under(self, weights: Array, added: dict[int, Array]) -> Array:
+        """Return the residuals, were the effects alone refitted to other weights and variances."""
+        design, roots = self._equations.design, self._roots(added)
         precisions = weights * self.rows.problem.size
         sums = design.sums((precisions * self._marginal)[:, None])
         equations = EffectEquations(design, design.gram(precisions), roots)
         solved = equations.solve([root.mT @ each for root, each in zip(roots, sums, strict=True)])
-        return self._spread(solved)[:, 0]
+        return self._marginal - equations.spread(solved)[:, 0]
 
     @cached_property
     def gradient(self) -> Array:
@@ -154,10 +151,14 @@ class Solution:
     def _marginal(self) -> Array:
         return self.rows.problem.endog - self.rows.problem.predictor(self.params)
 
-    def _spread(self, solved: list[Array]) -> Array:
-        """Take solutions of the equations, v, to the rows: ZΛv."""
-        pairs = zip(self._equations.roots, solved, strict=True)
-        return self._equations.design.times([root @ each for root, each in pairs])
+    def _roots(self, added: dict[int, Array]) -> list[Array]:
+        """Return Λ for each level of each grouping, where ΛΛᵀ is the level's Θ."""
+        roots = []
+        for k, span in enumerate(self.rows.problem.spans):
+            values, vectors = np.linalg.eigh(self.ratios[span, span])
+            further = added.get(k, np.zeros(len(self.rows.sums[k])))
+            roots.append(vectors * np.sqrt(values.clip(LEAST_RATIO) + further[:, None, None]))
+        return roots
 
 
 def spectral(matrix: Array, function: Callable[[Array], Array]) -> Array:

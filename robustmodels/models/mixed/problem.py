@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.linalg import block_diag
 
-from robustmodels.arrays import Array, quantile
+from robustmodels.arrays import Array, common_value, quantile, weighted_sum
 from robustmodels.backends.design import Design
 from robustmodels.backends.random_effects import EffectDesign, Effects
 from robustmodels.core.driver import Status
@@ -80,6 +80,11 @@ class Mixed(Regression):
         self.units = _units(self.declared[0].codes)
         self._check_groupings()
 
+    @property
+    def untied(self) -> Array:
+        """Mark the rows that lack a common response, whose ties say nothing about spread."""
+        return self.endog != common_value(np.sort(self.endog))
+
     def reml(self, weights: Array, ratios: Array | None = None, rough: bool = False) -> Solution:
         """Fit the weighted rows, from Θ = `ratios`; if `rough`, only well enough to judge them."""
         tol = ROUGH_FALL * min(levels for levels, _ in self.effects.shapes) if rough else SETTLED
@@ -87,7 +92,8 @@ class Mixed(Regression):
 
     def least_noise(self, params: Array) -> float:
         """Return the variance under which noise is lost in rounding, or beside the effects."""
-        typical = quantile(np.abs(self.residuals(params)[0]), 0.5)
+        sizes = np.abs(self.residuals(params)[0])[self.untied]
+        typical = quantile(sizes, 0.5) if len(sizes) else 0.0
         return max(self.rounding_scale(params), typical**2 / MOST_RATIO)
 
     def solve(self, weights: Array, start: Array | None = None) -> Array:
@@ -178,7 +184,7 @@ class Conditional(Regression):
 
     def refit(self, weights: Array, params: Array, last: Linearisation | None) -> Linearisation:
         fit = self.mixed.reml(weights, last.work if last else self.ratios, rough=True)
-        used = min(weights[weights > 0] @ fit.leverage[weights > 0], weights.sum() - 1e-3)
+        used = min(weighted_sum(weights, fit.leverage), weights.sum() - 1e-3)
         step = np.linalg.lstsq(fit.root, fit.params - params)[0]
         return Linearisation(
             fit.params,
@@ -224,7 +230,7 @@ def _orthonormal(grouping: Grouping) -> Array:
 
 
 def _units(codes: Array) -> Array:
-    """Number the groups, dealing the rows of a large one into several parts."""
+    """Give each group a number, dealing the rows of a large one into several parts."""
     parts, order = -(-np.bincount(codes) // UNIT_ROWS), np.argsort(codes, kind="stable")
     turns = np.empty_like(order)
     turns[order] = np.arange(len(codes))

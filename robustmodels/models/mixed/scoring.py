@@ -104,7 +104,7 @@ def _step(solution: Solution, last: tuple[Array, Array] | None) -> tuple[Array, 
             target = axes.vector(spectral(axes.matrix(downhill), partial(np.maximum, 0)))
             if np.sum((target - before) ** 2) <= 1e-6 * np.sum((target - here) ** 2):
                 break
-    return axes.ratios(target - here), slopes @ (here - target)
+    return axes.ratios(target - here), float(slopes @ (here - target))
 
 
 def _information(solution: Solution, axes: Coordinates) -> tuple[Array, Array]:

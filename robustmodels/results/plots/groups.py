@@ -24,8 +24,8 @@ def means(results: Any, ax: Any, k: int) -> None:
     grouping, kept = results.problem.declared[k], results.fit_.groups[k] >= 0.5
     codes, weights = grouping.codes, results.fit_.weights
     weights = np.where(np.bincount(codes, weights)[codes] > 0, weights, 1)
-    values = np.bincount(codes, weights * (results.problem.endog - results._fixed))
-    values /= np.bincount(codes, weights)
+    sums = np.bincount(codes, weights * (results.problem.endog - results._fixed))
+    values = sums / np.bincount(codes, weights)
     expected = ndtri((values.argsort().argsort() + 0.5) / len(values))
     drawing.describe(ax, f"Groups of {grouping.name}", "normal quantile", "mean residual")
     drawing.stretch(ax, "y", values, np.abs(values[kept]).max(initial=0) or 1)
