@@ -39,6 +39,8 @@ REAL = {
     "MASS/oats": "Y ~ N + V + (1 | B/V)",
     "plm/Males": "wage ~ school + exper + union + married + (1 | nr)",
     "plm/Produc": "np.log(gsp) ~ np.log(pcap) + np.log(pc) + np.log(emp) + unemp + (1 | state)",
+    "plm/Grunfeld": "inv ~ value + capital + (1 | firm)",
+    "plm/Cigar": "sales ~ np.log(price / cpi) + pop + (1 | year) + (1 | state)",
     "gapminder/gapminder": "lifeExp ~ np.log(gdpPercap) + I(year - 1980) + (1 | country)",
 }
 # groups, rows in each, random slope, effects and noise, errors
@@ -73,7 +75,7 @@ def gross(units, spread, rng):
     return shifts[codes]
 
 
-def real(reps=20, *words):
+def real(reps=10, *words):
     """Errors are root mean squares about the ordinary fit, in its standard errors.
 
     The ordinary fit itself misses the truth by one of those, which both errors include.
@@ -122,7 +124,7 @@ def simulate(groups, rows, slope, shape, errors, rng):
     return pd.DataFrame({"y": y + shifts, "x": x, "arm": arm, "g": g}), shifts > 0
 
 
-def coverage(reps=200, *words):
+def coverage(reps=100, *words):
     print("| design | errors | coverage | oracle's | error over oracle's |")
     for design in DESIGNS:
         groups, rows, slope, shape, errors = design

@@ -72,5 +72,6 @@ def _weigh(
         rng = np.random.default_rng(0)
         search = Search(subsample(between, search_size(between), rng), None, rng)
         bulk = search.find_bulk(Entropy(eps), control, search.starts(eps))
-        weights[known] = residuals.calibrate(between, bulk, assume, control).weights
+        # A few groups pass too easily for a normal core, and each that is lost costs many rows.
+        weights[known] = residuals.calibrate(between, bulk, assume, control, textbook=False).weights
     return weights

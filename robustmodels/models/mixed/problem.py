@@ -190,7 +190,8 @@ class Conditional(Regression):
             fit.params,
             weights,
             fit.residuals * np.sqrt(self.size),
-            self.endog - fit.residuals,
+            # Left out, or a rejected row would lower its own fitted value, and so its own scale.
+            self.endog - fit.residuals / np.maximum(1 - weights * fit.leverage, SOLE_SUPPORT),
             fit.leverage,
             used=used,
             least=last.least if last else self.mixed.least_noise(fit.params),
