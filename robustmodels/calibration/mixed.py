@@ -31,40 +31,40 @@ LEAST_WRONG_ROWS = 3
 def calibrate(problem: Mixed, bulk: Bulk, assume: Assumptions, control: Control) -> GroupedFit:
     """Learn from whole groups, starting from the search's bulk."""
 
-    def judge_rows(rows: Conditional, params: Array) -> Fit:
+    def weigh_rows(rows: Conditional, params: Array) -> Fit:
         begun = replace(bulk, run=bulk.run._replace(params=params))
         return residuals.calibrate(rows, begun, assume, control)
 
     start = _start(problem, bulk, bulk.run.params, None, START_STEPS)
     groups = partial(judge_groups, eps=bulk.eps, assume=assume, control=control)
-    return _judge(*start, groups, judge_rows, assume)
+    return _judge(*start, groups, weigh_rows, assume)
 
 
 def extend(problem: Mixed, pilot: GroupedFit, control: Control) -> GroupedFit:
     """Carry the fit to a sample over to all the rows. The groups are judged anew."""
     assert pilot.bulk is not None
 
-    def judge_rows(rows: Conditional, params: Array) -> Fit:
+    def weigh_rows(rows: Conditional, params: Array) -> Fit:
         return residuals.extend(rows, replace(pilot, params=params), control)
 
     start = _start(problem, pilot.bulk, pilot.params, pilot.ratios, EXTEND_STEPS)
     groups = partial(judge_groups, eps=pilot.bulk.eps, assume=pilot.assume, control=control)
-    return _judge(*start, groups, judge_rows, pilot.assume)
+    return _judge(*start, groups, weigh_rows, pilot.assume)
 
 
 def _judge(
     start: Solution,
     effects: Array,
-    judge_groups: Callable[[Solution], tuple[list[Array], Solution]],
-    judge_rows: Callable[[Conditional, Array], Fit],
+    weigh_groups: Callable[[Solution], tuple[list[Array], Solution]],
+    weigh_rows: Callable[[Conditional, Array], Fit],
     assume: Assumptions,
 ) -> GroupedFit:
-    problem, (groups, clean) = start.rows.problem, judge_groups(start)
+    problem, (groups, clean) = start.rows.problem, weigh_groups(start)
     codes = [grouping.codes for grouping in problem.effects.groupings]
     inside = np.all([honest[c] >= 0.5 for honest, c in zip(groups, codes, strict=True)], axis=0)
     part = problem if inside.all() else problem.take(np.flatnonzero(inside))
     trusted = start.rows.weights[inside] > 0
-    fit = judge_rows(Conditional(part, effects[inside], trusted, clean.ratios), start.params)
+    fit = weigh_rows(Conditional(part, effects[inside], trusted, clean.ratios), start.params)
 
     weights, high_leverage = np.zeros(problem.nobs), np.zeros(problem.nobs, bool)
     weights[inside], high_leverage[inside] = fit.weights, fit.high_leverage
