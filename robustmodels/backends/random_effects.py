@@ -94,7 +94,7 @@ class EffectEquations:
     ) -> None:
         self.design, self.roots = design, roots
         own = roots[0].mT @ gram[0] @ roots[0] + np.eye(design.shapes[0][1])
-        self._own, self.logdet = np.linalg.inv(own), np.linalg.slogdet(own)[1].sum()
+        self._own, self.logdet = _sweep(own)
         self.covariances = [self._own]
         if len(roots) > 1:
             self._eliminate(*gram[1:])
@@ -155,6 +155,21 @@ class EffectEquations:
         for start, (m, q) in zip(design.starts, design.shapes[1:], strict=False):
             effects = start + np.arange(m * q).reshape(m, q)
             self.covariances.append(_entries(self._inverse, effects, effects))
+
+
+def _sweep(squares: Array) -> tuple[Array, float]:
+    """Invert many small positive definite matrices, and sum their log-determinants.
+
+    The sweep operator runs along all of them at once, where LAPACK would be called for each.
+    """
+    swept, logdet = squares.transpose(1, 2, 0).copy(), 0.0
+    for j in range(len(swept)):
+        pivot, row = swept[j, j].copy(), swept[j] / swept[j, j]
+        swept -= swept[:, j, None] * row
+        swept[j] = swept[:, j] = row
+        swept[j, j] = -1 / pivot
+        logdet += np.log(pivot).sum()
+    return np.ascontiguousarray(-swept.transpose(2, 0, 1)), logdet
 
 
 def _diagonal(squares: Array) -> sparse.csr_array:

@@ -54,8 +54,11 @@ class Weighted:
         self.origin = self.basis @ ((precisions * response) @ exog @ self.basis)
         columns = exog @ np.column_stack([self.basis, -self.origin])
         columns[:, -1] += response
-        weighted = columns * precisions[:, None]
-        self.squares, self.sums = weighted.T @ columns, problem.effects.sums(weighted)
+        roots = np.sqrt(precisions)[:, None]
+        columns *= roots
+        self.squares = columns.T @ columns
+        columns *= roots
+        self.sums = problem.effects.sums(columns)
         self.gram = problem.effects.gram(precisions)
 
 
@@ -117,9 +120,8 @@ class Solution:
     @cached_property
     def residuals(self) -> Array:
         """The response less its fitted value, y - Xβ - Zb."""
-        return (
-            self._marginal - self._equations.spread([each[..., -1:] for each in self._solved])[:, 0]
-        )
+        effects = self._equations.spread([each[..., -1:] for each in self._solved])
+        return self._marginal - effects[:, 0]
 
     @cached_property
     def leverage(self) -> Array:
