@@ -23,8 +23,8 @@ class RobustModel:
     ----------
     model : statsmodels model or problem
         An unfitted ``OLS``, ``WLS``, ``GLM``, ``Logit``, ``Probit``, ``Poisson``,
-        ``NegativeBinomial`` or ``MNLogit``; one of this package's problems, such as `Covariance`;
-        or your own `Likelihood` or `Problem`. It is never changed.
+        ``NegativeBinomial``, ``MNLogit`` or ``MixedLM``; one of this package's problems, such as
+        `Covariance`; or your own `Likelihood` or `Problem`. It is never changed.
     eps : float
         The most contamination that the fit is built to withstand, from 0 to 0.5. It is not a
         share that is thrown away: clean data keeps all its rows. ``eps=0`` is the classical fit.
@@ -85,7 +85,8 @@ class RobustModel:
         Parameters
         ----------
         formula : str
-            A formula as statsmodels reads it, such as ``"murder ~ poverty + urban"``.
+            A formula as statsmodels reads it, such as ``"murder ~ poverty + urban"``. A term such
+            as ``(1 + x | subject)`` makes it a linear mixed model, as in lme4.
         data : DataFrame or mapping
             The columns that the formula names.
         eps, weighting, backend, tails, labels

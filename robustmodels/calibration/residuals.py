@@ -76,8 +76,13 @@ class ResidualModel(NamedTuple):
         return rule, rule.weights(scores, self.learned)
 
 
-def calibrate(problem: Estimating, bulk: Bulk, assume: Assumptions, control: Control) -> Fit:
-    """Learn from a problem that has no frequency weights, starting from the search's bulk."""
+def calibrate(
+    problem: Estimating, bulk: Bulk, assume: Assumptions, control: Control, textbook: bool = True
+) -> Fit:
+    """Learn from a problem that has no frequency weights, starting from the search's bulk.
+
+    Without `textbook`, the tails are normal only if they are assumed to be.
+    """
     response = _response(problem)
     ties = Ties() if problem.endog is None else find_ties(response)
     # A group that the search fits, such as the lower plateau of a curve, is no missing code.
@@ -100,7 +105,8 @@ def calibrate(problem: Estimating, bulk: Bulk, assume: Assumptions, control: Con
     start = _start(model, rule, bulk.run.params)
     run = alternate(model, rule, start, first_control(control), "calibration")
     ties = _with_codes(ties, response, run.params.scores)
-    inside, normal = _inside(ties, response), assume.tails == "family" or _is_textbook(rule, run)
+    inside = _inside(ties, response)
+    normal = assume.tails == "family" or (textbook and _is_textbook(rule, run))
     model = replace(model, strict=normal)
     rule = replace(rule, normal=normal, ties=ties, prior=prior * inside)
     run = run_under(rule, run)

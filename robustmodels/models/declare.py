@@ -2,10 +2,15 @@
 
 from typing import Any
 
+from statsmodels.regression.mixed_linear_model import MixedLM
+
 from robustmodels.core.problem import BaseProblem, Problem
 from robustmodels.data import read_formula, read_model
+from robustmodels.data.mixed_formula import has_random_terms, read_mixed
+from robustmodels.data.mixed_model import read_mixed_model
 from robustmodels.models.custom import Custom
 from robustmodels.models.likelihood import Likelihood, LikelihoodProblem
+from robustmodels.models.mixed.problem import Mixed
 from robustmodels.models.multinomial import Multinomial
 from robustmodels.models.negative_binomial import NegativeBinomialRegression
 from robustmodels.models.refitted import RefittedRegression
@@ -16,6 +21,8 @@ BACKENDS = {"auto": Regression, "statsmodels": RefittedRegression}
 
 def model_from_formula(formula: str, data: Any, scope: Any, options: dict[str, Any]) -> Any:
     """Read a formula into something that `problem_for` takes."""
+    if has_random_terms(formula):
+        return Mixed(read_mixed(formula, data, scope, **options))
     return read_formula(formula, data, scope, **options)
 
 
@@ -23,6 +30,10 @@ def problem_for(model: Any, backend: str = "auto", scope: Any = None) -> BasePro
     """Read a statsmodels model or a user's problem; this package's own problems pass through."""
     if backend not in BACKENDS:
         raise ValueError(f"backend must be one of {list(BACKENDS)}; got {backend!r}")
+    if type(model) is MixedLM:
+        model = Mixed(read_mixed_model(model, scope))
+    if isinstance(model, Mixed) and backend != "auto":
+        raise ValueError(f"backend={backend!r} cannot fit a mixed model, which takes no weights")
     if isinstance(model, Likelihood | Problem):
         if backend != "auto":
             raise ValueError(f"backend={backend!r} needs a statsmodels model, not a problem")

@@ -9,6 +9,7 @@ from robustmodels.core.problem import BaseProblem
 from robustmodels.models.constrained import Constrained
 from robustmodels.models.custom import Custom
 from robustmodels.models.likelihood import LikelihoodProblem
+from robustmodels.models.mixed.problem import Mixed
 from robustmodels.models.multinomial import Multinomial
 from robustmodels.models.multivariate.covariance import Covariance
 from robustmodels.models.multivariate.location import Location
@@ -23,6 +24,7 @@ from robustmodels.results.constrained import ConstrainedResults
 from robustmodels.results.covariance import CovarianceResults
 from robustmodels.results.likelihood import LikelihoodResults
 from robustmodels.results.location import LocationResults
+from robustmodels.results.mixed import MixedResults
 from robustmodels.results.multinomial import MultinomialResults
 from robustmodels.results.nonlinear import NonlinearResults
 from robustmodels.results.pca import PCAResults
@@ -37,6 +39,7 @@ RESULTS: dict[type, type[RobustResults]] = {
     Nonlinear: NonlinearResults,
     Penalized: PenalizedResults,
     Constrained: ConstrainedResults,
+    Mixed: MixedResults,
     Multinomial: MultinomialResults,
     Location: LocationResults,
     Covariance: CovarianceResults,
@@ -52,6 +55,8 @@ def results_class(problem: BaseProblem, cov_type: str | None) -> type[RobustResu
         raise ValueError(f"{name} has no standard errors, so cov_type does not apply")
     if cov_type and results is PenalizedResults:
         raise ValueError(f"cov_type does not apply: {NO_ERRORS}")
+    if cov_type not in (None, "nonrobust") and results is MixedResults:
+        raise ValueError("cov_type does not apply to a mixed model, whose groups give its errors")
     if cov_type == "nonrobust" and results is LocationResults:
         raise ValueError('Location has no cov_type="nonrobust"; its default is the sandwich')
     return results

@@ -24,8 +24,6 @@ def test_awkward_names(df, name):
         ("y ~ x | k", r"C\(g\) for fixed effects"),
         ("y ~ s | k", r"C\(g\) for fixed effects"),
         ("y ~ x + s | k + g", r"C\(g\) for fixed effects"),
-        ("y ~ x + (1 | k)", r"C\(g\) for fixed effects"),
-        ("y ~ x + (1 + s || k)", r"C\(g\) for fixed effects"),
         ("s | k ~ x", r"C\(g\) for fixed effects"),
         ("y ~ x | k | z ~ t", "two sides"),
         ("y ~ k^2", r"I\(x\*\*2\)"),
