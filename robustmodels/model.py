@@ -26,7 +26,7 @@ class RobustModel:
     ----------
     model : statsmodels model or problem
         An unfitted ``OLS``, ``WLS``, ``GLM``, ``Logit``, ``Probit``, ``Poisson``,
-        ``NegativeBinomial``, ``MNLogit`` or ``PHReg``; one of this package's problems, such as
+        ``NegativeBinomial``, ``MNLogit``, ``MixedLM`` or ``PHReg``; one of our problems, such as
         `Covariance`; or your own `Likelihood` or `Problem`. It is never changed.
     eps : float
         The most contamination that the fit is built to withstand, from 0 to 0.5. It is not a
@@ -95,7 +95,8 @@ class RobustModel:
         ----------
         formula : str
             A formula as statsmodels reads it, such as ``"murder ~ poverty + urban"``. Absorbed
-            effects and instruments follow bars, as in ``"y ~ x | firm + year | d ~ z"``.
+            effects and instruments follow bars, as in ``"y ~ x | firm + year | d ~ z"``. A term
+            such as ``(1 + x | subject)`` makes a linear mixed model, as in lme4.
             ``"Surv(time, event) ~ x + strata(g)"`` is a Cox model, which takes ``ties``.
         data : DataFrame or mapping
             The columns that the formula names.
@@ -195,7 +196,7 @@ class RobustModel:
         if sampling_weights is not None:
             self.problem = with_sampling_weights(self.problem, sampling_weights, self._table)
             is_even = np.allclose(self.problem.sampling, 1)  # type: ignore[arg-type]
-            self.assume = self.assume._replace(is_representative=is_even)
+            self.assume = self.assume._replace(tests_core=is_even)
 
 
 def _read_rule(weighting: str | Rule, eps: float) -> Rule:

@@ -38,14 +38,14 @@ GAP_BONUS, GAP_SIZES = 3.0, (2.5, 4.0)
 
 
 class Assumptions(NamedTuple):
-    """The ``tails`` and ``labels`` of `RobustModel`, and whether the rows were drawn alike.
+    """The ``tails`` and ``labels`` of `RobustModel`, and whether a normal core counts as evidence.
 
-    Unequal sampling thins some honest values out, so the shape of its core proves nothing.
+    It does not under unequal sampling, which thins some honest values out, nor among groups.
     """
 
     tails: str = "learned"
     labels: str = "auto"
-    is_representative: bool = True
+    tests_core: bool = True
 
 
 class Progress(NamedTuple):

@@ -102,9 +102,8 @@ def calibrate(problem: Estimating, bulk: Bulk, assume: Assumptions, control: Con
     start = _start(model, rule, bulk.run.params)
     run = alternate(model, rule, start, first_control(control), "calibration")
     ties = _with_codes(ties, response, run.params.scores, remote)
-    inside, shows_shape = _inside(ties, response), assume.is_representative
-    shows_shape &= not problem.has_unit_scales
-    normal = assume.tails == "family" or shows_shape and _is_textbook(rule, run)
+    inside, tests_core = _inside(ties, response), assume.tests_core and not problem.has_unit_scales
+    normal = assume.tails == "family" or tests_core and _is_textbook(rule, run)
     model = replace(model, strict=normal)
     rule = replace(rule, normal=normal, ties=ties, prior=prior * inside)
     run = run_under(rule, run)

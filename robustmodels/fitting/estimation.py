@@ -15,7 +15,8 @@ from robustmodels.core.search import Search, read_start, rule_for, search_size, 
 from robustmodels.exceptions import BudgetWarning, ConvergenceWarning
 from robustmodels.fitting.pipeline import Pipeline
 from robustmodels.fitting.stages import combined
-from robustmodels.inference import averaged, sandwich, survey
+from robustmodels.inference import averaged, sandwich, satterthwaite, survey
+from robustmodels.models.mixed.problem import Mixed
 from robustmodels.weighting import Rule
 
 NO_SPARE_ROWS = (
@@ -78,12 +79,17 @@ def with_inference(problem: BaseProblem, fit: Fit) -> Fit:
     elif isinstance(form, Estimating):
         inferred = sandwich.infer(form, fit)
     else:
-        return fit
+        return satterthwaite.infer(form, fit) if isinstance(form, Mixed) else fit
     return inferred if problem.sampling is None else survey.reweighted(problem, inferred)
 
 
 def _uncalibrated(problem: BaseProblem, rule: Rule, control: Control, start: Any, seed: Any) -> Fit:
     """Run the papers' algorithm on all the rows, from the given start or the best one found."""
+    if isinstance(problem, Mixed):
+        raise ValueError(
+            "a mixed model's search ignores the groups, so it has no uncalibrated fit: "
+            "calibrate=False, `raw` and constraints on the weights do not apply"
+        )
     rule, start, bulk = rule_for(rule, problem), read_start(problem, start), None
     if start is None:
         # Constraints on the weights name rows of the whole data, so the race runs without them.

@@ -3,9 +3,12 @@
 from typing import Any
 
 from statsmodels.duration.hazard_regression import PHReg
+from statsmodels.regression.mixed_linear_model import MixedLM
 
 from robustmodels.core.problem import BaseProblem, Problem
 from robustmodels.data import read_formula, read_model
+from robustmodels.data.mixed_formula import has_random_terms, read_mixed
+from robustmodels.data.mixed_model import read_mixed_model
 from robustmodels.data.panel import read_panel
 from robustmodels.data.survival import is_survival_formula, read_phreg, read_survival_formula
 from robustmodels.data.syntax import read_parts
@@ -14,6 +17,7 @@ from robustmodels.models.cox import Cox
 from robustmodels.models.custom import Custom
 from robustmodels.models.instrumented import AbsorbedInstrumented, Instrumented
 from robustmodels.models.likelihood import Likelihood, LikelihoodProblem
+from robustmodels.models.mixed.problem import Mixed
 from robustmodels.models.multinomial import Multinomial
 from robustmodels.models.negative_binomial import NegativeBinomialRegression
 from robustmodels.models.refitted import RefittedRegression
@@ -26,6 +30,8 @@ def model_from_formula(formula: str, data: Any, scope: Any, options: dict[str, A
     """Read a formula into something that `problem_for` takes."""
     if is_survival_formula(formula):
         return Cox(read_survival_formula(formula, data, scope, **options))
+    if has_random_terms(formula):
+        return Mixed(read_mixed(formula, data, scope, **options))
     if parts := read_parts(formula):
         panel = read_panel(parts, data, scope, options)
         if panel.instruments:
@@ -40,6 +46,10 @@ def problem_for(model: Any, backend: str = "auto", scope: Any = None) -> BasePro
         raise ValueError(f"backend must be one of {list(BACKENDS)}; got {backend!r}")
     if type(model) is PHReg:
         model = Cox(read_phreg(model, scope))
+    if type(model) is MixedLM:
+        model = Mixed(read_mixed_model(model, scope))
+    if isinstance(model, Mixed) and backend != "auto":
+        raise ValueError(f"backend={backend!r} cannot fit a mixed model, which takes no weights")
     if isinstance(model, Likelihood | Problem):
         if backend != "auto":
             raise ValueError(f"backend={backend!r} needs a statsmodels model, not a problem")

@@ -12,6 +12,7 @@ from robustmodels.models.cox import Cox
 from robustmodels.models.custom import Custom
 from robustmodels.models.instrumented import AbsorbedInstrumented, Instrumented
 from robustmodels.models.likelihood import LikelihoodProblem
+from robustmodels.models.mixed.problem import Mixed
 from robustmodels.models.multinomial import Multinomial
 from robustmodels.models.multivariate.covariance import Covariance
 from robustmodels.models.multivariate.location import Location
@@ -29,6 +30,7 @@ from robustmodels.results.cox import CoxResults
 from robustmodels.results.instrumented import AbsorbedInstrumentedResults, InstrumentedResults
 from robustmodels.results.likelihood import LikelihoodResults
 from robustmodels.results.location import LocationResults
+from robustmodels.results.mixed import MixedResults
 from robustmodels.results.multinomial import MultinomialResults
 from robustmodels.results.nonlinear import NonlinearResults
 from robustmodels.results.pca import PCAResults
@@ -46,6 +48,7 @@ RESULTS: dict[type, type[RobustResults]] = {
     Nonlinear: NonlinearResults,
     Penalized: PenalizedResults,
     Constrained: ConstrainedResults,
+    Mixed: MixedResults,
     Multinomial: MultinomialResults,
     Cox: CoxResults,
     Location: LocationResults,
@@ -62,6 +65,8 @@ def results_class(problem: BaseProblem, cov_type: str | None) -> type[RobustResu
         raise ValueError(f"{name} has no standard errors, so cov_type does not apply")
     if cov_type and results is PenalizedResults:
         raise ValueError(f"cov_type does not apply: {NO_ERRORS}")
+    if cov_type not in (None, "nonrobust") and results is MixedResults:
+        raise ValueError("cov_type does not apply to a mixed model, whose groups give its errors")
     if cov_type == "nonrobust" and results is LocationResults:
         raise ValueError('Location has no cov_type="nonrobust"; its default is the sandwich')
     return results
