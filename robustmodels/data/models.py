@@ -8,9 +8,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from statsmodels.discrete.discrete_model import Logit, MNLogit, NegativeBinomial, Poisson, Probit
+from statsmodels.discrete.count_model import ZeroInflatedNegativeBinomialP, ZeroInflatedPoisson
+from statsmodels.discrete.discrete_model import (
+    Logit,
+    MNLogit,
+    NegativeBinomial,
+    NegativeBinomialP,
+    Poisson,
+    Probit,
+)
+from statsmodels.discrete.truncated_model import HurdleCountModel
 from statsmodels.genmod import families
 from statsmodels.genmod.generalized_linear_model import GLM
+from statsmodels.miscmodels.ordinal_model import OrderedModel
+from statsmodels.othermod.betareg import BetaModel
 from statsmodels.regression.linear_model import OLS, WLS
 
 from robustmodels.arrays import Array
@@ -19,7 +30,7 @@ from robustmodels.data.columns import as_floats
 from robustmodels.data.data import Labels, RegressionData
 from robustmodels.data.matrix import MatrixEncoder
 from robustmodels.data.model_formula import with_formula
-from robustmodels.data.rows import all_rows, narrow, require_rows
+from robustmodels.data.rows import align, all_rows, narrow, require_rows
 
 # Exact classes: statsmodels' subclasses of these (GEE, GLMGam, ...) mean other things.
 FAMILY_OF: dict[type, Any] = {
@@ -32,10 +43,13 @@ FAMILY_OF: dict[type, Any] = {
     NegativeBinomial: lambda model: families.NegativeBinomial(alpha=1.0),
     MNLogit: lambda model: None,
 }
+COUNTS = (NegativeBinomialP, ZeroInflatedPoisson, ZeroInflatedNegativeBinomialP)
+# These have no family, and more parameters than columns.
+LIKELIHOODS = (OrderedModel, BetaModel, *COUNTS, HurdleCountModel)
 # Other models store, and then ignore, the per-row arguments that they do not take.
 TAKEN_BY = {
-    "offset": (GLM, Logit, Probit, Poisson, NegativeBinomial),
-    "exposure": (GLM, Poisson, NegativeBinomial),
+    "offset": (GLM, Logit, Probit, Poisson, NegativeBinomial, OrderedModel, *COUNTS),
+    "exposure": (GLM, Poisson, NegativeBinomial, *COUNTS),
     "weights": (WLS,),
     "var_weights": (GLM,),
     "freq_weights": (GLM,),
@@ -49,7 +63,8 @@ def read_model(model: Any, scope: Mapping[str, Any] | None = None) -> Regression
     Parameters
     ----------
     model : OLS, WLS, GLM, Logit, Probit, Poisson, NegativeBinomial or MNLogit
-        A `RegressionData` is passed through.
+        Or one of `LIKELIHOODS`, of which only the main columns are read. A `RegressionData` is
+        passed through.
     scope : mapping, optional
         The user's variables and functions, for a formula whose engine has not kept them.
 
@@ -78,7 +93,7 @@ def read_model(model: Any, scope: Mapping[str, Any] | None = None) -> Regression
     data = RegressionData(
         exog=as_floats(exog, "exog"),
         endog=endog,
-        family=FAMILY_OF[kind](model),
+        family=FAMILY_OF[kind](model) if kind in FAMILY_OF else None,
         model_name=kind.__name__,
         response_name=name,
         labels=labels,
@@ -107,11 +122,14 @@ def _refuse_unsupported(model: Any) -> None:
         raise TypeError("this is a fitted result; pass the model before .fit()")
     if hasattr(model, "problem") and hasattr(model, "rule"):
         raise TypeError("this is already a RobustModel; pass the statsmodels model itself")
-    if kind not in FAMILY_OF:
+    if kind not in (known := (*FAMILY_OF, *LIKELIHOODS)):
         raise TypeError(
             f"{kind.__name__} is not supported; pass an unfitted statsmodels "
-            f"{', '.join(known.__name__ for known in FAMILY_OF)}, or use from_formula"
+            f"{', '.join(each.__name__ for each in known)}, or use from_formula"
         )
+    for name, takers in TAKEN_BY.items() if kind in LIKELIHOODS else ():
+        if kind not in takers and getattr(model, name, None) is not None:
+            raise ValueError(f"{kind.__name__} takes no {name}, and statsmodels would ignore it")
     if getattr(model, "loglike_method", None) == "nb1":
         raise ValueError(
             "loglike_method='nb1' is not supported; pass sm.Poisson, whose robust fit estimates "
@@ -122,8 +140,13 @@ def _refuse_unsupported(model: Any) -> None:
 
 
 def _labels(model: Any) -> Labels:
+    return read_labels(model, _column_names(model))
+
+
+def read_labels(model: Any, columns: list[str]) -> Labels:
+    """Label the rows that a statsmodels model has kept."""
     index, dropped = model.data.row_labels, getattr(model.data, "missing_row_idx", [])
-    labels = all_rows(None, len(model.exog) + len(dropped), _column_names(model))
+    labels = all_rows(None, len(model.endog) + len(dropped), columns)
     if len(dropped):
         kept = np.ones(labels.supplied, dtype=bool)
         kept[dropped] = False
@@ -133,6 +156,10 @@ def _labels(model: Any) -> Labels:
 
 def _column_names(model: Any) -> list[str]:
     data, exog = model.data, model.exog
+    if type(model) is HurdleCountModel:  # Its own fit overwrites the names.
+        given = data.orig_exog
+        names = pd.DataFrame(given).columns if hasattr(given, "iloc") else model.model1.exog_names
+        return [str(name) for name in names[: exog.shape[1]]]
     if isinstance(data.orig_exog, np.ndarray) and (stride := len(exog) // 1000):
         # To name a bare array's columns statsmodels seeks the constant by their variances, which
         # costs as much as a fit. It finds the same in a few rows where every other column varies.
@@ -142,14 +169,16 @@ def _column_names(model: Any) -> list[str]:
         data.exog = np.vstack([few, *(exog[(exog[:, j] != exog[0, j]).argmax()] for j in level)])
     with np.errstate(all="ignore"):  # A gross value overflows its column's variance.
         names = data.xnames
-    # NegativeBinomial appends "alpha".
-    return [str(name) for name in names[: exog.shape[1]]]
+    # The names of other parameters follow the columns', but those of an inflation come first.
+    return [str(name) for name in names[getattr(model, "k_inflate", 0) :][: exog.shape[1]]]
 
 
 def _optional(model: Any, name: str) -> Array | None:
     values = getattr(model, name, None)
     if values is None or type(model) not in TAKEN_BY[name]:
         return None
+    if type(model) is OrderedModel and np.ndim(values):  # It drops no rows from its offset.
+        values = align(values, read_labels(model, []), name)
     return np.broadcast_to(as_floats(values, name).ravel(), len(model.exog))
 
 
@@ -157,6 +186,8 @@ def _response(model: Any) -> tuple[Array, str, list[Any] | None]:
     """Give the response, its name and its classes."""
     names = model.endog_names
     name = str(names[0] if isinstance(names, list) else names)
+    if type(model) is OrderedModel:
+        return np.asarray(model.endog, np.float64), name, pd.Index(model.labels).tolist()
     if type(model) is MNLogit:
         given = model.data.orig_endog
         if np.ndim(given) == 2 and np.shape(given)[1] > 1:

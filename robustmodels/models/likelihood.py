@@ -1,17 +1,17 @@
-"""A user's own likelihood, and the adapter that makes it a problem with estimating equations."""
+"""A user's own likelihood, and the problem that every likelihood is fitted as."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from copy import copy
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from robustmodels.arrays import DIFFERENCE, Array, common_value, weighted_sum
 from robustmodels.backends.design import Design
-from robustmodels.backends.newton import descend
+from robustmodels.backends.newton import backtrack
 from robustmodels.core.driver import Status
 from robustmodels.core.equations import Equations, Linearisation
 from robustmodels.core.fit import Fit, RobustDistance
@@ -20,12 +20,20 @@ from robustmodels.core.outlyingness import covariate_distance
 from robustmodels.core.problem import Estimating
 from robustmodels.data import Labels, align, as_floats, read_matrix
 from robustmodels.data.rows import all_rows, first_label, narrow, require_finite, require_rows
+from robustmodels.models import rare_levels
 from robustmodels.models.estimability import with_inestimable
 
 # A solve ends when its next step is this short, in squared standard errors, or after so many.
-SETTLED, MOST_STEPS = 1e-12, 200
-# With a unit diagonal, the information in a direction that the data do not determine is under this.
-SINGULAR = 1e-9
+SETTLED, MOST_STEPS = 1e-7, 200
+# A search needs no more than the first figure, and a finished fit must have reached the second.
+ROUGHLY_SETTLED, CONVERGED = 1.0, 0.01
+# A step that gains what Newton's method foresaw, to within this share, has all but arrived.
+FORESEEN = 0.02
+# Towards a maximum at infinity, a step changes a parameter by more than this share of its size,
+# and its variance by a factor near e. At a finite maximum it changes neither.
+DIVERGING_STEP, DIVERGING_VARIANCE = 1e-3, 1.4
+# So many rows show what a typical one's loss is.
+TYPICAL_ROWS = 1000
 # The normal quantile of the least positive number, which a CDF that rounds to 0 or 1 is given.
 LARGEST_RESIDUAL = 38.5
 
@@ -83,7 +91,7 @@ class Likelihood(ABC):
 
     def jacobian(self, params: Array, y: Array, X: Array, weights: Array) -> Array:
         """Return the (p, p) Jacobian of ``weights @ scores``; by default, from differences."""
-        steps = _steps(params, self.scores(params, y, X), weights)
+        steps = difference_steps(params, self.scores(params, y, X), weights)
         rises = [
             weights @ (self.scores(params + move, y, X) - self.scores(params - move, y, X))
             for move in np.diag(steps)
@@ -91,21 +99,43 @@ class Likelihood(ABC):
         return np.array(rises).T / (2 * steps)
 
 
+class Quadratic(NamedTuple):
+    """The weighted log-likelihood near some parameters.
+
+    Attributes
+    ----------
+    root : ndarray of shape (p, r)
+        A root of the inverse information, in whose basis `gradient` is.
+    loose : ndarray of bool
+        Marks the parameters that the information does not determine.
+    curvature : ndarray or None
+        Each row's negative second derivative in its linear predictor, if there is one.
+    """
+
+    loss: float
+    root: Array
+    gradient: Array
+    is_concave: bool
+    loose: Array
+    curvature: Array | None
+
+
 class LikelihoodProblem(Estimating):
     """Fits a `Likelihood` by Newton's method. The loss is twice the negative log-likelihood."""
 
-    divisible = True
+    divisible = has_cells = True
+    # With a unit diagonal, the information in a direction that the data do not determine is under
+    # this, if it comes from differences.
+    singular = 1e-9
+    least_variance = float(np.finfo(float).eps)
+    model: Any
 
     def __init__(self, model: Likelihood) -> None:
         self.model, self.name = model, type(model).__name__
-        self.response, exog, labels = _read_rows(model.endog, model.exog)
-        self.design, self.nobs = Design(exog), len(exog)
-        self.response_name = "y"
-        if isinstance(model.endog, pd.Series) and model.endog.name is not None:
-            self.response_name = str(model.endog.name)
-        self.covariate_names = labels.columns
-        self.start, names = _read_start(model.start, labels.columns)
-        self._labels, self.dimension = replace(labels, columns=names), len(names)
+        named = isinstance(model.endog, pd.Series) and model.endog.name is not None
+        self.response_name = str(model.endog.name) if named else "y"
+        response, exog, labels = _read_rows(model.endog, model.exog)
+        self._hold(response, exog, labels, *_read_start(model.start, labels.columns))
         with np.errstate(all="ignore"):
             self._check_model()
 
@@ -122,21 +152,24 @@ class LikelihoodProblem(Estimating):
         return self.design.exog
 
     def loss(self, params: Array) -> Array:
-        losses = -2 * self.model.loglike(params, self.response, self.covariates)
+        losses = -2 * self._loglike(params)
         return np.where(np.isfinite(losses), losses, np.inf)
 
-    def solve(self, weights: Array, start: Array | None = None) -> Array:
-        def merit(params: Array) -> float:
-            return weighted_sum(weights, self.loss(params))
+    def deviances(self, params: Array) -> Array:
+        return self.residuals(params)[0] ** 2
 
-        params = start if start is not None and np.isfinite(merit(start)) else self.start
-        for _ in range(1 if self.is_rough and start is not None else MOST_STEPS):
-            root, gradient = self._quadratic(weights, params)
-            if gradient @ gradient < SETTLED:
+    def penalty(self, params: Array) -> float:
+        """Return the loss of a typical row that fits exactly, which a deviance would leave out."""
+        part = self.take(np.arange(0, self.nobs, max(self.nobs // TYPICAL_ROWS, 1)))
+        return float(np.median(part.loss(params) - part.residuals(params)[0] ** 2))
+
+    def solve(self, weights: Array, start: Array | None = None) -> Array:
+        params = self.start if start is None else start
+        steps = 1 if self.is_rough and start is not None else MOST_STEPS
+        settled = ROUGHLY_SETTLED if self.is_rough else SETTLED
+        for params, local, _ in self._steps(weights, params, steps):  # noqa: B007, B020
+            if local.is_concave and local.gradient @ local.gradient < settled:
                 break
-            if (better := descend(merit, params, root @ gradient, merit(params))) is None:
-                break
-            params = better[0]
         return params
 
     def read_start(self, params: Any) -> Array:
@@ -151,6 +184,15 @@ class LikelihoodProblem(Estimating):
         part.nobs = len(rows)
         return part
 
+    def with_covariates(self, covariates: Array) -> Self:
+        other = copy(self)
+        other.design = Design(covariates)
+        return other
+
+    def rare_rows(self, sample: Self, rng: np.random.Generator) -> Array:
+        extremes = rare_levels.extreme_rows(self.design, sample.design)
+        return np.union1d(rare_levels.rare_rows(self, sample, rng), extremes).astype(int)
+
     def noise_floor(self) -> float:
         # A colder search would collapse onto a common response, such as the zeros of a count.
         return 0.0 if np.isnan(common_value(np.sort(self.endog))) else LABEL_NOISE
@@ -159,34 +201,35 @@ class LikelihoodProblem(Estimating):
         return covariate_distance(self.covariates, rng)
 
     def residuals(self, params: Array) -> tuple[Array, Array]:
-        values = self.model.residuals(params, self.response, self.covariates)
-        values = np.nan_to_num(
-            values, nan=LARGEST_RESIDUAL, posinf=LARGEST_RESIDUAL, neginf=-LARGEST_RESIDUAL
-        )
-        return values, np.zeros(self.nobs)  # No one number is the predictor of any likelihood.
+        values, predictor = self._residuals(params)
+        most = LARGEST_RESIDUAL
+        return np.nan_to_num(values, nan=most, posinf=most, neginf=-most), predictor
 
     def refit(self, weights: Array, params: Array, last: Linearisation | None) -> Linearisation:
-        refitted = self.solve(weights, params)
-        root, (residuals, predictor) = (
-            self._quadratic(weights, refitted)[0],
-            self.residuals(refitted),
-        )
-        rank, step = root.shape[1], np.linalg.lstsq(root, refitted - params)[0]
+        travel = 0.0
+        for refitted, local, gain in self._steps(weights, params, MOST_STEPS):
+            foreseen = local.gradient @ local.gradient
+            if local.is_concave and foreseen < SETTLED:
+                break  # Without the step, or each pass would go further towards an infinity.
+            params, travel = refitted, travel + foreseen
+            if abs(gain - foreseen) < FORESEEN * foreseen:
+                break
+        (residuals, predictor), rank = self.residuals(params), local.root.shape[1]
         return Linearisation(
-            refitted,
+            params,
             weights,
             residuals,
             predictor,
-            self._leverage(weights, refitted, residuals, root),
+            self._leverage(weights, params, residuals, local),
             used=rank,
-            least=np.finfo(float).eps,
-            travel=step @ step / max(rank, 1),
-            work=root,
+            least=self.least_variance,
+            travel=travel / max(rank, 1),
+            work=local.root,
         )
 
     def equations(self, state: Linearisation) -> Equations:
-        scores = self.model.scores(state.params, self.response, self.covariates)
-        design, ones = Design(np.where(state.weights[:, None] > 0, scores, 0)), np.ones(self.nobs)
+        scores = np.where(state.weights[:, None] > 0, self._scores(state.params), 0)
+        design, ones = Design(scores), np.ones(self.nobs)
         return Equations(design, ones, state.work, 0.0, 0.0, state.leverage, state.residuals**2)
 
     def classical_scale(self, dispersion: float) -> float:
@@ -194,46 +237,100 @@ class LikelihoodProblem(Estimating):
 
     def review(self, fit: Fit) -> Fit:
         """Say if the solve has not settled, and name the parameters that it left loose."""
-        _, gradient = self._quadratic(fit.weights, fit.params)
-        if fit.status is Status.CONVERGED and not gradient @ gradient < np.sqrt(SETTLED):
+        local = self._quadratic(fit.weights, fit.params)
+        if fit.status is Status.CONVERGED and not local.gradient @ local.gradient < CONVERGED:
             fit = replace(fit, status=Status.MAXITER)
-        _, values, vectors = self._information(fit.weights, fit.params)
-        loose = np.sum(vectors[:, values <= SINGULAR] ** 2, axis=1) > np.sqrt(SINGULAR)
-        cause = (
+        edge = (
+            "The likelihood of the kept rows is greatest at an end of the range, as it is with no "
+            "excess of zeros, no overdispersion, separation or an empty category. Predictions "
+            "still hold."
+        )
+        flat = (
             "Other values give the kept rows the same likelihood: look for columns that repeat "
             "one another, or that need centring."
         )
-        return with_inestimable(fit, self.labels.columns, {cause: loose})
+        causes = {edge: self._diverging(fit, local), flat: local.loose}
+        return with_inestimable(fit, self.labels.columns, causes)
 
-    def _weighted_rows(self, weights: Array) -> tuple[Array, Array, Array]:
-        """Leave out the rows of weight zero, whose scores need not be finite."""
-        used = weights > 0
-        return self.response[used], self.covariates[used], weights[used]
+    def _hold(
+        self, response: Array, exog: Array, labels: Labels, start: Array, names: list[str]
+    ) -> None:
+        """Keep the data, whose columns `labels` names, and a start for the named parameters."""
+        self.response, self.design, self.nobs = response, Design(exog), len(exog)
+        self.covariate_names, self._labels = labels.columns, replace(labels, columns=names)
+        self.start, self.dimension = start, len(names)
 
-    def _information(self, weights: Array, params: Array) -> tuple[Array, Array, Array]:
-        """Return the units that give the information a unit diagonal, and its eigenpairs there."""
-        jacobian = self.model.jacobian(params, *self._weighted_rows(weights))
-        jacobian = np.where(np.isfinite(jacobian), jacobian, 0)
-        units = np.abs(jacobian.diagonal())
+    def _steps(
+        self, weights: Array, params: Array, most: int
+    ) -> Iterator[tuple[Array, Quadratic, float]]:
+        """Yield where each damped Newton step ends, the model behind it, and the fall in loss."""
+
+        def attempt(length: float) -> tuple[float, tuple[Array, float]]:
+            trial = self._moved(params, length * (local.root @ local.gradient))
+            merit = weighted_sum(weights, self.loss(trial))
+            return merit, (trial, merit)
+
+        for _ in range(most):
+            if not np.isfinite((local := self._quadratic(weights, params)).loss):
+                params, local = self.start, self._quadratic(weights, self.start)
+            if (better := backtrack(attempt, local.loss)) is None:
+                yield params, local, 0.0
+                return
+            params = better[0]
+            yield params, local, local.loss - better[1]
+
+    def _quadratic(self, weights: Array, params: Array) -> Quadratic:
+        loglike, gradient, hessian, curvature = self._sums(weights, params)
+        hessian = np.where(np.isfinite(hessian), hessian, 0)
+        units = np.abs(hessian.diagonal())
         units = np.where(units > 0, units, np.inf)[:, None] ** -0.5
-        values, vectors = np.linalg.eigh(units * (jacobian + jacobian.T) / 2 * units.T)
+        values, vectors = np.linalg.eigh(units * (hessian + hessian.T) / -2 * units.T)
         # Far from its maximum a likelihood may be convex, and a step must still go uphill.
-        return units, np.abs(values), vectors
+        free = np.abs(values) > self.singular
+        root = units * vectors[:, free] / np.sqrt(np.abs(values[free]))
+        loose = np.sum(vectors[:, ~free] ** 2, axis=1) > np.sqrt(self.singular)
+        is_concave = bool((values[free] > 0).all())
+        return Quadratic(-2 * loglike, root, gradient @ root, is_concave, loose, curvature)
 
-    def _quadratic(self, weights: Array, params: Array) -> tuple[Array, Array]:
-        """Return a root of the inverse information, and the gradient in the root's basis."""
-        units, values, vectors = self._information(weights, params)
-        root = units * vectors[:, values > SINGULAR] / np.sqrt(values[values > SINGULAR])
-        y, X, weights = self._weighted_rows(weights)
-        return root, weights @ self.model.scores(params, y, X) @ root
+    def _diverging(self, fit: Fit, local: Quadratic) -> Array:
+        """Mark the parameters that head for an end of their range."""
+        step = local.root @ local.gradient
+        moving = np.abs(step) > DIVERGING_STEP * np.abs(fit.params)
+        if not (moving.any() and local.gradient @ local.gradient < CONVERGED):
+            return np.zeros(self.dimension, bool)
+        further = self._quadratic(fit.weights, self._moved(fit.params, step))
+        ratios = np.sum(further.root**2, axis=1) / np.sum(local.root**2, axis=1)
+        return np.abs(np.log(ratios)) > np.log(DIVERGING_VARIANCE)
 
-    def _leverage(self, weights: Array, params: Array, residuals: Array, root: Array) -> Array:
+    # What follows is all that asks the model, and so all that a subclass need replace.
+
+    def _loglike(self, params: Array) -> Array:
+        return self.model.loglike(params, self.response, self.covariates)
+
+    def _scores(self, params: Array) -> Array:
+        return self.model.scores(params, self.response, self.covariates)
+
+    def _residuals(self, params: Array) -> tuple[Array, Array]:
+        values = self.model.residuals(params, self.response, self.covariates)
+        return values, np.zeros(self.nobs)  # No one number is the predictor of any likelihood.
+
+    def _moved(self, params: Array, step: Array) -> Array:
+        return params + step
+
+    def _sums(self, weights: Array, params: Array) -> tuple[float, Array, Array, Array | None]:
+        """Return the weighted log-likelihood, its two derivatives, and any rows' curvature."""
+        # A row of weight zero need not have a finite score.
+        used = np.flatnonzero(weights > 0)
+        part, weights = self.take(used), weights[used]
+        hessian = self.model.jacobian(params, part.response, part.covariates, weights)
+        return weights @ part._loglike(params), weights @ part._scores(params), hessian, None
+
+    def _leverage(self, weights: Array, params: Array, residuals: Array, local: Quadratic) -> Array:
         """Sum the squares of how far one standard error in each direction moves each residual."""
-        y, X, leverage = self.response, self.covariates, np.zeros(self.nobs)
+        leverage = np.zeros(self.nobs)
         pull = weights * residuals / max(weights @ residuals**2, np.finfo(float).tiny)
-        for move in root.T / 2:
-            rise = self.model.residuals(params + move, y, X)
-            rise = rise - self.model.residuals(params - move, y, X)
+        for move in local.root.T / 2:
+            rise = self._residuals(params + move)[0] - self._residuals(params - move)[0]
             rise = np.where(np.isfinite(rise), rise, 0)
             # The calibration allows for an error in the residuals' common scale by itself.
             leverage += (rise - residuals * (pull @ rise)) ** 2
@@ -259,7 +356,7 @@ class LikelihoodProblem(Estimating):
                     "is possible, or try another start"
                 )
         scores, level = model.scores(start, *data), np.abs(model.loglike(start, *data))
-        for j, move in enumerate(np.diag(_steps(start, scores, np.ones(self.nobs)))):
+        for j, move in enumerate(np.diag(difference_steps(start, scores, np.ones(self.nobs)))):
             rise = model.loglike(start + move, *data) - model.loglike(start - move, *data)
             error = np.abs(rise - 2 * scores @ move).sum()
             # Wide enough for any rounding, and too narrow for a lost sign, factor or term.
@@ -270,7 +367,7 @@ class LikelihoodProblem(Estimating):
                 )
 
 
-def _steps(params: Array, scores: Array, weights: Array) -> Array:
+def difference_steps(params: Array, scores: Array, weights: Array) -> Array:
     """Choose a step for each parameter that moves a row's log-likelihood by about `DIFFERENCE`."""
     slopes, sizes = np.sqrt(np.average(scores**2, 0, weights)) + 1e-300, np.abs(params)
     # Far from the fit the slopes are vast, and would ask for a step that rounding loses.

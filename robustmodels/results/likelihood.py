@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from robustmodels.arrays import Array
+from robustmodels.calibration.covariates import blamed_columns
 from robustmodels.results.checks import notes
 from robustmodels.results.checks.bunching import bunching_notes
 from robustmodels.results.coefficients import CoefficientResults
@@ -46,7 +47,19 @@ class LikelihoodResults(CoefficientResults):
         return [self.plot_qq]
 
     def _describe(self, rows: Array) -> dict[str, Any]:
-        return {"observed": self.problem.endog[rows], "residual": self._residuals[rows]}
+        return {
+            "observed": self.problem.endog[rows],
+            "residual": self._residuals[rows],
+            "weight": self.fit_.weights[rows],
+            "column": self._blamed(rows),
+        }
+
+    def _blamed(self, rows: Array) -> Array:
+        """Name the column in which each row stands apart, or ""."""
+        found, columns = self.fit_.calibration, np.full(len(rows), -1)
+        if found:
+            columns = blamed_columns(found.suspects, found.wrong, self.problem.covariates[rows])
+        return np.array([*self.problem.covariate_names, ""], dtype=object)[columns]
 
     def _facts(self) -> dict[str, str]:
         return {"Dep. Variable": self._response_name, "Model": self.problem.name} | super()._facts()
@@ -57,7 +70,10 @@ class LikelihoodResults(CoefficientResults):
         if fit.calibration:
             columns = dict(zip(problem.covariate_names, problem.covariates.T, strict=True))
             found += bunching_notes(columns, fit.kept, ~fit.high_leverage)
-            found += notes.variance(problem, fit, problem.covariate_names)
-            found += notes.rejected_mass(problem, fit, self._residuals)
-            found += self._influential_rows()
+            found += self._response_notes() + self._influential_rows()
         return found
+
+    def _response_notes(self) -> list[str]:
+        problem, fit = self.problem, self.fit_
+        spread = notes.variance(problem, fit, problem.covariate_names)
+        return spread + notes.rejected_mass(problem, fit, self._residuals)

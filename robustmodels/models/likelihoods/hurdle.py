@@ -1,0 +1,85 @@
+"""statsmodels' ``HurdleCountModel``.
+
+One count distribution g decides whether a row is zero, and another, f, how large it is if not:
+P(0) = g(0), and P(y) = (1 - g(0))·f(y) / (1 - f(0)).
+"""
+
+from typing import Any
+
+import numpy as np
+
+from robustmodels.arrays import Array
+from robustmodels.data import RegressionData
+from robustmodels.models.likelihoods.counts import Counts, mean_at, read_count
+from robustmodels.models.likelihoods.outcome import Jet
+
+
+class Hurdle(Counts):
+    """The predictors are those of f, and then those of g."""
+
+    predictions = {
+        "mean": "log",
+        "linear": "identity",
+        "mean-main": "log",
+        "mean-nonzero": "log",
+        "prob-main": "logit",
+        "prob-zero": "logit",
+        "prob-trunc": "logit",
+        "var": "log",
+        "prob": "logit",
+    }
+
+    def __init__(self, model: Any, data: RegressionData) -> None:
+        self.hurdle, self.count = (read_count(m.model_main) for m in (model.model1, model.model2))
+        start, columns = self.typical_predictor(data, needs_zeros=True), slice(data.exog.shape[1])
+        zero_names = [f"zm_{name}" for name in data.labels.columns + self.hurdle.extra]
+        self.names = zero_names + data.labels.columns + self.count.extra
+        self.parts = self.count.parts(len(zero_names), columns, start)
+        self.parts += self.hurdle.parts(0, columns, np.log(-np.log(np.mean(data.endog == 0))))
+        self.facts = {"Distribution": self.count.name, "Zero model": self.hurdle.name}
+
+    def loglike(self, y: Array, *eta: Any) -> Array:
+        main, hurdle = self._split(eta)
+        zero = self.hurdle.log_zero(*hurdle)
+        truncated = self.count.loglike(y, *main) - _log_rest(self.count.log_zero(*main))
+        return np.where(y == 0, zero, _log_rest(zero) + truncated)
+
+    def derivatives(self, y: Array, *eta: Any) -> Jet:
+        (main, hurdle), zeros = self._split(eta), np.zeros(len(y))
+        zero, nonzero = self.hurdle.derivatives(zeros, *hurdle), self.count.derivatives(y, *main)
+        truncated = nonzero.plus(_rest(self.count.derivatives(zeros, *main)), -1)
+        nothing = Jet(zeros, zeros, zeros)
+        return truncated.where(y > 0, nothing).beside(_rest(zero).where(y > 0, zero))
+
+    def predict(self, which: str, values: Array, *eta: Any) -> Array:
+        if which == "prob":
+            return self.probabilities(values, *eta)
+        (main, hurdle), mean = self._split(eta), mean_at(eta[0])
+        zero, truncated = self.hurdle.log_zero(*hurdle), self.count.log_zero(*main)
+        ratio = np.expm1(zero) / np.expm1(truncated)
+        return {
+            "mean": ratio * mean,
+            "linear": eta[0],
+            "mean-main": mean,
+            "mean-nonzero": mean / -np.expm1(truncated),
+            "prob-main": -np.expm1(zero),
+            "prob-zero": np.exp(zero),
+            "prob-trunc": np.exp(truncated),
+            "var": ratio * (self.count.variance(*main) + (1 - ratio) * mean**2),
+        }[which]
+
+    def _split(self, eta: Any) -> tuple[Any, Any]:
+        own = 1 + len(self.count.extra)
+        return eta[:own], eta[own:]
+
+
+def _log_rest(log_zero: Array) -> Array:
+    return np.log(-np.expm1(log_zero))
+
+
+def _rest(zero: Jet) -> Jet:
+    """Turn log P into log(1 - P)."""
+    odds = 1 / np.expm1(-zero.value)
+    first = -odds * zero.first
+    second = first * (zero.first - first)[:, None] - odds * zero.second
+    return Jet(_log_rest(zero.value), first, second)

@@ -1,0 +1,159 @@
+"""statsmodels' ``OrderedModel``: P(y ≤ k) = F(cutₖ - η).
+
+The parameters are the slopes, the first cut, and the logarithms of the steps between cuts.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from robustmodels.arrays import Array, PerRow
+from robustmodels.backends.design import Design
+from robustmodels.data import RegressionData
+from robustmodels.models.likelihoods.latent import read_latent
+from robustmodels.models.likelihoods.outcome import Jet, Outcome, Part
+
+# The log-odds that a category off the scale is a missing code, before the covariates are heard:
+# this much if it lies over two lengths of the scale away, and as much against if it is nearer.
+CODE_LOG_ODDS = 3.0
+
+
+class Ordered(Outcome):
+    """An unlikely rating is no error, so a residual only marks a missing code.
+
+    `y` is the position of a category. That of a missing code is moved far off the scale.
+    """
+
+    predictions = {"prob": "logit", "cumprob": "logit", "cum": "logit", "linpred": "identity"}
+    takes = ("offset",)
+    trusts_response = True
+
+    def __init__(self, model: Any, data: RegressionData) -> None:
+        assert data.classes is not None
+        counts = np.bincount(data.endog.astype(int), minlength=len(data.classes))
+        if not counts.all():
+            raise ValueError(
+                f"the category {data.classes[counts.argmin()]!r} of {data.response_name!r} has no "
+                "rows; drop it with remove_unused_categories(), or merge it with a neighbour"
+            )
+        if len(counts) < 2:
+            raise ValueError(f"the response {data.response_name!r} has only one category")
+        ncols = data.exog.shape[1]
+        self.names, self.latent = list(map(str, model.exog_names)), read_latent(model.distr)
+        self.parts, self.at = [Part(slice(ncols), slice(ncols), 0.0)], slice(ncols, None)
+        self.facts = {"Link": self.latent.name}
+        self.shares = counts.cumsum()[:-1] / counts.sum()
+        self.codes = np.arange(len(counts)) + 100.0 * len(counts) * _missing_codes(data, counts)
+
+    def coded(self, endog: Array) -> Array:
+        return np.interp(endog, np.arange(len(self.codes)), self.codes)
+
+    def first_guess(self, params: Array) -> Array:
+        cuts = self.latent.distr.ppf(self.shares)
+        return np.r_[params[: self.at.start], cuts[0], np.log(np.diff(cuts))]
+
+    def predictors(self, params: Array, X: Array, offset: PerRow) -> list[Any]:
+        return [*super().predictors(params, X, offset), np.r_[-np.inf, self._cuts(params), np.inf]]
+
+    def slopes(self, params: Array, y: Array, X: Array) -> list[tuple[slice, Array]]:
+        """Add two predictors: the cuts below and above a row's category."""
+        table, category = np.pad(self._cut_slopes(params), [(1, 1), (0, 0)]), self._category(y)
+        below, above = table.take(category, 0), table.take(category + 1, 0)
+        return [*super().slopes(params, y, X), (self.at, below), (self.at, above)]
+
+    def moved(self, params: Array, step: Array) -> Array:
+        """Move the middle cut in a straight line, so that a lowest one may run off alone."""
+        moved, middle = params + step, np.abs(self.shares - 0.5).argmin()
+        target = self._cuts(params)[middle] + self._cut_slopes(params)[middle] @ step[self.at]
+        moved[self.at.start] += target - self._cuts(moved)[middle]
+        return moved
+
+    def loglike(self, y: Array, *eta: Any) -> Array:
+        return self._log_mass(*self._ends(y, *eta))
+
+    def derivatives(self, y: Array, *eta: Any) -> Jet:
+        low, high = self._ends(y, *eta)
+        value, ones = self._log_mass(low, high), np.ones(len(y))
+        below, below_twice = self.latent.log_tail_slopes(low, -ones, value)
+        above, above_twice = self.latent.log_tail_slopes(high, ones, value)
+        cross = -below * above
+        lower, upper = -(below_twice + cross), -(above_twice + cross)
+        second = [
+            [-(lower + upper), lower, upper],
+            [lower, below_twice, cross],
+            [upper, cross, above_twice],
+        ]
+        return Jet(value, np.array([-(below + above), below, above]), np.array(second))
+
+    def residuals(self, y: Array, *eta: Any) -> Array:
+        return np.where(y < 0, -np.inf, np.where(y >= len(self.codes), np.inf, 0))
+
+    def observed(self, y: Array) -> PerRow:
+        return np.nan
+
+    def predict(self, which: str, values: Array, *eta: Any) -> Array:
+        if which == "linpred":
+            return eta[0]
+        ends = eta[1] - eta[0][:, None]
+        if which == "prob":
+            masses = np.exp(self._log_mass(ends[:, :-1], ends[:, 1:]))
+            return np.where(np.isnan(eta[0])[:, None], np.nan, masses)
+        return self.latent.distr.cdf(ends[:, 1:])
+
+    def mean(self, *eta: Any) -> Array:
+        """Return the expected position on the scale."""
+        return self.predict("prob", self.codes, *eta) @ np.arange(len(self.codes))
+
+    def _cuts(self, params: Array) -> Array:
+        return np.cumsum(np.r_[params[self.at][0], np.exp(params[self.at][1:])])
+
+    def _cut_slopes(self, params: Array) -> Array:
+        steps = np.r_[1, np.exp(params[self.at][1:])]
+        return np.tri(len(steps)) * steps
+
+    def _category(self, y: Array) -> Array:
+        return y.astype(np.intp) % len(self.codes)
+
+    def _ends(self, y: Array, eta: Array, cuts: Array) -> tuple[Array, Array]:
+        category = self._category(y)
+        return cuts[category] - eta, cuts[category + 1] - eta
+
+    def _log_mass(self, low: Array, high: Array) -> Array:
+        """Return log(F(high) - F(low)), from the nearer tail so that it does not cancel."""
+        sign = np.where(low + high < 0, 1.0, -1.0)
+        ends = self.latent.log_tail(low, sign), self.latent.log_tail(high, sign)
+        outer = np.maximum(*ends)
+        return outer + np.log(-np.expm1(np.fmin(np.minimum(*ends) - outer, 0)))
+
+
+def _missing_codes(data: RegressionData, counts: Array) -> Array:
+    """Mark, by their side, the categories such as 9 or -99 that are no part of a numbered scale.
+
+    The rows of a real category lie beyond those at the scale's end, and a code's lie anywhere.
+    """
+    labels, sides = np.array(data.classes), np.zeros(len(counts))
+    if labels.dtype.kind not in "iuf" or not (steps := np.diff(labels.astype(float))).min() > 0:
+        return sides
+    runs = np.append(0, np.cumsum(steps > 1.5 * steps.min()))
+    scale = np.flatnonzero(runs == runs[np.searchsorted(counts.cumsum(), counts.sum() / 2)])
+    if len(scale) in (1, len(counts)) or 2 * counts[scale].sum() <= counts.sum():
+        return sides
+    category = data.endog.astype(int)
+    on_scale, design = np.isin(category, scale), Design(np.c_[np.ones(len(category)), data.exog])
+    root = design.root(1.0 * on_scale)
+    index = design.exog @ (root @ (root.T @ ((on_scale * category) @ design.exog)))
+    means, spread = np.bincount(category, index) / counts, index[on_scale].var() + 1e-300
+    length = float(labels[scale[-1]]) - float(labels[scale[0]])
+    for side, end, beyond in [
+        (-1, scale[0], runs < runs[scale[0]]),
+        (1, scale[-1], runs > runs[scale[0]]),
+    ]:
+        # From the outside in, since a real category clears those that lie nearer.
+        for k in np.flatnonzero(beyond)[::-side]:
+            gap = abs(float(labels[k]) - float(labels[end]))
+            misses = (means[k] - means[end]) ** 2 - (means[k] - index[on_scale].mean()) ** 2
+            prior = CODE_LOG_ODDS if gap > 2 * length else -CODE_LOG_ODDS
+            if counts[k] * misses / (2 * spread) + prior <= 0:
+                break
+            sides[k] = side
+    return sides

@@ -1,0 +1,193 @@
+"""Fit an `Outcome`: the chain rule, from derivatives in the predictors to those in parameters."""
+
+from collections.abc import Callable, Iterator
+from copy import copy
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from robustmodels.arrays import VECTOR_BLOCK, Array, blockwise, weighted_sum
+from robustmodels.backends.design import Design
+from robustmodels.core.equations import Linearisation
+from robustmodels.core.labelled import LABEL_NOISE
+from robustmodels.data import RegressionData
+from robustmodels.models.likelihood import LikelihoodProblem, Quadratic
+from robustmodels.models.likelihoods.outcome import Outcome
+from robustmodels.weighting import Entropy
+
+# Steps of reweighting that bring a level near its median.
+MEDIAN_STEPS = 4
+
+
+class OutcomeProblem(LikelihoodProblem):
+    """A likelihood of a few linear predictors. The second column of `response` is the offset.
+
+    Attributes
+    ----------
+    data : RegressionData
+        The whole data as it was read, with the main design alone.
+    """
+
+    singular = 1e-12
+    model: Outcome
+
+    def __init__(self, model: Outcome, data: RegressionData) -> None:
+        self.model, self.data = model, data
+        self.name, self.response_name = data.model_name, data.response_name
+        extra = model.second.extra if model.second else {}
+        exog = np.array([*data.exog.T, *extra.values()]).T
+        labels = replace(data.labels, columns=[*data.labels.columns, *extra])
+        offsets = [each for each in (data.offset, data.log_exposure) if each is not None]
+        response = np.array([model.coded(data.endog), sum(offsets, np.zeros(len(exog)))]).T
+        self._hold(response, exog, labels, _start(model, exog, response[:, 1]), model.names)
+        if model.trusts_response:  # Its residuals are zero, and say nothing of the loss's scale.
+            self.least_variance = 1.0
+
+    def at(self, covariates: Array, offset: Array, endog: Array | None = None) -> Self:
+        """Return the problem on new rows."""
+        rows = copy(self)
+        y = np.full(len(offset), np.nan) if endog is None else self.model.coded(endog)
+        rows.response, rows.design, rows.nobs = np.c_[y, offset], Design(covariates), len(offset)
+        return rows
+
+    def predictors(self, params: Array) -> list[Any]:
+        """Return the rows' predictors, the main one first."""
+        return self.model.predictors(params, self.covariates, self.response[:, 1])
+
+    def predict(self, params: Array, which: str, values: Array) -> Array:
+        """Return the rows' means, or whatever else `which` names, such as the `values`' chances."""
+        return self.model.predict(which, values, *self.predictors(params))
+
+    def deviances(self, params: Array) -> Array:
+        return self.loss(params) if self.model.trusts_response else super().deviances(params)
+
+    def read_start(self, params: Any) -> Array:
+        params = super().read_start(params)
+        for at, columns, _ in self.model.parts:
+            if columns is None and not params[at] > 0:
+                raise ValueError(f"start must have a positive {self.model.names[at.start]}")
+        return params
+
+    def noise_floor(self) -> float:
+        return LABEL_NOISE if self.model.is_discrete else super().noise_floor()
+
+    def starts(self, rng: np.random.Generator) -> Iterator[Array]:
+        """Yield the classical fit, and one to the central responses.
+
+        A small subset cannot determine a dispersion or a share of zeros.
+        """
+        yield self.solve(np.ones(self.nobs), None)
+        level = self.model.observed(self.endog) - self.response[:, 1]
+        if (known := np.isfinite(level)).any():
+            distances = np.where(known, np.abs(level - np.median(level[known])), 0)
+            weights = np.ones(self.nobs)
+            weights[known] = Entropy(0.5).weights(distances[known])
+            yield self.solve(weights, None)
+
+    def mend_start(
+        self, params: Array, fits: Callable[[Array], Array], high_leverage: Array
+    ) -> tuple[Array, Array]:
+        """Start afresh, since a search shrinks dispersions to nothing; refit any level it lost."""
+        kept = fits(params) & ~high_leverage
+        reach = np.abs(self.covariates @ self.design.null_space(kept)).sum(axis=1)
+        lost, weights = np.flatnonzero(reach > 1e-9 * reach.max()), 1.0 * kept
+        weights[lost] = 1
+        params = self.solve(weights, None)
+        if len(lost):
+            for _ in range(MEDIAN_STEPS):
+                weights[lost] = 1 / np.maximum(np.abs(self.residuals(params)[0][lost]), 1)
+                params = self.solve(weights, params)
+            kept[lost] = fits(params)[lost]
+        return params, kept
+
+    def residuals_if(self, factor: float, state: Linearisation, rows: Array) -> Array:
+        if self.model.trusts_response:
+            return super().residuals_if(factor, state, rows)
+        part = self.take(rows)
+        residuals = self.model.residuals(factor * part.endog, *part.predictors(state.params))
+        return np.where(part.endog == 0, np.nan, residuals)
+
+    def leverage(self, params: Array, root: Array) -> Array:
+        """Return the leverage of rows that had no part in the fit, given that fit's `root`."""
+        zeros = np.zeros(self.nobs)
+        local = self._quadratic(zeros, params)._replace(root=root)
+        return self._leverage(zeros, params, self.residuals(params)[0], local)
+
+    def _by_row(self, function: Callable[..., Any], params: Array) -> Any:
+        """Apply a function of the response and the predictors, a block of rows at a time."""
+
+        def block(y: Array, offset: Array, X: Array) -> Any:
+            return function(y, *self.model.predictors(params, X, offset))
+
+        return blockwise(block, *self.response.T, self.covariates)
+
+    def _loglike(self, params: Array) -> Array:
+        return self._by_row(self.model.loglike, params)
+
+    def _residuals(self, params: Array) -> tuple[Array, Array]:
+        return self._by_row(lambda y, *eta: (self.model.residuals(y, *eta), eta[0]), params)
+
+    def _moved(self, params: Array, step: Array) -> Array:
+        return self.model.moved(params, step)
+
+    def _blocks(self, params: Array) -> Iterator[tuple[slice, Any, list[tuple[slice, Array]]]]:
+        """Yield blocks of rows, their derivatives in the predictors, and the predictors' slopes."""
+        for first in range(0, self.nobs, VECTOR_BLOCK):
+            rows = slice(first, first + VECTOR_BLOCK)
+            (y, offset), X = self.response[rows].T, self.covariates[rows]
+            jet = self.model.derivatives(y, *self.model.predictors(params, X, offset))
+            yield rows, jet, self.model.slopes(params, y, X)
+
+    def _scores(self, params: Array) -> Array:
+        scores = np.zeros((self.nobs, self.dimension), order="F")
+        for rows, jet, slopes in self._blocks(params):
+            for first, (at, slope) in zip(jet.first, slopes, strict=True):
+                scores[rows, at] += first[:, None] * slope
+        return scores
+
+    def _sums(self, weights: Array, params: Array) -> tuple[float, Array, Array, Array]:
+        """Leave out the predictors' own second derivatives, whose terms vanish at a maximum."""
+        loglike, curvature = 0.0, np.empty(self.nobs)
+        gradient, hessian = np.zeros(self.dimension), np.zeros((self.dimension,) * 2)
+        for rows, jet, slopes in self._blocks(params):
+            mass, curvature[rows] = weights[rows], -jet.second[0, 0]
+            loglike += weighted_sum(mass, jet.value)
+            first, second = mass * jet.first, mass * jet.second
+            # A row of weight zero need not have finite derivatives.
+            first[..., mass == 0] = second[..., mass == 0] = 0
+            for j, (at, slope) in enumerate(slopes):
+                gradient[at] += first[j] @ slope
+                for k, (other_at, other) in enumerate(slopes[: j + 1]):
+                    # The Hessian is made symmetric later, which halves what is on one side alone.
+                    hessian[at, other_at] += (1 + (k < j)) * ((slope.T * second[j, k]) @ other)
+        return loglike, gradient, hessian, curvature
+
+    def _leverage(self, weights: Array, params: Array, residuals: Array, local: Quadratic) -> Array:
+        """Multiply the variance of each row's main predictor by its curvature."""
+        assert local.curvature is not None
+        main, root = self.model.parts[0], np.zeros((self.design.ncols, local.root.shape[1]))
+        root[main.columns] = local.root[main.at]
+        curvature = np.nan_to_num(local.curvature).clip(0)
+        # At high leverage a prediction may be vast, and the curvature there would allow any
+        # response. So a row outside the fit counts the average between fit and response.
+        rows = np.flatnonzero(weights < 1)
+        part = self.take(rows)
+        gaps = self.model.observed(part.endog) - part.predictors(params)[0]
+        average = np.fmin(curvature[rows], (residuals[rows] / gaps) ** 2)
+        curvature[rows] = average + weights[rows] * (curvature[rows] - average)
+        return curvature * self.design.squared_norms(root)
+
+
+def _start(model: Outcome, exog: Array, offset: Array) -> Array:
+    """Bring each predictor as near to its part's start as its columns allow."""
+    start = np.zeros(len(model.names))
+    for number, (at, columns, level) in enumerate(model.parts):
+        if columns is None:
+            start[at] = np.exp(level)
+            continue
+        design = Design(Design(exog).subsample[:, columns])
+        weights = design.equilibrium()
+        root, target = design.root(weights), level - (number == 0) * np.median(offset)
+        start[at] = target * root @ (root.T @ (weights @ design.exog))
+    return model.first_guess(start)
