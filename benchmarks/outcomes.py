@@ -117,20 +117,17 @@ def real(kind, repeats):
 
 
 def codes(kind, repeats):
-    """Resample each data set, so that its own ordinary fit is the truth."""
+    """The oracle errs by one standard error, and the fit's distance from it adds in squares."""
     for name, y, X in real_data(kind):
-        truth, cells = fit(kind, y, X, 0), []
+        cells = []
         for where in ["covariate", "response"]:
-            errors = []
-            for seed in range(repeats or 10):
-                rng = np.random.default_rng(seed)
-                rows = rng.integers(len(y), size=len(y))
-                endog, exog, clean = spoil(kind, y[rows], X[rows], where, rng)
-                oracle = fit(kind, endog[clean], exog[clean], 0).params
-                if len(oracle) == len(truth.params):  # A resample may lack a rare category.
-                    robust = fit(kind, endog, exog).params[: len(oracle)]
-                    errors.append(np.nansum(((np.array([robust, oracle]) - truth.params) / truth.bse) ** 2, axis=1))
-            cells.append(f"{np.sqrt(np.divide(*np.mean(errors, axis=0))):.2f}")
+            squares = []
+            for seed in range(repeats or 5):
+                endog, exog, clean = spoil(kind, y, X, where, np.random.default_rng(seed))
+                oracle = fit(kind, endog[clean], exog[clean], 0)
+                gaps = fit(kind, endog, exog).params[: len(oracle.params)] - oracle.params
+                squares.append(np.nanmean((gaps / oracle.bse) ** 2))
+            cells.append(f"{np.sqrt(1 + np.mean(squares)):.2f}")
         yield name, *cells
 
 

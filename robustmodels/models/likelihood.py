@@ -273,11 +273,14 @@ class LikelihoodProblem(Estimating):
         for _ in range(most):
             if not np.isfinite((local := self._quadratic(weights, params)).loss):
                 params, local = self.start, self._quadratic(weights, self.start)
-            if (better := backtrack(attempt, local.loss)) is None:
-                yield params, local, 0.0
+            params, loss = backtrack(attempt, local.loss) or (params, local.loss)
+            yield params, local, local.loss - loss
+            # Where a likelihood is unbounded, rounding at last defeats a step that promises more.
+            if (
+                not local.gradient @ local.gradient < SETTLED
+                and not local.loss - loss > SETTLED / 10
+            ):
                 return
-            params = better[0]
-            yield params, local, local.loss - better[1]
 
     def _quadratic(self, weights: Array, params: Array) -> Quadratic:
         loglike, gradient, hessian, curvature = self._sums(weights, params)

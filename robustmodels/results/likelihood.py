@@ -38,6 +38,11 @@ class LikelihoodResults(CoefficientResults):
     def _response_name(self) -> str:
         return self.problem.response_name
 
+    @property
+    def _regression(self) -> Any:
+        """The problem that holds the response."""
+        return self.problem
+
     @cached_property
     def _residuals(self) -> Array:
         with np.errstate(all="ignore"):
@@ -76,4 +81,4 @@ class LikelihoodResults(CoefficientResults):
     def _response_notes(self) -> list[str]:
         problem, fit = self.problem, self.fit_
         spread = notes.variance(problem, fit, problem.covariate_names)
-        return spread + notes.rejected_mass(problem, fit, self._residuals)
+        return spread + notes.rejected_mass(self._regression, fit, self._residuals)

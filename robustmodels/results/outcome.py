@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ class OutcomeResults(LikelihoodResults):
     @cached_property
     def resid(self) -> Any:
         """The response less its fitted mean."""
-        return self._by_row(self.problem.data.endog - self._mean)
+        return self._by_row(self.problem.y - self._mean)
 
     def predict(
         self,
@@ -177,8 +178,9 @@ class OutcomeResults(LikelihoodResults):
         return super().plot_qq(ax)
 
     @property
-    def _regression(self) -> OutcomeProblem:
-        return self.problem
+    def _regression(self) -> Any:
+        """What the plots and notes of a regression ask of it."""
+        return SimpleNamespace(endog=self.problem.y, nobs=self.problem.nobs, size=1.0, counts=None)
 
     @cached_property
     def _mean(self) -> Array:
@@ -193,7 +195,7 @@ class OutcomeResults(LikelihoodResults):
             raise ValueError(f"which must be one of {list(model.predictions)}; got {which!r}")
         tabulates = which == "prob" and not model.trusts_response
         if y_values is None:
-            most = self.problem.endog[self.fit_.kept].max() if tabulates else -1
+            most = self.problem.y[self.fit_.kept].max() if tabulates else -1
             return which, np.arange(int(most) + 1)
         if not tabulates:
             raise ValueError('y_values applies only to which="prob" in a model of counts')
@@ -280,7 +282,7 @@ class OutcomeResults(LikelihoodResults):
 
     def _describe(self, rows: Array) -> dict[str, Any]:
         data, columns = self.problem.data, super()._describe(rows)
-        observed, residual = data.endog[rows], columns.pop("residual")
+        observed, residual = self.problem.y[rows], columns.pop("residual")
         if data.classes:
             return columns | {"observed": np.array(data.classes)[observed.astype(int)]}
         return {"observed": observed, "fitted": self._mean[rows], "residual": residual} | columns

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import gammaln, logit
 
 from robustmodels.arrays import DIFFERENCE, Array
 from robustmodels.backends.gamma import remainder_slopes
@@ -25,7 +25,6 @@ class Beta(Outcome):
         "linear-precision": "identity",
         "var": "log",
     }
-    is_discrete = False
 
     def __init__(self, model: Any, data: RegressionData) -> None:
         self.check(data)
@@ -49,6 +48,9 @@ class Beta(Outcome):
 
     def impossible(self, endog: Array) -> tuple[Array, str]:
         return (endog <= 0) | (endog >= 1), "strictly between 0 and 1"
+
+    def spaced(self, y: Array) -> Array:
+        return logit(y)
 
     def loglike(self, y: Array, *eta: Any) -> Array:
         return _loglike(y, *self._moments(eta))

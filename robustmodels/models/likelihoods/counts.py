@@ -7,7 +7,7 @@ zero at y = 0, so that it is on the scale of a deviance however large the counts
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln, xlogy
+from scipy.special import gammaln, ndtri_exp, xlogy
 
 from robustmodels.arrays import Array
 from robustmodels.backends.gamma import remainder, remainder_slopes
@@ -16,6 +16,8 @@ from robustmodels.models.likelihoods.outcome import Jet, Outcome, Part
 
 # The square of a mean stays finite within this predictor.
 LARGEST_PREDICTOR = 300
+# A residual keeps this share of the deviance's, or a missing code would hardly stand out.
+LEAST_SHARE = 1 / 3
 
 
 class Poisson:
@@ -44,7 +46,14 @@ class Poisson:
         return mean_at(eta[0])
 
     def residuals(self, y: Array, *eta: Any) -> Array:
-        return np.copysign(np.sqrt(self.deviance(y, *eta).clip(0)), y - mean_at(eta[0]))
+        """Return the deviance residual, or a lognormal's of the same moments if that is smaller.
+
+        Honest counts often have a longer upper tail than either distribution allows.
+        """
+        mean, sizes = mean_at(eta[0]), np.sqrt(self.deviance(y, *eta).clip(0))
+        spread = np.sqrt(np.log1p(self.variance(*eta) / mean**2))
+        lognormal = np.log(np.maximum(y / mean, 1)) / spread + spread / 2
+        return np.where(y > mean, lognormal.clip(LEAST_SHARE * sizes, sizes), -sizes)
 
     def log_zero(self, *eta: Any) -> Array:
         """Return log P(y = 0)."""
@@ -72,7 +81,7 @@ class NegativeBinomial(Poisson):
         gap, share = (y - mean) / (mean + size), mean / (mean + size)
         (psi_sum, twice_sum), (psi, twice) = remainder_slopes(y + size), remainder_slopes(size)
         # In log μ and log s; then log s = (2 - power)·η - log α.
-        in_mean, in_size = size * gap, size * (_log_ratio(y, mean, size) - gap + psi_sum - psi)
+        in_mean, in_size = size * gap, size * (_log_ratio(y, mean, size) - gap + (psi_sum - psi))
         mean_twice, cross = -size * share * (y + size) / (mean + size), in_mean * share
         size_twice = in_size + size**2 * (twice_sum - twice) + in_mean**2 / (y + size)
         tilt = 2 - self.power
@@ -116,9 +125,9 @@ class Counts(Outcome):
         return np.log(np.where(y > 0, y, np.nan))
 
     def residuals(self, y: Array, *eta: Any) -> Array:
-        """Judge a zero by the whole model, and any other count by the main part's deviance."""
+        """Judge a zero by half its probability, and any other count by the main part alone."""
         residuals = self.count.residuals(y, *eta[: 1 + len(self.count.extra)])
-        return np.where(y == 0, -np.sqrt((-2 * self.loglike(0 * y, *eta)).clip(0)), residuals)
+        return np.where(y == 0, ndtri_exp(self.loglike(0 * y, *eta) - np.log(2)), residuals)
 
     def probabilities(self, values: Array, *eta: Any) -> Array:
         """Return each row's probability of each of the `values`."""

@@ -6,6 +6,7 @@ The parameters are the slopes, the first cut, and the logarithms of the steps be
 from typing import Any
 
 import numpy as np
+from scipy.stats import rankdata
 
 from robustmodels.arrays import Array, PerRow
 from robustmodels.backends.design import Design
@@ -19,10 +20,7 @@ CODE_LOG_ODDS = 3.0
 
 
 class Ordered(Outcome):
-    """An unlikely rating is no error, so a residual only marks a missing code.
-
-    `y` is the position of a category. That of a missing code is moved far off the scale.
-    """
+    """`y` numbers the categories. An unlikely one is no error, so residuals mark only codes."""
 
     predictions = {"prob": "logit", "cumprob": "logit", "cum": "logit", "linpred": "identity"}
     takes = ("offset",)
@@ -43,10 +41,10 @@ class Ordered(Outcome):
         self.parts, self.at = [Part(slice(ncols), slice(ncols), 0.0)], slice(ncols, None)
         self.facts = {"Link": self.latent.name}
         self.shares = counts.cumsum()[:-1] / counts.sum()
-        self.codes = np.arange(len(counts)) + 100.0 * len(counts) * _missing_codes(data, counts)
+        self.codes = _missing_codes(data, counts)
 
-    def coded(self, endog: Array) -> Array:
-        return np.interp(endog, np.arange(len(self.codes)), self.codes)
+    def spaced(self, y: Array) -> Array:
+        return y + 100 * len(self.codes) * self.codes[y.astype(np.intp)]
 
     def first_guess(self, params: Array) -> Array:
         cuts = self.latent.distr.ppf(self.shares)
@@ -57,7 +55,7 @@ class Ordered(Outcome):
 
     def slopes(self, params: Array, y: Array, X: Array) -> list[tuple[slice, Array]]:
         """Add two predictors: the cuts below and above a row's category."""
-        table, category = np.pad(self._cut_slopes(params), [(1, 1), (0, 0)]), self._category(y)
+        table, category = np.pad(self._cut_slopes(params), [(1, 1), (0, 0)]), y.astype(np.intp)
         below, above = table.take(category, 0), table.take(category + 1, 0)
         return [*super().slopes(params, y, X), (self.at, below), (self.at, above)]
 
@@ -86,7 +84,7 @@ class Ordered(Outcome):
         return Jet(value, np.array([-(below + above), below, above]), np.array(second))
 
     def residuals(self, y: Array, *eta: Any) -> Array:
-        return np.where(y < 0, -np.inf, np.where(y >= len(self.codes), np.inf, 0))
+        return np.array([0, np.inf, -np.inf])[self.codes[y.astype(np.intp)]]
 
     def observed(self, y: Array) -> PerRow:
         return np.nan
@@ -111,11 +109,8 @@ class Ordered(Outcome):
         steps = np.r_[1, np.exp(params[self.at][1:])]
         return np.tri(len(steps)) * steps
 
-    def _category(self, y: Array) -> Array:
-        return y.astype(np.intp) % len(self.codes)
-
     def _ends(self, y: Array, eta: Array, cuts: Array) -> tuple[Array, Array]:
-        category = self._category(y)
+        category = y.astype(np.intp)
         return cuts[category] - eta, cuts[category + 1] - eta
 
     def _log_mass(self, low: Array, high: Array) -> Array:
@@ -131,29 +126,32 @@ def _missing_codes(data: RegressionData, counts: Array) -> Array:
 
     The rows of a real category lie beyond those at the scale's end, and a code's lie anywhere.
     """
-    labels, sides = np.array(data.classes), np.zeros(len(counts))
-    if labels.dtype.kind not in "iuf" or not (steps := np.diff(labels.astype(float))).min() > 0:
+    sides, scale = np.zeros(len(counts), int), _scale(np.array(data.classes), counts)
+    if len(scale) in (1, len(counts)):
         return sides
-    runs = np.append(0, np.cumsum(steps > 1.5 * steps.min()))
-    scale = np.flatnonzero(runs == runs[np.searchsorted(counts.cumsum(), counts.sum() / 2)])
-    if len(scale) in (1, len(counts)) or 2 * counts[scale].sum() <= counts.sum():
-        return sides
-    category = data.endog.astype(int)
-    on_scale, design = np.isin(category, scale), Design(np.c_[np.ones(len(category)), data.exog])
-    root = design.root(1.0 * on_scale)
-    index = design.exog @ (root @ (root.T @ ((on_scale * category) @ design.exog)))
-    means, spread = np.bincount(category, index) / counts, index[on_scale].var() + 1e-300
-    length = float(labels[scale[-1]]) - float(labels[scale[0]])
-    for side, end, beyond in [
-        (-1, scale[0], runs < runs[scale[0]]),
-        (1, scale[-1], runs > runs[scale[0]]),
-    ]:
+    labels, category = np.array(data.classes, float), data.endog.astype(int)
+    design = Design(np.c_[np.ones(len(category)), data.exog])
+    weights = np.isin(category, scale) * design.equilibrium()
+    root = design.root(weights)
+    index = design.exog @ (root @ (root.T @ ((weights * category) @ design.exog)))
+    # As ranks, which have the mean 1/2 and the variance 1/12 whatever the covariates hold.
+    means = np.bincount(category, rankdata(index) - 0.5) / (counts * len(index))
+    for side, end in [(-1, scale[0]), (1, scale[-1])]:
         # From the outside in, since a real category clears those that lie nearer.
-        for k in np.flatnonzero(beyond)[::-side]:
-            gap = abs(float(labels[k]) - float(labels[end]))
-            misses = (means[k] - means[end]) ** 2 - (means[k] - index[on_scale].mean()) ** 2
-            prior = CODE_LOG_ODDS if gap > 2 * length else -CODE_LOG_ODDS
-            if counts[k] * misses / (2 * spread) + prior <= 0:
+        for k in range(0 if side < 0 else len(counts) - 1, end, -side):
+            evidence = 6 * counts[k] * ((means[k] - means[end]) ** 2 - (means[k] - 0.5) ** 2)
+            is_far = abs(labels[k] - labels[end]) > 2 * np.ptp(labels[scale])
+            if evidence + (CODE_LOG_ODDS if is_far else -CODE_LOG_ODDS) <= 0:
                 break
             sides[k] = side
     return sides
+
+
+def _scale(labels: Array, counts: Array) -> Array:
+    """Find the evenly numbered categories that hold most of the rows; failing that, give all."""
+    if labels.dtype.kind in "iuf" and (steps := np.diff(labels.astype(float))).min() > 0:
+        runs = np.append(0, np.cumsum(steps > 1.5 * steps.min()))
+        sizes = np.bincount(runs, counts)
+        if 2 * sizes.max() > counts.sum():
+            return np.flatnonzero(runs == sizes.argmax())
+    return np.arange(len(labels))

@@ -91,7 +91,6 @@ class Outcome(ABC):
     predictions: ClassVar[dict[str, str]]
     # Which of "offset" and "exposure" new rows may have.
     takes: ClassVar[tuple[str, ...]] = ()
-    is_discrete: ClassVar[bool] = True
     # Whether no response is an error for being unlikely.
     trusts_response: ClassVar[bool] = False
 
@@ -142,9 +141,9 @@ class Outcome(ABC):
         """Fill in any parameters that `parts` does not start."""
         return params
 
-    def coded(self, endog: Array) -> Array:
-        """Return responses as the other methods take them."""
-        return endog
+    def spaced(self, y: Array) -> Array:
+        """Return the responses on a scale where a missing code lies beyond a gap."""
+        return y
 
     def predictors(self, params: Array, X: Array, offset: PerRow) -> list[Any]:
         """Return `eta`."""

@@ -39,15 +39,24 @@ class OutcomeProblem(LikelihoodProblem):
         exog = np.array([*data.exog.T, *extra.values()]).T
         labels = replace(data.labels, columns=[*data.labels.columns, *extra])
         offsets = [each for each in (data.offset, data.log_exposure) if each is not None]
-        response = np.array([model.coded(data.endog), sum(offsets, np.zeros(len(exog)))]).T
+        response = np.array([data.endog, sum(offsets, np.zeros(len(exog)))]).T
         self._hold(response, exog, labels, _start(model, exog, response[:, 1]), model.names)
         if model.trusts_response:  # Its residuals are zero, and say nothing of the loss's scale.
             self.least_variance = 1.0
 
+    @property
+    def y(self) -> Array:
+        """The response as it was read."""
+        return self.response[:, 0]
+
+    @property
+    def endog(self) -> Array:  # type: ignore[override]
+        return self.model.spaced(self.y)
+
     def at(self, covariates: Array, offset: Array, endog: Array | None = None) -> Self:
         """Return the problem on new rows."""
         rows = copy(self)
-        y = np.full(len(offset), np.nan) if endog is None else self.model.coded(endog)
+        y = np.full(len(offset), np.nan) if endog is None else endog
         rows.response, rows.design, rows.nobs = np.c_[y, offset], Design(covariates), len(offset)
         return rows
 
@@ -70,7 +79,8 @@ class OutcomeProblem(LikelihoodProblem):
         return params
 
     def noise_floor(self) -> float:
-        return LABEL_NOISE if self.model.is_discrete else super().noise_floor()
+        # A colder search would collapse onto a common response, or onto a chance precision.
+        return LABEL_NOISE
 
     def starts(self, rng: np.random.Generator) -> Iterator[Array]:
         """Yield the classical fit, and one to the central responses.
@@ -78,7 +88,7 @@ class OutcomeProblem(LikelihoodProblem):
         A small subset cannot determine a dispersion or a share of zeros.
         """
         yield self.solve(np.ones(self.nobs), None)
-        level = self.model.observed(self.endog) - self.response[:, 1]
+        level = self.model.observed(self.y) - self.response[:, 1]
         if (known := np.isfinite(level)).any():
             distances = np.where(known, np.abs(level - np.median(level[known])), 0)
             weights = np.ones(self.nobs)
@@ -105,8 +115,8 @@ class OutcomeProblem(LikelihoodProblem):
         if self.model.trusts_response:
             return super().residuals_if(factor, state, rows)
         part = self.take(rows)
-        residuals = self.model.residuals(factor * part.endog, *part.predictors(state.params))
-        return np.where(part.endog == 0, np.nan, residuals)
+        residuals = self.model.residuals(factor * part.y, *part.predictors(state.params))
+        return np.where(part.y == 0, np.nan, residuals)
 
     def leverage(self, params: Array, root: Array) -> Array:
         """Return the leverage of rows that had no part in the fit, given that fit's `root`."""
@@ -173,7 +183,7 @@ class OutcomeProblem(LikelihoodProblem):
         # response. So a row outside the fit counts the average between fit and response.
         rows = np.flatnonzero(weights < 1)
         part = self.take(rows)
-        gaps = self.model.observed(part.endog) - part.predictors(params)[0]
+        gaps = self.model.observed(part.y) - part.predictors(params)[0]
         average = np.fmin(curvature[rows], (residuals[rows] / gaps) ** 2)
         curvature[rows] = average + weights[rows] * (curvature[rows] - average)
         return curvature * self.design.squared_norms(root)
