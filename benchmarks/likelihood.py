@@ -5,9 +5,10 @@ Usage: python benchmarks/likelihood.py [--repeats 200]
 
 import argparse
 import warnings
+from pathlib import Path
 
 import numpy as np
-from scipy.special import betainc, betaln, digamma, expit, ndtr, ndtri
+from scipy.special import ndtr
 from scipy.stats import beta
 
 import robustmodels as rm
@@ -17,24 +18,15 @@ TRUTH = np.array([-0.5, 0.6, 0.3, np.log(30)])
 CASES = [(50, 0, 0), (200, 0, 0), (1000, 0, 0), (200, 0.1, 0), (400, 0, 40), (400, 0.1, 40)]
 
 
-def shapes(params, X):
-    mean, precision = expit(X @ params[:-1]), np.exp(params[-1])
-    return mean * precision, (1 - mean) * precision
+def documented_class():
+    """Run the first block of the manual's page, so that what is measured is what it shows."""
+    page, names = Path(__file__).parents[1] / "docs" / "own-problem.md", {"__name__": "page"}
+    exec(page.read_text(encoding="utf-8").split("```python")[1].split("```")[0], names)
+    return names["Beta"]
 
 
-class Beta(rm.Likelihood):
-    def loglike(self, params, y, X):
-        a, b = shapes(params, X)
-        return (a - 1) * np.log(y) + (b - 1) * np.log1p(-y) - betaln(a, b)
-
-    def scores(self, params, y, X):
-        a, b = shapes(params, X)
-        in_a = np.log(y) - digamma(a) + digamma(a + b)
-        in_b = np.log1p(-y) - digamma(b) + digamma(a + b)
-        return np.c_[X * ((in_a - in_b) * a * b / (a + b))[:, None], a * in_a + b * in_b]
-
-    def residuals(self, params, y, X):
-        return ndtri(betainc(*shapes(params, X), y))
+Beta = documented_class()
+shapes = Beta(None, None, None).shapes
 
 
 def trial(n, share, clusters, seed):

@@ -119,6 +119,19 @@ class Quadratic(NamedTuple):
     loose: Array
     curvature: Array | None
 
+    @property
+    def foreseen(self) -> float:
+        """The fall in loss that Newton's step predicts: its length in squared standard errors."""
+        return float(self.gradient @ self.gradient)
+
+
+class NewtonMove(NamedTuple):
+    """Where a step ended, the model that it was taken on, and the fall in loss."""
+
+    params: Array
+    local: Quadratic
+    gain: float
+
 
 class LikelihoodProblem(Estimating):
     """Fits a `Likelihood` by Newton's method. The loss is twice the negative log-likelihood."""
@@ -165,10 +178,12 @@ class LikelihoodProblem(Estimating):
 
     def solve(self, weights: Array, start: Array | None = None) -> Array:
         params = self.start if start is None else start
-        steps = 1 if self.is_rough and start is not None else MOST_STEPS
-        settled = ROUGHLY_SETTLED if self.is_rough else SETTLED
-        for params, local, _ in self._steps(weights, params, steps):  # noqa: B007, B020
-            if local.is_concave and local.gradient @ local.gradient < settled:
+        for step in self._steps(weights, params):
+            # One step more would only lead further towards a maximum at infinity.
+            if step.local.is_concave and step.local.foreseen < SETTLED**2:
+                break
+            params = step.params
+            if self.is_rough and (start is not None or step.local.foreseen < ROUGHLY_SETTLED):
                 break
         return params
 
@@ -207,12 +222,11 @@ class LikelihoodProblem(Estimating):
 
     def refit(self, weights: Array, params: Array, last: Linearisation | None) -> Linearisation:
         travel = 0.0
-        for refitted, local, gain in self._steps(weights, params, MOST_STEPS):
-            foreseen = local.gradient @ local.gradient
-            if local.is_concave and foreseen < SETTLED:
-                break  # Without the step, or each pass would go further towards an infinity.
-            params, travel = refitted, travel + foreseen
-            if abs(gain - foreseen) < FORESEEN * foreseen:
+        for refitted, local, gain in self._steps(weights, params):
+            if local.is_concave and local.foreseen < SETTLED:
+                break
+            params, travel = refitted, travel + local.foreseen
+            if abs(gain - local.foreseen) < FORESEEN * local.foreseen:
                 break
         (residuals, predictor), rank = self.residuals(params), local.root.shape[1]
         return Linearisation(
@@ -238,7 +252,7 @@ class LikelihoodProblem(Estimating):
     def review(self, fit: Fit) -> Fit:
         """Say if the solve has not settled, and name the parameters that it left loose."""
         local = self._quadratic(fit.weights, fit.params)
-        if fit.status is Status.CONVERGED and not local.gradient @ local.gradient < CONVERGED:
+        if fit.status is Status.CONVERGED and not local.foreseen < CONVERGED:
             fit = replace(fit, status=Status.MAXITER)
         edge = (
             "The likelihood of the kept rows is greatest at an end of the range, as it is with no "
@@ -260,27 +274,27 @@ class LikelihoodProblem(Estimating):
         self.covariate_names, self._labels = labels.columns, replace(labels, columns=names)
         self.start, self.dimension = start, len(names)
 
-    def _steps(
-        self, weights: Array, params: Array, most: int
-    ) -> Iterator[tuple[Array, Quadratic, float]]:
-        """Yield where each damped Newton step ends, the model behind it, and the fall in loss."""
+    def _steps(self, weights: Array, params: Array) -> Iterator[NewtonMove]:
+        """Take damped Newton steps, until they settle or fail."""
 
         def attempt(length: float) -> tuple[float, tuple[Array, float]]:
             trial = self._moved(params, length * (local.root @ local.gradient))
             merit = weighted_sum(weights, self.loss(trial))
             return merit, (trial, merit)
 
-        for _ in range(most):
+        last = 0.0
+        for _ in range(MOST_STEPS):
             if not np.isfinite((local := self._quadratic(weights, params)).loss):
                 params, local = self.start, self._quadratic(weights, self.start)
             params, loss = backtrack(attempt, local.loss) or (params, local.loss)
-            yield params, local, local.loss - loss
-            # Where a likelihood is unbounded, rounding at last defeats a step that promises more.
-            if (
-                not local.gradient @ local.gradient < SETTLED
-                and not local.loss - loss > SETTLED / 10
-            ):
-                return
+            yield NewtonMove(params, local, local.loss - loss)
+            if local.foreseen < SETTLED:
+                # On a plateau that is no maximum, short steps grow longer.
+                if local.is_concave or local.foreseen < 2 * last:
+                    return
+            elif not local.loss - loss > SETTLED / 10:
+                return  # Where a likelihood is unbounded, rounding at last defeats every step.
+            last = local.foreseen
 
     def _quadratic(self, weights: Array, params: Array) -> Quadratic:
         loglike, gradient, hessian, curvature = self._sums(weights, params)
@@ -299,7 +313,7 @@ class LikelihoodProblem(Estimating):
         """Mark the parameters that head for an end of their range."""
         step = local.root @ local.gradient
         moving = np.abs(step) > DIVERGING_STEP * np.abs(fit.params)
-        if not (moving.any() and local.gradient @ local.gradient < CONVERGED):
+        if not (moving.any() and local.foreseen < CONVERGED):
             return np.zeros(self.dimension, bool)
         further = self._quadratic(fit.weights, self._moved(fit.params, step))
         ratios = np.sum(further.root**2, axis=1) / np.sum(local.root**2, axis=1)

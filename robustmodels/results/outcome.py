@@ -13,6 +13,7 @@ from robustmodels.arrays import Array
 from robustmodels.data import MatrixEncoder
 from robustmodels.data.columns import abridged, as_floats, column_names, is_table
 from robustmodels.families import read_family
+from robustmodels.fitting.settings import Settings
 from robustmodels.inference.prediction import Prediction
 from robustmodels.models.likelihoods.problem import OutcomeProblem
 from robustmodels.results.likelihood import LikelihoodResults
@@ -23,12 +24,23 @@ from robustmodels.results.predicting import per_row
 FAMILIES = {"identity": families.Gaussian, "log": families.Poisson, "logit": families.Binomial}
 # The delta method differentiates over this share of a standard error.
 SHORT_STEP = 1e-4
+RATINGS = (
+    "without errors in a covariate or missing codes off the scale. An unlikely rating is not an "
+    "error."
+)
 
 
 class OutcomeResults(LikelihoodResults):
     """A robust fit of ratings, shares or counts, which predicts as statsmodels' model does."""
 
     problem: OutcomeProblem
+
+    def __init__(self, problem: OutcomeProblem, fit: Any, settings: Settings) -> None:
+        if settings.assume.labels == "noisy":
+            raise ValueError(f"labels='noisy' does not apply to {problem.name}")
+        if problem.model.trusts_response and settings.assume.tails == "family":
+            raise ValueError(f"tails='family' does not apply to {problem.name}")
+        super().__init__(problem, fit, settings)
 
     @cached_property
     def fittedvalues(self) -> Any:
@@ -156,10 +168,8 @@ class OutcomeResults(LikelihoodResults):
         rows = rows.at(rows.covariates[known], rows.response[known, 1], response[known])
         clean = np.full(len(known), np.nan)
         with np.errstate(all="ignore"):
-            far, leverage = (
-                fit.bulk.robust_distance(rows) > 1,
-                rows.leverage(fit.params, fit.influence.basis),
-            )
+            far = fit.bulk.robust_distance(rows) > 1
+            leverage = self.problem.leverage_of(rows, fit.weights, fit.params)
             clean[known] = fit.calibration.judge(rows, fit.params, far, leverage, fit.bulk.eps)[1]
         return clean if index is None else pd.Series(clean, index, name="weight")
 
@@ -292,12 +302,11 @@ class OutcomeResults(LikelihoodResults):
         return {name: facts[name] for name in list(facts)[:2]} | self.problem.model.facts | facts
 
     def _response_notes(self) -> list[str]:
-        if not self.problem.model.trusts_response:
-            return super()._response_notes()
-        return [
-            "An unlikely rating is not taken for an error. Only errors in the covariates, and "
-            "missing codes off the scale, were looked for."
-        ]
+        return [] if self.problem.model.trusts_response else super()._response_notes()
+
+    @property
+    def _estimand(self) -> str | None:  # type: ignore[override]
+        return RATINGS if self.problem.model.trusts_response else None
 
 
 def _residuals(results: OutcomeResults, ax: Any) -> None:

@@ -1,39 +1,22 @@
 """A user's likelihood: against statsmodels, against the GLM's own path, and by simulation."""
 
 import pickle
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from scipy.special import betainc, betaln, digamma, expit, ndtri, xlogy
+from scipy.special import xlogy
 from statsmodels.othermod.betareg import BetaModel
 
 import robustmodels as rm
 
-TRUTH = np.array([-0.5, 0.6, 0.3, np.log(30)])
+BENCHMARK = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "likelihood.py"))
+Beta, shapes, TRUTH = (BENCHMARK[name] for name in ("Beta", "shapes", "TRUTH"))
 GROUPS = {"groups": np.arange(300) % 30}
-
-
-def shapes(params, X):
-    mean, precision = expit(X @ params[:-1]), np.exp(params[-1])
-    return mean * precision, (1 - mean) * precision
-
-
-class Beta(rm.Likelihood):
-    def loglike(self, params, y, X):
-        a, b = shapes(params, X)
-        return (a - 1) * np.log(y) + (b - 1) * np.log1p(-y) - betaln(a, b)
-
-    def scores(self, params, y, X):
-        a, b = shapes(params, X)
-        in_a = np.log(y) - digamma(a) + digamma(a + b)
-        in_b = np.log1p(-y) - digamma(b) + digamma(a + b)
-        return np.c_[X * ((in_a - in_b) * a * b / (a + b))[:, None], a * in_a + b * in_b]
-
-    def residuals(self, params, y, X):
-        return ndtri(betainc(*shapes(params, X), y))
 
 
 class Normal(rm.Likelihood):
@@ -141,6 +124,18 @@ def test_outliers_leave_the_fit_to_the_clean_rows(n):
     assert np.mean(np.abs(results.bse / clean.bse - 1)) < 0.02 + 2 / np.sqrt(n)
 
 
+@pytest.mark.parametrize("errors", [lambda x: 0 * x + 999, lambda x: 10 * x])
+def test_errors_in_a_covariate_are_found_whatever_the_unit_of_the_likelihood(errors):
+    r, bad = np.random.default_rng(0), np.arange(600) < 24
+    x = r.normal(4, 1, 600)
+    y, X = x + r.normal(size=600), sm.add_constant(np.where(bad, errors(x), x))
+    for unit in [1e-4, 1e4]:
+        results = rm.RobustModel(Normal(unit * y, X, [0, 0, np.log(unit)])).fit()
+        assert (results.outliers.column[np.flatnonzero(bad)] == "x2").all()
+        clean = sm.OLS(unit * y[~bad], X[~bad]).fit()
+        assert (np.abs(results.params[:2] - clean.params) < 0.3 * clean.bse).all()
+
+
 def test_clustered_errors_are_the_jackknifes_and_the_bootstraps():
     y, X = proportions(bad=15)
     moves = [
@@ -168,7 +163,7 @@ def test_results_carry_the_users_labels_and_report_as_any_other():
     results = pickle.loads(pickle.dumps(fit(data.share, data[["one", "a", "b"]])))
     assert list(results.params.index) == ["one", "a", "b", "param3"]
     assert results.resid.index.equals(data.dropna().index)
-    assert list(results.outliers) == ["observed", "residual", "weight"]
+    assert list(results.outliers) == ["observed", "residual", "weight", "column"]
     assert set(results.outliers.index) == set(data.index[:15])
     assert results.t_test("a = b").pvalue < 1e-6 and results.wald_test_terms().table.shape[0] == 4
     text = " ".join(str(results.summary()).split())

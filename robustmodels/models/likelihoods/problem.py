@@ -118,11 +118,11 @@ class OutcomeProblem(LikelihoodProblem):
         residuals = self.model.residuals(factor * part.y, *part.predictors(state.params))
         return np.where(part.y == 0, np.nan, residuals)
 
-    def leverage(self, params: Array, root: Array) -> Array:
-        """Return the leverage of rows that had no part in the fit, given that fit's `root`."""
-        zeros = np.zeros(self.nobs)
-        local = self._quadratic(zeros, params)._replace(root=root)
-        return self._leverage(zeros, params, self.residuals(params)[0], local)
+    def leverage_of(self, rows: Self, weights: Array, params: Array) -> Array:
+        """Return the leverage of new `rows`, were this problem fitted under these `weights`."""
+        root = self._main_root(weights, self._sums(weights, params)[3])
+        zeros, residuals = np.zeros(rows.nobs), rows.residuals(params)[0]
+        return rows._leverage_by(root, rows._sums(zeros, params)[3], zeros, params, residuals)
 
     def _by_row(self, function: Callable[..., Any], params: Array) -> Any:
         """Apply a function of the response and the predictors, a block of rows at a time."""
@@ -171,14 +171,24 @@ class OutcomeProblem(LikelihoodProblem):
                 for k, (other_at, other) in enumerate(slopes[: j + 1]):
                     # The Hessian is made symmetric later, which halves what is on one side alone.
                     hessian[at, other_at] += (1 + (k < j)) * ((slope.T * second[j, k]) @ other)
-        return loglike, gradient, hessian, curvature
+        return loglike, gradient, hessian, np.nan_to_num(curvature, posinf=0).clip(0)
 
     def _leverage(self, weights: Array, params: Array, residuals: Array, local: Quadratic) -> Array:
-        """Multiply the variance of each row's main predictor by its curvature."""
         assert local.curvature is not None
-        main, root = self.model.parts[0], np.zeros((self.design.ncols, local.root.shape[1]))
-        root[main.columns] = local.root[main.at]
-        curvature = np.nan_to_num(local.curvature).clip(0)
+        root = self._main_root(weights, local.curvature)
+        return self._leverage_by(root, local.curvature.copy(), weights, params, residuals)
+
+    def _main_root(self, weights: Array, curvature: Array) -> Array:
+        """Factor the main predictor's information, as if the others were known.
+
+        Where it trades off against a dispersion its own variance is vast, and that of no residual.
+        """
+        columns, root = self.model.parts[0].columns, np.eye(self.design.ncols)
+        return root[:, columns] @ Design(self.covariates[:, columns]).root(weights * curvature)
+
+    def _leverage_by(
+        self, root: Array, curvature: Array, weights: Array, params: Array, residuals: Array
+    ) -> Array:
         # At high leverage a prediction may be vast, and the curvature there would allow any
         # response. So a row outside the fit counts the average between fit and response.
         rows = np.flatnonzero(weights < 1)
