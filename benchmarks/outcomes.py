@@ -122,7 +122,7 @@ def codes(kind, repeats):
         cells = []
         for where in ["covariate", "response"]:
             squares = []
-            for seed in range(repeats or 5):
+            for seed in range(repeats or 3):
                 endog, exog, clean = spoil(kind, y, X, where, np.random.default_rng(seed))
                 oracle = fit(kind, endog[clean], exog[clean], 0)
                 gaps = fit(kind, endog, exog).params[: len(oracle.params)] - oracle.params
@@ -135,7 +135,7 @@ def coverage(kind, repeats):
     cells = []
     for where in [None, "covariate", "response"]:
         covers = []
-        for seed in range(repeats or 200):
+        for seed in range(repeats or 100):
             rng = np.random.default_rng([seed, len(cells)])
             y, X, truth = simulate(kind, 500, 2, rng)
             low, high = fit(kind, *spoil(kind, y, X, where, rng)[:2]).conf_int()[: len(truth)].T

@@ -340,7 +340,8 @@ class LikelihoodProblem(Estimating):
         used = np.flatnonzero(weights > 0)
         part, weights = self.take(used), weights[used]
         hessian = self.model.jacobian(params, part.response, part.covariates, weights)
-        return weights @ part._loglike(params), weights @ part._scores(params), hessian, None
+        loglike = weighted_sum(weights, part._loglike(params))
+        return loglike, weights @ part._scores(params), hessian, None
 
     def _leverage(self, weights: Array, params: Array, residuals: Array, local: Quadratic) -> Array:
         """Sum the squares of how far one standard error in each direction moves each residual."""

@@ -220,8 +220,8 @@ class OutcomeResults(LikelihoodResults):
         """Return the problem on the rows to predict, and their labels."""
         problem, data, second = self.problem, self.problem.data, self.problem.model.second
         given = {name: values for name, values in given.items() if values is not None}
-        for name in given.keys() - {*problem.model.takes, second and second.argument}:
-            raise ValueError(f"{name} does not apply to {problem.name}")
+        if unknown := given.keys() - {*problem.model.takes, second and second.argument}:
+            raise ValueError(f"{min(unknown)} does not apply to {problem.name}")
         if exog is None:
             if given:
                 raise ValueError(f"{next(iter(given))} describes new rows; pass exog with it")
@@ -266,7 +266,7 @@ class OutcomeResults(LikelihoodResults):
             if np.ptp(own) == 0:
                 main = np.c_[main, np.full(len(main), own[0])]
             elif is_table(exog) and name in column_names(exog):
-                main = np.c_[main, per_row(name, "offset", exog, None, len(main))]
+                main = np.c_[main, MatrixEncoder([name], True).exog(exog)[0]]
             else:
                 raise ValueError(
                     f"new rows need {second.argument}=, with the columns {abridged(second.names)}"
