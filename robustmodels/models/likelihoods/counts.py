@@ -16,8 +16,10 @@ from robustmodels.models.likelihoods.outcome import Jet, Outcome, Part
 
 # The square of a mean stays finite within this predictor.
 LARGEST_PREDICTOR = 300
-# A residual keeps this share of the deviance's, or a missing code would hardly stand out.
+# A residual keeps this share of the deviance's, or a gross count would hardly stand out.
 LEAST_SHARE = 1 / 3
+# A count this many times the next smaller one is no part of a tail.
+WIDE_GAP = 3
 
 
 class Poisson:
@@ -44,16 +46,6 @@ class Poisson:
 
     def variance(self, *eta: Any) -> Array:
         return mean_at(eta[0])
-
-    def residuals(self, y: Array, *eta: Any) -> Array:
-        """Return the deviance residual, or a lognormal's of the same moments if that is smaller.
-
-        Honest counts often have a longer upper tail than either distribution allows.
-        """
-        mean, sizes = mean_at(eta[0]), np.sqrt(self.deviance(y, *eta).clip(0))
-        spread = np.sqrt(np.log1p(self.variance(*eta) / mean**2))
-        lognormal = np.log(np.maximum(y / mean, 1)) / spread + spread / 2
-        return np.where(y > mean, lognormal.clip(LEAST_SHARE * sizes, sizes), -sizes)
 
     def log_zero(self, *eta: Any) -> Array:
         """Return log P(y = 0)."""
@@ -106,12 +98,13 @@ class Counts(Outcome):
     ----------
     count : Poisson or NegativeBinomial
         The distribution of the main part, whose predictors come first.
+    typical : float
+        The logarithm of the median positive count.
+    reach : float
+        The largest count before the first wide gap above that median.
     """
 
-    count: Poisson
-
-    def typical_predictor(self, data: RegressionData, needs_zeros: bool) -> float:
-        """Check the counts, and return the logarithm of a typical positive one."""
+    def __init__(self, model: Any, data: RegressionData, needs_zeros: bool) -> None:
         self.check(data)
         positive = data.endog[data.endog > 0]
         if not len(positive) or (needs_zeros and len(positive) == len(data.endog)):
@@ -119,15 +112,26 @@ class Counts(Outcome):
                 f"{data.model_name} cannot be fitted, since the response {data.response_name!r} "
                 f"has {'no zeros' if len(positive) else 'nothing but zeros'}"
             )
-        return float(np.log(np.median(positive)))
+        self.count, self.typical = read_count(model), float(np.log(np.median(positive)))
+        upper = np.unique(positive[positive >= np.quantile(positive, 0.5, method="lower")])
+        self.reach = upper[:-1][upper[1:] > WIDE_GAP * upper[:-1]].min(initial=np.inf)
 
     def observed(self, y: Array) -> Array:
         return np.log(np.where(y > 0, y, np.nan))
 
     def residuals(self, y: Array, *eta: Any) -> Array:
-        """Judge a zero by half its probability, and any other count by the main part alone."""
-        residuals = self.count.residuals(y, *eta[: 1 + len(self.count.extra)])
-        return np.where(y == 0, ndtri_exp(self.loglike(0 * y, *eta) - np.log(2)), residuals)
+        """Judge a zero by half its probability, and any other count by the main part's deviance.
+
+        Honest counts often have a longer tail than the model's. So above the mean, the residual
+        under a lognormal of the same two moments serves if it is smaller.
+        """
+        main, mean = eta[: 1 + len(self.count.extra)], mean_at(eta[0])
+        sizes = np.sqrt(self.count.deviance(y, *main).clip(0))
+        spread = np.sqrt(np.log1p(self.count.variance(*main) / mean**2))
+        lognormal = np.log(np.maximum(y / mean, 1)) / spread + spread / 2
+        above = np.where(y > self.reach, sizes, lognormal.clip(LEAST_SHARE * sizes, sizes))
+        zero = ndtri_exp(self.loglike(0 * y, *eta) - np.log(2))
+        return np.where(y == 0, zero, np.where(y > mean, above, -sizes))
 
     def probabilities(self, values: Array, *eta: Any) -> Array:
         """Return each row's probability of each of the `values`."""

@@ -30,11 +30,11 @@ class Hurdle(Counts):
     }
 
     def __init__(self, model: Any, data: RegressionData) -> None:
-        self.hurdle, self.count = (read_count(m.model_main) for m in (model.model1, model.model2))
-        start, columns = self.typical_predictor(data, needs_zeros=True), slice(data.exog.shape[1])
+        super().__init__(model.model2.model_main, data, needs_zeros=True)
+        self.hurdle, columns = read_count(model.model1.model_main), slice(data.exog.shape[1])
         zero_names = [f"zm_{name}" for name in data.labels.columns + self.hurdle.extra]
         self.names = zero_names + data.labels.columns + self.count.extra
-        self.parts = self.count.parts(len(zero_names), columns, start)
+        self.parts = self.count.parts(len(zero_names), columns, self.typical)
         self.parts += self.hurdle.parts(0, columns, np.log(-np.log(np.mean(data.endog == 0))))
         self.facts = {"Distribution": self.count.name, "Zero model": self.hurdle.name}
 

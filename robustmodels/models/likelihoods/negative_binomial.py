@@ -4,7 +4,7 @@ from typing import Any
 
 from robustmodels.arrays import Array
 from robustmodels.data import RegressionData
-from robustmodels.models.likelihoods.counts import Counts, mean_at, read_count
+from robustmodels.models.likelihoods.counts import Counts, mean_at
 from robustmodels.models.likelihoods.outcome import Jet
 
 
@@ -15,9 +15,9 @@ class NegativeBinomialP(Counts):
     takes = ("offset", "exposure")
 
     def __init__(self, model: Any, data: RegressionData) -> None:
-        self.count, start = read_count(model), self.typical_predictor(data, needs_zeros=False)
+        super().__init__(model, data, needs_zeros=False)
         self.names = [*data.labels.columns, *self.count.extra]
-        self.parts = self.count.parts(0, slice(data.exog.shape[1]), start)
+        self.parts = self.count.parts(0, slice(data.exog.shape[1]), self.typical)
         self.facts = {"Distribution": self.count.name}
 
     def loglike(self, y: Array, *eta: Any) -> Array:

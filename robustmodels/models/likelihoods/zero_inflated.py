@@ -9,7 +9,7 @@ import numpy as np
 
 from robustmodels.arrays import Array
 from robustmodels.data import RegressionData
-from robustmodels.models.likelihoods.counts import Counts, mean_at, read_count
+from robustmodels.models.likelihoods.counts import Counts, mean_at
 from robustmodels.models.likelihoods.latent import read_latent
 from robustmodels.models.likelihoods.outcome import Jet, Part, read_second
 
@@ -30,13 +30,13 @@ class ZeroInflated(Counts):
     takes = ("offset", "exposure")
 
     def __init__(self, model: Any, data: RegressionData) -> None:
-        self.count, self.latent = read_count(model.model_main), read_latent(model.inflation)
+        super().__init__(model.model_main, data, needs_zeros=True)
+        self.latent = read_latent(model.inflation)
         self.names, ninflate = list(map(str, model.exog_names)), model.k_inflate
         names = [name.removeprefix("inflate_") for name in self.names[:ninflate]]
         self.second = read_second(data, "exog_infl", model.exog_infl, names)
-        start = self.typical_predictor(data, needs_zeros=True)
         inflation = self.latent.distr.ppf(np.mean(data.endog == 0) / 2)
-        self.parts = self.count.parts(ninflate, slice(data.exog.shape[1]), start)
+        self.parts = self.count.parts(ninflate, slice(data.exog.shape[1]), self.typical)
         self.parts.append(Part(slice(ninflate), self.second.columns, inflation))
         self.facts = {"Distribution": self.count.name, "Inflation": self.latent.name}
 
