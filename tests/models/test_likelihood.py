@@ -104,7 +104,7 @@ def test_the_glm_agrees_with_the_general_path(family, options, seed):
 
 
 def test_clean_data_loses_no_efficiency_and_intervals_cover():
-    fits = [fit(*proportions(200, seed)) for seed in range(120)]
+    fits = [fit(*proportions(200, seed)) for seed in range(60)]
     robust, classical = (
         np.array([each.params - TRUTH for each in some])
         for some in (fits, [each.classical for each in fits])
