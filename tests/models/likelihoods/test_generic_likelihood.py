@@ -38,7 +38,7 @@ def fit(kind, d, eps=0.2):
     return rm.RobustModel(kind(d.y, main(d), shift=d["shift"].to_numpy()), eps).fit()
 
 
-@pytest.mark.filterwarnings("ignore:df_model")  # statsmodels' own, of an unnamed parameter.
+@pytest.mark.filterwarnings("ignore:df_")  # statsmodels' own, of an unnamed parameter.
 def test_the_ordinary_fit_is_that_of_statsmodels():
     d = sample()
     model = Normal(d.y, main(d), shift=d["shift"].to_numpy())
