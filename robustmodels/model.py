@@ -23,8 +23,10 @@ class RobustModel:
     ----------
     model : statsmodels model or problem
         An unfitted ``OLS``, ``WLS``, ``GLM``, ``Logit``, ``Probit``, ``Poisson``,
-        ``NegativeBinomial`` or ``MNLogit``; one of this package's problems, such as `Covariance`;
-        or your own `Likelihood` or `Problem`. It is never changed.
+        ``NegativeBinomial``, ``NegativeBinomialP``, ``MNLogit``, ``OrderedModel``, ``BetaModel``,
+        ``ZeroInflatedPoisson``, ``ZeroInflatedNegativeBinomialP`` or ``HurdleCountModel``; one of
+        this package's problems, such as `Covariance`; or your own ``GenericLikelihoodModel``,
+        `Likelihood` or `Problem`. It is never changed.
     eps : float
         The most contamination that the fit is built to withstand, from 0 to 0.5. It is not a
         share that is thrown away: clean data keeps all its rows. ``eps=0`` is the classical fit.

@@ -230,7 +230,8 @@ def _log_ratios(problem: Any, group: Suspects, rows: Array, params: Any, scale: 
     part, scale = problem.take(rows), pick(scale, rows)
     covariates = part.covariates.copy()
     covariates[:, group.column] /= SLIP
-    own, replaced = (each.loss(params) / scale for each in (part, part.with_covariates(covariates)))
+    versions = part, part.with_covariates(covariates)
+    own, replaced = (each.deviances(params) / scale for each in versions)
     ratios = np.log1p(own / STUDENT_DF) - np.log1p(replaced / STUDENT_DF)
     return ((STUDENT_DF + 1) / 2 * ratios).clip(-30, 30)
 

@@ -129,6 +129,10 @@ class BaseProblem(ABC):
         """Return what is added to every row's loss."""
         return 0.0
 
+    def deviances(self, params: Any) -> Array:
+        """Return each row's loss, from a floor of zero if the loss itself has none."""
+        return self.loss(params)
+
     def noise_floor(self) -> float:
         """Return the loss within which a search before calibration must not tell rows apart."""
         return 0.0

@@ -6,6 +6,7 @@ from robustmodels.core.problem import BaseProblem, Problem
 from robustmodels.data import read_formula, read_model
 from robustmodels.models.custom import Custom
 from robustmodels.models.likelihood import Likelihood, LikelihoodProblem
+from robustmodels.models.likelihoods import is_likelihood, read_likelihood
 from robustmodels.models.multinomial import Multinomial
 from robustmodels.models.negative_binomial import NegativeBinomialRegression
 from robustmodels.models.refitted import RefittedRegression
@@ -29,6 +30,12 @@ def problem_for(model: Any, backend: str = "auto", scope: Any = None) -> BasePro
         if isinstance(model, Likelihood):
             return LikelihoodProblem(model)
         return model if isinstance(model, BaseProblem) else Custom(model)
+
+    if is_likelihood(model):
+        if backend != "auto":
+            name = type(model).__name__
+            raise ValueError(f"backend={backend!r} cannot fit {name}, which takes no weights")
+        return read_likelihood(model, scope)
 
     data = read_model(model, scope)
     if data.family is None:

@@ -9,6 +9,7 @@ from robustmodels.core.problem import BaseProblem
 from robustmodels.models.constrained import Constrained
 from robustmodels.models.custom import Custom
 from robustmodels.models.likelihood import LikelihoodProblem
+from robustmodels.models.likelihoods.problem import OutcomeProblem
 from robustmodels.models.multinomial import Multinomial
 from robustmodels.models.multivariate.covariance import Covariance
 from robustmodels.models.multivariate.location import Location
@@ -25,6 +26,7 @@ from robustmodels.results.likelihood import LikelihoodResults
 from robustmodels.results.location import LocationResults
 from robustmodels.results.multinomial import MultinomialResults
 from robustmodels.results.nonlinear import NonlinearResults
+from robustmodels.results.outcome import OutcomeResults
 from robustmodels.results.pca import PCAResults
 from robustmodels.results.penalized import NO_ERRORS, PenalizedResults
 from robustmodels.results.regression import RegressionResults
@@ -32,6 +34,7 @@ from robustmodels.results.regression import RegressionResults
 RESULTS: dict[type, type[RobustResults]] = {
     BaseProblem: RobustResults,
     LikelihoodProblem: LikelihoodResults,
+    OutcomeProblem: OutcomeResults,
     Regression: RegressionResults,
     NegativeBinomialRegression: RegressionResults,
     Nonlinear: NonlinearResults,

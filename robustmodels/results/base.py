@@ -52,6 +52,8 @@ class RobustResults:
     _title = "Robust Fit Results"
     # What the methods paragraph says was estimated.
     _subject = "the model's parameters"
+    # Which rows the estimate describes, where the calibration alone does not say.
+    _estimand: str | None = None
 
     def __init__(self, problem: Any, fit: Any, settings: Settings) -> None:
         self.problem, self.fit_, self.settings = _snapshot(problem), fit, settings

@@ -60,6 +60,8 @@ def write_paragraph(results: Any, errors: str) -> str:
 def estimand(results: Any) -> str:
     """Say what a calibrated fit estimates."""
     found, assume = results.fit_.calibration, results.settings.assume
+    if results._estimand:
+        return f"The estimate is of what the ordinary fit would give {results._estimand}"
     if isinstance(found, LabelModel):
         return "The estimate is of what the ordinary fit would give " + LABELS[assume.labels]
     if assume.tails == "family":
