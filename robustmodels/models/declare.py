@@ -17,6 +17,7 @@ from robustmodels.models.cox import Cox
 from robustmodels.models.custom import Custom
 from robustmodels.models.instrumented import AbsorbedInstrumented, Instrumented
 from robustmodels.models.likelihood import Likelihood, LikelihoodProblem
+from robustmodels.models.likelihoods import is_likelihood, read_likelihood
 from robustmodels.models.mixed.problem import Mixed
 from robustmodels.models.multinomial import Multinomial
 from robustmodels.models.negative_binomial import NegativeBinomialRegression
@@ -56,6 +57,12 @@ def problem_for(model: Any, backend: str = "auto", scope: Any = None) -> BasePro
         if isinstance(model, Likelihood):
             return LikelihoodProblem(model)
         return model if isinstance(model, BaseProblem) else Custom(model)
+
+    if is_likelihood(model):
+        if backend != "auto":
+            name = type(model).__name__
+            raise ValueError(f"backend={backend!r} cannot fit {name}, which takes no weights")
+        return read_likelihood(model, scope)
 
     data = read_model(model, scope)
     if data.family is None:

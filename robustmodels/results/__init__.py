@@ -12,6 +12,7 @@ from robustmodels.models.cox import Cox
 from robustmodels.models.custom import Custom
 from robustmodels.models.instrumented import AbsorbedInstrumented, Instrumented
 from robustmodels.models.likelihood import LikelihoodProblem
+from robustmodels.models.likelihoods.problem import OutcomeProblem
 from robustmodels.models.mixed.problem import Mixed
 from robustmodels.models.multinomial import Multinomial
 from robustmodels.models.multivariate.covariance import Covariance
@@ -33,6 +34,7 @@ from robustmodels.results.location import LocationResults
 from robustmodels.results.mixed import MixedResults
 from robustmodels.results.multinomial import MultinomialResults
 from robustmodels.results.nonlinear import NonlinearResults
+from robustmodels.results.outcome import OutcomeResults
 from robustmodels.results.pca import PCAResults
 from robustmodels.results.penalized import NO_ERRORS, PenalizedResults
 from robustmodels.results.regression import RegressionResults
@@ -40,6 +42,7 @@ from robustmodels.results.regression import RegressionResults
 RESULTS: dict[type, type[RobustResults]] = {
     BaseProblem: RobustResults,
     LikelihoodProblem: LikelihoodResults,
+    OutcomeProblem: OutcomeResults,
     Regression: RegressionResults,
     NegativeBinomialRegression: RegressionResults,
     Absorbed: AbsorbedResults,
