@@ -14,7 +14,9 @@ from robustmodels.core.problem import BaseProblem, Estimating
 from robustmodels.core.search import Search, read_start, rule_for, search_size, subsample
 from robustmodels.exceptions import BudgetWarning, ConvergenceWarning
 from robustmodels.fitting.pipeline import Pipeline
-from robustmodels.inference import averaged, sandwich, survey
+from robustmodels.fitting.stages import combined
+from robustmodels.inference import averaged, sandwich, satterthwaite, survey
+from robustmodels.models.mixed.problem import Mixed
 from robustmodels.weighting import Rule
 
 NO_SPARE_ROWS = (
@@ -40,6 +42,14 @@ def estimate(
             fit = with_inference(problem, problem.classical())
         elif not problem.has_spare_rows(rule.eps):
             fit = replace(with_inference(problem, problem.classical()), notes=(NO_SPARE_ROWS,))
+        elif problem.stages:
+            if not calibrated_form(problem, rule, calibrate) or not isinstance(start, str):
+                raise ValueError(
+                    "two-stage least squares minimises no loss, so calibrate=False, constraints on "
+                    "the weights and starting parameters do not apply"
+                )
+            pipelines = (Pipeline(s, rule, assume, control, start, seed) for s in problem.stages)
+            fit = with_inference(problem, combined(problem, [p.fit(rule.eps) for p in pipelines]))
         elif form := calibrated_form(problem, rule, calibrate):
             fit = with_inference(
                 problem, Pipeline(form, rule, assume, control, start, seed).fit(rule.eps)
@@ -69,12 +79,17 @@ def with_inference(problem: BaseProblem, fit: Fit) -> Fit:
     elif isinstance(form, Estimating):
         inferred = sandwich.infer(form, fit)
     else:
-        return fit
+        return satterthwaite.infer(form, fit) if isinstance(form, Mixed) else fit
     return inferred if problem.sampling is None else survey.reweighted(problem, inferred)
 
 
 def _uncalibrated(problem: BaseProblem, rule: Rule, control: Control, start: Any, seed: Any) -> Fit:
     """Run the papers' algorithm on all the rows, from the given start or the best one found."""
+    if isinstance(problem, Mixed):
+        raise ValueError(
+            "a mixed model's search ignores the groups, so it has no uncalibrated fit: "
+            "calibrate=False, `raw` and constraints on the weights do not apply"
+        )
     rule, start, bulk = rule_for(rule, problem), read_start(problem, start), None
     if start is None:
         # Constraints on the weights name rows of the whole data, so the race runs without them.

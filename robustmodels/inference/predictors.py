@@ -233,6 +233,18 @@ class LinearPredictor(Predictor):
         return self.means(eta)[1], np.array(rises) / (2 * step[:, :, None])
 
 
+def regression_predictor(problem: Any, family: Family) -> LinearPredictor:
+    """Describe a regression's means."""
+    return LinearPredictor(
+        variables=Variables.of(problem.data),
+        exog=problem.design.exog,
+        means=partial(family_means, family),
+        offset=problem.offset,
+        has_walls=family.has_walls,
+        aliased=problem.design.aliased if problem.is_free else None,
+    )
+
+
 def alias_directions(exog: Array, aliased: Array) -> Array:
     """Return, for each aliased column, the change of coefficients that trades it for the others."""
     root, lost = Design(exog).root(np.ones(len(exog))), exog[:, aliased]

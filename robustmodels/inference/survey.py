@@ -24,6 +24,7 @@ from robustmodels.data.rows import first_label
 from robustmodels.inference.averaged import without_flips
 from robustmodels.inference.estimates import covariance_root
 from robustmodels.inference.influence import equations_at
+from robustmodels.models.mixed.problem import Mixed
 from robustmodels.models.multinomial import Multinomial
 
 
@@ -41,7 +42,8 @@ class Solved(NamedTuple):
 def with_sampling_weights(problem: BaseProblem, weights: Any, table: Any) -> BaseProblem:
     """Return a copy of the problem that has these weights. `table` holds a column they may name."""
     form = problem.calibratable()
-    if not (isinstance(form, Estimating | Multinomial) and form.has_covariance):
+    has_equations = isinstance(form, Estimating | Multinomial) and form.has_covariance
+    if not has_equations or isinstance(form, Mixed):
         raise ValueError(
             f"sampling_weights do not apply to {type(problem).__name__}, which has no "
             "design-based standard errors"
@@ -84,7 +86,7 @@ def reweighted(problem: Any, fit: InferredFit) -> InferredFit:
         if form.classifier() and form.is_free:  # A flipped label informs the fit as its opposite.
             params = params + fit.params - plain.params
     rank, mass = moves.shape[1], clean * sampling
-    inverse = np.vstack([np.zeros((len(params), rank)), np.eye(rank)])
+    inverse = np.vstack([np.zeros((len(solved.root), rank)), np.eye(rank)])
     return replace(
         fit,
         params=params,

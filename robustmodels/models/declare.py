@@ -3,13 +3,22 @@
 from typing import Any
 
 from statsmodels.duration.hazard_regression import PHReg
+from statsmodels.regression.mixed_linear_model import MixedLM
 
 from robustmodels.core.problem import BaseProblem, Problem
 from robustmodels.data import read_formula, read_model
+from robustmodels.data.mixed_formula import has_random_terms, read_mixed
+from robustmodels.data.mixed_model import read_mixed_model
+from robustmodels.data.panel import read_panel
 from robustmodels.data.survival import is_survival_formula, read_phreg, read_survival_formula
+from robustmodels.data.syntax import read_parts
+from robustmodels.models.absorbed import Absorbed
 from robustmodels.models.cox import Cox
 from robustmodels.models.custom import Custom
+from robustmodels.models.instrumented import AbsorbedInstrumented, Instrumented
 from robustmodels.models.likelihood import Likelihood, LikelihoodProblem
+from robustmodels.models.likelihoods import is_likelihood, read_likelihood
+from robustmodels.models.mixed.problem import Mixed
 from robustmodels.models.multinomial import Multinomial
 from robustmodels.models.negative_binomial import NegativeBinomialRegression
 from robustmodels.models.refitted import RefittedRegression
@@ -22,6 +31,13 @@ def model_from_formula(formula: str, data: Any, scope: Any, options: dict[str, A
     """Read a formula into something that `problem_for` takes."""
     if is_survival_formula(formula):
         return Cox(read_survival_formula(formula, data, scope, **options))
+    if has_random_terms(formula):
+        return Mixed(read_mixed(formula, data, scope, **options))
+    if parts := read_parts(formula):
+        panel = read_panel(parts, data, scope, options)
+        if panel.instruments:
+            return AbsorbedInstrumented(panel) if panel.groupings else Instrumented(panel)
+        return Absorbed(panel) if panel.groupings else panel.regression
     return read_formula(formula, data, scope, **options)
 
 
@@ -31,12 +47,22 @@ def problem_for(model: Any, backend: str = "auto", scope: Any = None) -> BasePro
         raise ValueError(f"backend must be one of {list(BACKENDS)}; got {backend!r}")
     if type(model) is PHReg:
         model = Cox(read_phreg(model, scope))
+    if type(model) is MixedLM:
+        model = Mixed(read_mixed_model(model, scope))
+    if isinstance(model, Mixed) and backend != "auto":
+        raise ValueError(f"backend={backend!r} cannot fit a mixed model, which takes no weights")
     if isinstance(model, Likelihood | Problem):
         if backend != "auto":
             raise ValueError(f"backend={backend!r} needs a statsmodels model, not a problem")
         if isinstance(model, Likelihood):
             return LikelihoodProblem(model)
         return model if isinstance(model, BaseProblem) else Custom(model)
+
+    if is_likelihood(model):
+        if backend != "auto":
+            name = type(model).__name__
+            raise ValueError(f"backend={backend!r} cannot fit {name}, which takes no weights")
+        return read_likelihood(model, scope)
 
     data = read_model(model, scope)
     if data.family is None:

@@ -6,10 +6,14 @@ are `CoefficientResults`, and those of a data matrix `MultivariateResults`. The 
 """
 
 from robustmodels.core.problem import BaseProblem
+from robustmodels.models.absorbed import Absorbed
 from robustmodels.models.constrained import Constrained
 from robustmodels.models.cox import Cox
 from robustmodels.models.custom import Custom
+from robustmodels.models.instrumented import AbsorbedInstrumented, Instrumented
 from robustmodels.models.likelihood import LikelihoodProblem
+from robustmodels.models.likelihoods.problem import OutcomeProblem
+from robustmodels.models.mixed.problem import Mixed
 from robustmodels.models.multinomial import Multinomial
 from robustmodels.models.multivariate.covariance import Covariance
 from robustmodels.models.multivariate.location import Location
@@ -18,15 +22,19 @@ from robustmodels.models.negative_binomial import NegativeBinomialRegression
 from robustmodels.models.nonlinear import Nonlinear
 from robustmodels.models.penalized import Penalized
 from robustmodels.models.regression import Regression
+from robustmodels.results.absorbed import AbsorbedResults
 from robustmodels.results.base import RobustResults
 from robustmodels.results.coefficients import CoefficientResults
 from robustmodels.results.constrained import ConstrainedResults
 from robustmodels.results.covariance import CovarianceResults
 from robustmodels.results.cox import CoxResults
+from robustmodels.results.instrumented import AbsorbedInstrumentedResults, InstrumentedResults
 from robustmodels.results.likelihood import LikelihoodResults
 from robustmodels.results.location import LocationResults
+from robustmodels.results.mixed import MixedResults
 from robustmodels.results.multinomial import MultinomialResults
 from robustmodels.results.nonlinear import NonlinearResults
+from robustmodels.results.outcome import OutcomeResults
 from robustmodels.results.pca import PCAResults
 from robustmodels.results.penalized import NO_ERRORS, PenalizedResults
 from robustmodels.results.regression import RegressionResults
@@ -34,11 +42,16 @@ from robustmodels.results.regression import RegressionResults
 RESULTS: dict[type, type[RobustResults]] = {
     BaseProblem: RobustResults,
     LikelihoodProblem: LikelihoodResults,
+    OutcomeProblem: OutcomeResults,
     Regression: RegressionResults,
     NegativeBinomialRegression: RegressionResults,
+    Absorbed: AbsorbedResults,
+    Instrumented: InstrumentedResults,
+    AbsorbedInstrumented: AbsorbedInstrumentedResults,
     Nonlinear: NonlinearResults,
     Penalized: PenalizedResults,
     Constrained: ConstrainedResults,
+    Mixed: MixedResults,
     Multinomial: MultinomialResults,
     Cox: CoxResults,
     Location: LocationResults,
@@ -55,6 +68,8 @@ def results_class(problem: BaseProblem, cov_type: str | None) -> type[RobustResu
         raise ValueError(f"{name} has no standard errors, so cov_type does not apply")
     if cov_type and results is PenalizedResults:
         raise ValueError(f"cov_type does not apply: {NO_ERRORS}")
+    if cov_type not in (None, "nonrobust") and results is MixedResults:
+        raise ValueError("cov_type does not apply to a mixed model, whose groups give its errors")
     if cov_type == "nonrobust" and results is LocationResults:
         raise ValueError('Location has no cov_type="nonrobust"; its default is the sandwich')
     return results

@@ -1,0 +1,135 @@
+"""Calibrate a mixed model: first its groups, and then the rows of the groups that are kept.
+
+Both are calibrations by residuals. What is new here is their start, a fit in which each group
+follows the majority of its own rows, however far those lie from the other groups.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from robustmodels.arrays import Array, quantile
+from robustmodels.calibration import residuals
+from robustmodels.calibration.alternation import START_SIZE, Assumptions
+from robustmodels.calibration.groups import FREE_RATIO, judge_groups
+from robustmodels.calibration.studentise import left_out
+from robustmodels.core.driver import Control
+from robustmodels.core.fit import Bulk, Fit
+from robustmodels.core.outlyingness import MAD_OF_NORMAL
+from robustmodels.models.mixed.likelihood import MOST_RATIO, Solution
+from robustmodels.models.mixed.problem import Conditional, GroupedFit, Mixed
+
+# Reweighted fits from the search's β, and from the better one of a pilot.
+START_STEPS, EXTEND_STEPS = 3, 1
+# A group is outlying too if most of its rows are, and at least this many.
+LEAST_WRONG_ROWS = 3
+
+
+def calibrate(problem: Mixed, bulk: Bulk, assume: Assumptions, control: Control) -> GroupedFit:
+    """Learn from whole groups, starting from the search's bulk."""
+
+    def weigh_rows(rows: Conditional, params: Array) -> Fit:
+        begun = replace(bulk, run=bulk.run._replace(params=params))
+        return residuals.calibrate(rows, begun, assume, control)
+
+    start = _start(problem, bulk, bulk.run.params, None, START_STEPS)
+    groups = partial(judge_groups, eps=bulk.eps, assume=assume, control=control)
+    return _judge(*start, groups, weigh_rows, assume)
+
+
+def extend(problem: Mixed, pilot: GroupedFit, control: Control) -> GroupedFit:
+    """Carry the fit to a sample over to all the rows. The groups are judged anew."""
+    assert pilot.bulk is not None
+
+    def weigh_rows(rows: Conditional, params: Array) -> Fit:
+        return residuals.extend(rows, replace(pilot, params=params), control)
+
+    start = _start(problem, pilot.bulk, pilot.params, pilot.ratios, EXTEND_STEPS)
+    groups = partial(judge_groups, eps=pilot.bulk.eps, assume=pilot.assume, control=control)
+    return _judge(*start, groups, weigh_rows, pilot.assume)
+
+
+def _judge(
+    start: Solution,
+    effects: Array,
+    weigh_groups: Callable[[Solution], tuple[list[Array], Solution]],
+    weigh_rows: Callable[[Conditional, Array], Fit],
+    assume: Assumptions,
+) -> GroupedFit:
+    problem, (groups, clean) = start.rows.problem, weigh_groups(start)
+    codes = [grouping.codes for grouping in problem.effects.groupings]
+    inside = np.all([honest[c] >= 0.5 for honest, c in zip(groups, codes, strict=True)], axis=0)
+    part = problem if inside.all() else problem.take(np.flatnonzero(inside))
+    trusted = start.rows.weights[inside] > 0
+    fit = weigh_rows(Conditional(part, effects[inside], trusted, clean.ratios), start.params)
+
+    weights, high_leverage = np.zeros(problem.nobs), np.zeros(problem.nobs, bool)
+    weights[inside], high_leverage[inside] = fit.weights, fit.high_leverage
+    for honest, c in zip(groups, codes, strict=True):
+        lost = np.bincount(c, inside & (weights < 0.5))
+        ruined = (lost >= LEAST_WRONG_ROWS) & (2 * lost > np.bincount(c, inside))
+        honest[ruined], weights[ruined[c]] = 0, 0
+        inside &= ~ruined[c]
+    shares = {"contamination": 1 - weights.mean(), "rejected_share": np.mean(weights == 0)}
+    fields: dict[str, Any] = vars(fit) | shares
+    fields |= {"weights": weights, "high_leverage": high_leverage}
+    return GroupedFit(**fields, ratios=fit.state.fit.work, groups=groups, assume=assume)
+
+
+def _start(
+    problem: Mixed, bulk: Bulk, params: Array, ratios: Array | None, steps: int
+) -> tuple[Solution, Array]:
+    """Return the fit to the rows that agree with their groups, and each row's sum of effects."""
+    errors, units = problem.endog - problem.predictor(params), np.sqrt(problem.size)
+    least = np.sqrt(problem.least_noise(params))
+    # No Θ would let a group follow rows that lie further out.
+    within_reach = np.abs(errors) * units <= least * MOST_RATIO
+    near = within_reach & ~bulk.high_leverage(problem)
+    untied = near & problem.untied
+    for codes, _ in problem.effects.groupings:
+        errors = errors - _medians(errors, codes)[codes]
+    errors = np.abs(errors) * units
+    # A group's median row has no residual left.
+    limit = START_SIZE * _deviation(errors[untied & (errors > least)], least)
+    set_aside = within_reach & ~near & (errors <= limit)
+
+    for _ in range(steps):
+        # Geman and McClure's weights never reach zero, so a row can win its place back.
+        weights = near / (1 + (errors / limit) ** 2) ** 2
+        fit = problem.reml(weights, ratios, rough=True)
+        errors, ratios = np.abs(fit.residuals) * units, fit.ratios
+        limit = START_SIZE * _deviation(left_out(errors, fit.leverage, weights)[untied], least)
+
+    trusted = near & (errors <= limit)
+    for k, (_, exog) in enumerate(problem.effects.groupings):
+        if exog.shape[1] > 1:
+            trusted |= _on_their_own_slope(fit, k, near, trusted, limit / units)
+    fit = problem.reml(1.0 * trusted, ratios, rough=True)
+    # A whole group may have high leverage. Its rows say nothing of β, but do of its own effects.
+    errors = np.where(near, fit.residuals, fit.residuals_under(1.0 * (trusted | set_aside), {}))
+    return fit, problem.endog - problem.predictor(fit.params) - errors
+
+
+def _on_their_own_slope(fit: Solution, k: int, near: Array, trusted: Array, limit: Array) -> Array:
+    """Mark the groups' rows that all agree once their slope is free, which no median shows."""
+    codes = fit.rows.problem.effects.groupings[k].codes
+    doubtful = np.bincount(codes, near & ~trusted) > 1
+    tried = near & doubtful[codes]
+    errors = fit.residuals_under(1.0 * (trusted | tried), {k: FREE_RATIO * doubtful})
+    return tried & (np.bincount(codes, tried & (np.abs(errors) > limit)) == 0)[codes]
+
+
+def _deviation(values: Array, least: float) -> float:
+    return max(quantile(np.abs(values), 0.5) / MAD_OF_NORMAL, least) if len(values) else least
+
+
+def _medians(values: Array, codes: Array) -> Array:
+    """Return each group's median; of two middle values, the one nearer to zero."""
+    order = np.argsort(values)
+    ordered, sizes = values[order[np.argsort(codes[order], kind="stable")]], np.bincount(codes)
+    first = sizes.cumsum() - sizes
+    low, high = ordered[first + (sizes - 1) // 2], ordered[first + sizes // 2]
+    return np.where(np.abs(low) < np.abs(high), low, high)
