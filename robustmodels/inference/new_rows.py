@@ -68,6 +68,10 @@ class ResidualWeights(NamedTuple):
         residuals, eta = new.residuals(params)
         norms = new.design_at(params).squared_norms(self.root)
         leverages = leverage(new, new.family_at(params), eta, residuals, np.zeros(new.nobs), norms)
+        return self.weigh_at(new, params, leverages)
+
+    def weigh_at(self, new: Any, params: Array, leverages: Array) -> Array:
+        """Do so for the rows of any problem, given their leverage."""
         high_leverage = self.robust_distance(new) > 1
         # The budget bounds what is learned, and plays no part in weighing.
         return self.calibration.judge(new, params, high_leverage, leverages, eps=0.0)[1]

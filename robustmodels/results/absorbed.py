@@ -32,6 +32,7 @@ class AbsorbedResults(RegressionResults):
     """
 
     _title = "Robust Regression Results, with Absorbed Effects"
+    _weighs_new_rows = False
 
     def fixef(self) -> dict[str, pd.Series]:
         """Return each factor's effects, by level.

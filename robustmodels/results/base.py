@@ -220,6 +220,11 @@ class RobustResults:
     def __setstate__(self, state: bytes) -> None:
         vars(self).update(cloudpickle.loads(state))
 
+    @property
+    def _weighs_new_rows(self) -> bool:
+        """Whether a calibration has learned what makes a row an error."""
+        return self.fit_.calibrated and not self.settings.is_classical
+
     def _panels(self) -> list[Callable[[Any], Any]]:
         """Return the methods that draw this class's own panels of `plot_diagnostics`."""
         return []

@@ -36,6 +36,7 @@ class InstrumentedResults(RegressionResults):
     """
 
     _title = "Robust Instrumental Variables Results"
+    _weighs_new_rows = False
     _first_stage_results: type[RegressionResults] = RegressionResults
 
     def __init__(self, problem: Any, fit: Any, settings: Settings) -> None:

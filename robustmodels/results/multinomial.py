@@ -158,7 +158,7 @@ class MultinomialResults(PredictiveResults):
         levels = [class_names(self.classes[1:]), self.problem.labels.columns]
         return pd.MultiIndex.from_product(levels, names=[self._response_name, None])
 
-    @property
+    @cached_property
     def _aliased(self) -> Array:
         return np.tile(self.problem.design.aliased, self.problem.nclasses - 1)
 

@@ -14,6 +14,7 @@ from robustmodels.data import MatrixEncoder
 from robustmodels.data.columns import abridged, as_floats, column_names, is_table
 from robustmodels.families import read_family
 from robustmodels.fitting.settings import Settings
+from robustmodels.inference.new_rows import ResidualWeights
 from robustmodels.inference.prediction import Prediction
 from robustmodels.models.likelihoods.problem import OutcomeProblem
 from robustmodels.results.likelihood import LikelihoodResults
@@ -126,7 +127,7 @@ class OutcomeResults(LikelihoodResults):
             rises = (linked(step) - linked(-step) for step in SHORT_STEP * root.T)
             errors = np.sqrt(sum(rise**2 for rise in rises)) / (2 * SHORT_STEP)
         # The kept rows say nothing of a level that they lack.
-        unseen = rows.covariates @ self.problem.design.null_space(self.fit_.kept)
+        unseen = rows.covariates @ self._null_space
         errors[~np.isclose(unseen, 0).all(axis=1)] = np.nan
         if centre.ndim == 2:
             labels = pd.RangeIndex(rows.nobs) if index is None else index.to_flat_index()
@@ -153,7 +154,7 @@ class OutcomeResults(LikelihoodResults):
             From 0 to 1, as `weights` is; NaN for a row with a missing value.
         """
         fit, data = self.fit_, self.problem.data
-        if not fit.calibrated or self.settings.is_classical:
+        if not self._weighs_new_rows:
             raise ValueError("only a calibrated fit with eps above 0 can weigh new rows")
         if (endog is None) != (data.formula is not None):
             raise ValueError("pass the response in exog for a formula, and as endog otherwise")
@@ -168,9 +169,8 @@ class OutcomeResults(LikelihoodResults):
         rows = rows.at(rows.covariates[known], rows.response[known, 1], response[known])
         clean = np.full(len(known), np.nan)
         with np.errstate(all="ignore"):
-            far = fit.bulk.robust_distance(rows) > 1
-            leverage = self.problem.leverage_of(rows, fit.weights, fit.params)
-            clean[known] = fit.calibration.judge(rows, fit.params, far, leverage, fit.bulk.eps)[1]
+            leverage = rows.new_leverage(self._weigher.root, fit.params)
+            clean[known] = self._weigher.weigh_at(rows, fit.params, leverage)
         return clean if index is None else pd.Series(clean, index, name="weight")
 
     def plot_fit(self, ax: Any = None) -> Any:
@@ -197,6 +197,28 @@ class OutcomeResults(LikelihoodResults):
         with np.errstate(all="ignore"):
             return self.problem.model.mean(*self.problem.predictors(self.fit_.params))
 
+    @cached_property
+    def _weigher(self) -> ResidualWeights:
+        fit = self.fit_
+        with np.errstate(all="ignore"):
+            root = self.problem.information_root(fit.weights, fit.params)
+        return ResidualWeights(fit.calibration, fit.bulk.robust_distance, root)
+
+    @cached_property
+    def _null_space(self) -> Array:
+        return self.problem.design.null_space(self.fit_.kept)
+
+    @cached_property
+    def _largest_kept(self) -> float:
+        return self.problem.y[self.fit_.kept].max()
+
+    @cached_property
+    def _extra_columns(self) -> dict[str, float | None]:
+        """The columns that only the second design has, with the value of any that is constant."""
+        width = len(self.problem.data.labels.columns)
+        pairs = zip(self.problem.covariate_names, self.problem.covariates.T, strict=True)
+        return {name: None if np.ptp(own) else own[0] for name, own in list(pairs)[width:]}
+
     def _read_which(self, which: str | None, y_values: Any) -> tuple[str, Array]:
         """Check what is to be predicted, and return it with the counts to tabulate."""
         model = self.problem.model
@@ -205,8 +227,7 @@ class OutcomeResults(LikelihoodResults):
             raise ValueError(f"which must be one of {list(model.predictions)}; got {which!r}")
         tabulates = which == "prob" and not model.trusts_response
         if y_values is None:
-            most = self.problem.y[self.fit_.kept].max() if tabulates else -1
-            return which, np.arange(int(most) + 1)
+            return which, np.arange(int(self._largest_kept) + 1 if tabulates else 0)
         if not tabulates:
             raise ValueError('y_values applies only to which="prob" in a model of counts')
         values = np.ravel(as_floats(y_values, "y_values"))
@@ -262,9 +283,9 @@ class OutcomeResults(LikelihoodResults):
                 raise ValueError(f"{name!r} is in both exog and {second.argument}, and must agree")
             return np.c_[main, columns[:, ~shared]]
 
-        for name, own in zip(second.extra, self.problem.covariates.T[width:], strict=True):
-            if np.ptp(own) == 0:
-                main = np.c_[main, np.full(len(main), own[0])]
+        for name, constant in self._extra_columns.items():
+            if constant is not None:
+                main = np.c_[main, np.full(len(main), constant)]
             elif is_table(exog) and name in column_names(exog):
                 main = np.c_[main, MatrixEncoder([name], True).exog(exog)[0]]
             else:

@@ -41,7 +41,7 @@ def clean_probabilities(
 ) -> Any:
     """Weigh new rows. See `RegressionResults.weights_for`."""
     fit, fitted = results.fit_, results._regression
-    if not fit.calibrated or results.settings.is_classical:
+    if not results._weighs_new_rows:
         raise ValueError("only a calibrated fit with eps above 0 can weigh new rows")
     if (endog is None) != (fitted.data.formula is not None):
         raise ValueError("pass the response in exog for a formula, and as endog otherwise")

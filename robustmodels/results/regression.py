@@ -438,7 +438,7 @@ class RegressionResults(PredictiveResults):
             aliased=problem.design.aliased if problem.is_free else None,
         )
 
-    @property
+    @cached_property
     def _aliased(self) -> Array:
         """Mark the coefficients that are zero since earlier columns reproduce theirs."""
         design = self._regression.design

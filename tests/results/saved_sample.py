@@ -11,6 +11,9 @@ import numpy as np
 import pandas as pd
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from statsmodels.discrete.truncated_model import HurdleCountModel
+from statsmodels.miscmodels.ordinal_model import OrderedModel
+from statsmodels.othermod.betareg import BetaModel
 
 import robustmodels as rm
 from robustmodels.results.saved.archive import VERSION
@@ -39,6 +42,8 @@ def frame(n=400, seed=0):
     data["choice"] = np.argmax(np.outer(x, [-3, 0, 3]) + r.gumbel(size=(n, 3)), axis=1)
     data["time"] = np.ceil(20 * r.exponential(1 / mean)) * (1 + 50 * wrong)
     data["event"] = 1 * (r.random(n) < 0.8)
+    data["rating"] = np.digitize(2 * x + r.logistic(size=n), [-2, 0, 2])
+    data["visits"] = np.where(wrong, 200, data.spread * (r.logistic(size=n) < 1 + w))
     data.loc[7::60, "z"] = 999
     return data.set_axis(pd.Index([f"row{i}" for i in range(n)], name="id"))
 
@@ -69,8 +74,8 @@ MODELS = {
     ),
     "clustered": formula("y ~ x + z", options=CLUSTERED, weights="t"),
     "sampled": formula("y ~ x + z", sampling_weights="t"),
-    "classical": formula("y ~ x + I(2 * x) + g", eps=0),
-    "uncalibrated": formula("y ~ x + z", calibrate=False),
+    "classical": formula("y ~ x + g", eps=0),
+    "uncalibrated": formula("y ~ x + z", options={"calibrate": False}),
     "statsmodels_formula": wrapped(lambda d: smf.ols("y ~ standardize(x) + C(g) + z", d)),
     "arrays": wrapped(lambda d: sm.OLS(d.y.to_numpy(), columns(d).to_numpy())),
     "poisson": formula("k ~ x", family=F.Poisson(), exposure="t"),
@@ -85,6 +90,23 @@ MODELS = {
         lambda d: rm.Constrained(smf.ols("y ~ x + z", d), lambda b: [b["x"] <= 1.5])
     ),
     "multinomial": wrapped(lambda d: smf.mnlogit("choice ~ x + z", d)),
+    "instrumented": formula("panel ~ t | w ~ x"),
+    "absorbed": formula("panel ~ x | unit + g^event"),
+    "absorbed_poisson": formula("k ~ x | unit", family=F.Poisson(), exposure="t"),
+    "absorbed_instrumented": formula("panel ~ t | unit | w ~ x"),
+    "mixed": formula("panel ~ x + (1 + center(t) | unit)"),
+    "mixed_statsmodels": wrapped(lambda d: smf.mixedlm("panel ~ x", d, groups="unit")),
+    "ordered": wrapped(lambda d: OrderedModel(d.rating, d[XZW], distr="logit")),
+    "beta": wrapped(lambda d: BetaModel.from_formula("share ~ x", d)),
+    "negative_binomial_p": wrapped(
+        lambda d: sm.NegativeBinomialP.from_formula("spread ~ x", d, p=1)
+    ),
+    "zero_inflated": wrapped(
+        lambda d: sm.ZeroInflatedNegativeBinomialP.from_formula(
+            "visits ~ x", d, exog_infl=sm.add_constant(d.w)
+        )
+    ),
+    "hurdle": wrapped(lambda d: HurdleCountModel.from_formula("visits ~ x", d, dist="negbin")),
     "cox": formula("Surv(time, event) ~ x + w"),
     "cox_strata": formula("Surv(time, event) ~ x + strata(g)", offset="t"),
     "location": wrapped(lambda d: rm.Location(d[XZW])),
@@ -94,20 +116,27 @@ MODELS = {
 }
 # What a model without a formula takes as new rows, where that is not the frame itself.
 NEW_ROWS = {"arrays": lambda d: columns(d).to_numpy(), "penalized": columns, "location_wide": wide}
-STORED = """params bse tvalues pvalues outliers nobs contamination df_resid df_model scale
-    dispersion rsquared fvalue location covariance components explained_variance cutoff
-    score_cutoff""".split()
+RESPONSES = {"arrays": "y", "penalized": "y", "ordered": "rating"}
+STORED = """
+    params bse tvalues pvalues outliers nobs contamination df_resid df_model scale dispersion
+    rsquared fvalue location covariance components explained_variance cutoff score_cutoff
+    rsquared_within outlying_groups first_stage_f cov_re df
+""".split()  # noqa: SIM905
 
 
 def answers(name, results, data):
     """Return all that a fit says without its data, of itself and of new rows."""
     new = NEW_ROWS.get(name, lambda d: d)(data)
-    response = [data.y] if name in ("arrays", "penalized") else []
+    response = [data[RESPONSES[name]]] if name in RESPONSES else []
     questions = {key: lambda value: value for key in STORED} | {
         "summary": lambda method: method().as_text(),
         "tidy": lambda method: method(0.1),
         "cov_params": lambda method: method(),
         "wald_test_terms": lambda method: method().table,
+        "fixef": lambda method: pd.concat(
+            effects.reset_index(drop=True) for effects in method().values()
+        ),
+        "random_effects": pd.DataFrame,
         "predict": lambda method: method(new),
         "get_prediction": lambda method: method(new).summary_frame(),
         "weights_for": lambda method: method(new, *response),

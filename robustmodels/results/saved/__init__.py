@@ -8,16 +8,20 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from robustmodels.results.absorbed import AbsorbedResults
 from robustmodels.results.base import RobustResults
 from robustmodels.results.constrained import ConstrainedResults
 from robustmodels.results.covariance import CovarianceResults
 from robustmodels.results.cox import CoxResults
+from robustmodels.results.instrumented import AbsorbedInstrumentedResults, InstrumentedResults
 from robustmodels.results.location import LocationResults
+from robustmodels.results.mixed import MixedResults
 from robustmodels.results.multinomial import MultinomialResults
+from robustmodels.results.outcome import OutcomeResults
 from robustmodels.results.pca import PCAResults
 from robustmodels.results.penalized import PenalizedResults
 from robustmodels.results.regression import RegressionResults
-from robustmodels.results.saved import archive, cox, multivariate, regression
+from robustmodels.results.saved import archive, cox, grouped, multivariate, outcome, regression
 from robustmodels.results.saved.base import Loaded
 
 # By its name in a file: the class that is saved, and the class that it is loaded as. A subclass
@@ -27,6 +31,11 @@ KINDS: dict[str, tuple[type[RobustResults], type[Loaded]]] = {
     "penalized": (PenalizedResults, regression.LoadedPenalized),
     "constrained": (ConstrainedResults, regression.LoadedConstrained),
     "multinomial": (MultinomialResults, regression.LoadedMultinomial),
+    "instrumented": (InstrumentedResults, regression.LoadedInstrumented),
+    "absorbed": (AbsorbedResults, grouped.LoadedAbsorbed),
+    "absorbed instrumented": (AbsorbedInstrumentedResults, grouped.LoadedAbsorbedInstrumented),
+    "mixed": (MixedResults, grouped.LoadedMixed),
+    "outcome": (OutcomeResults, outcome.LoadedOutcome),
     "cox": (CoxResults, cox.LoadedCox),
     "location": (LocationResults, multivariate.LoadedLocation),
     "covariance": (CovarianceResults, multivariate.LoadedCovariance),

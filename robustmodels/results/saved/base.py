@@ -23,15 +23,19 @@ from robustmodels.results.saved.frames import read_frame, shaped, write_frame
 from robustmodels.results.text.summary import Table
 
 # The attributes whose values are stored, for each class that has them.
-STATISTICS = """nobs eps contamination status converged n_starts n_best_starts cov_type use_t
-    df_resid df_model scale dispersion rsquared rsquared_adj fvalue f_pvalue active_constraints
-    """.split()
+STATISTICS = """
+    nobs eps contamination status converged n_starts n_best_starts cov_type use_t df_resid df_model
+    scale dispersion rsquared rsquared_adj fvalue f_pvalue active_constraints rsquared_within
+""".split()  # noqa: SIM905
+TABLES = ["outlying_groups", "first_stage_f", "cov_re", "variance_components"]
 # What is computed from the file as it was from the fit. Any other public name is refused.
-COMPUTED = """save summary outliers methods_paragraph model params bse tvalues pvalues conf_int
-    cov_params tidy t_test f_test wald_test wald_test_terms odds_ratios rate_ratios hazard_ratios
-    classes weights_for location covariance correlation rank cutoff score_cutoff components
-    explained_variance explained_variance_ratio distances_of score_distances_of weights_of
-    transform inverse_transform""".split()
+COMPUTED = """
+    save summary outliers methods_paragraph model params bse tvalues pvalues conf_int cov_params
+    tidy t_test f_test wald_test wald_test_terms odds_ratios rate_ratios hazard_ratios classes
+    weights_for location covariance correlation rank cutoff score_cutoff components
+    explained_variance explained_variance_ratio distances_of score_distances_of weights_of transform
+    inverse_transform fixef fe_params bse_fe df random_effects
+""".split()  # noqa: SIM905
 # These are computed for new rows, and refused for the fitted ones.
 FOR_NEW_ROWS = ("predict", "get_prediction")
 
@@ -41,7 +45,7 @@ class NotSavedError(ValueError, AttributeError):
 
 
 def _stored(name: str) -> Callable[[Any], Any]:
-    return lambda results: copy(results._record["statistics"][name])
+    return lambda results: copy(results._attributes[name])
 
 
 def _refused(name: str) -> Callable[[Any], Any]:
@@ -74,7 +78,7 @@ class Loaded(RobustResults):
             if name in FOR_NEW_ROWS:
                 setattr(cls, name, _for_new_rows(inherited))
             else:
-                getter = _stored(name) if name in STATISTICS else _refused(name)
+                getter = _stored(name) if name in STATISTICS + TABLES else _refused(name)
                 setattr(cls, name, property(getter, doc=inherited.__doc__))
 
     @classmethod
@@ -83,6 +87,7 @@ class Loaded(RobustResults):
         labels = results.problem.labels
         with np.errstate(all="ignore"):
             statistics = {name: getattr(results, name) for name in STATISTICS if hasattr(cls, name)}
+        tables = {name: getattr(results, name) for name in TABLES if hasattr(cls, name)}
         return {
             "release": version("robustmodels"),
             "columns": list(labels.columns),
@@ -90,6 +95,7 @@ class Loaded(RobustResults):
             "calibrated": results.fit_.calibrated,
             "classical": results.settings.is_classical,
             "statistics": statistics,
+            "tables": {name: write_frame(table) for name, table in tables.items()},
             "outliers": write_frame(results._list_outliers(None)),
             "summary": {
                 "title": results._title,
@@ -104,6 +110,8 @@ class Loaded(RobustResults):
     def __init__(self, record: Record) -> None:
         self._record, summary = record, record["summary"]
         self._outliers, self._title = read_frame(record["outliers"]), summary["title"]
+        tables = {name: read_frame(table) for name, table in record["tables"].items()}
+        self._attributes = record["statistics"] | tables
         labels = Labels(pd.RangeIndex(0), record["columns"], record["labelled"], None, 0)
         self.problem: Any = SimpleNamespace(labels=labels)
         self.fit_ = SimpleNamespace(calibrated=record["calibrated"], warnings=summary["warnings"])

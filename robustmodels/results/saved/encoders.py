@@ -24,6 +24,7 @@ def write_data(data: RegressionData, named: dict[str, str], has_response: bool) 
     record: Record = {
         "offsets": {name: named.get(name) for name, values in offsets if values is not None},
         "classes": None if data.classes is None else list(data.classes),
+        "by_name": not isinstance(encoder, MatrixEncoder) or encoder.named,
         "formula": None,
     }
     if isinstance(encoder, FormulaEncoder):
@@ -38,7 +39,7 @@ def write_data(data: RegressionData, named: dict[str, str], has_response: bool) 
 def read_data(record: Record, labels: Labels, response_name: str) -> RegressionData:
     """Invert `write_data`, giving data of no rows."""
     formula, classes, empty = record["formula"], record["classes"], np.empty(0)
-    encoder: Encoder = MatrixEncoder(labels.columns, labels.pandas, classes)
+    encoder: Encoder = MatrixEncoder(labels.columns, record["by_name"], classes)
     if formula is not None:
         response = Response([read_factor(factor) for factor in formula["response"]], classes)
         encoder = read_formula(formula, response)

@@ -16,10 +16,12 @@ import patsy.builtins
 
 from robustmodels.data.factors import FUNCTIONS, Categorical, Factor
 
-NUMPY = """abs sign sqrt cbrt square power reciprocal exp exp2 expm1 log log2 log10 log1p sin cos
-    tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh deg2rad radians hypot
-    floor ceil trunc rint mod minimum maximum logical_and logical_or logical_not isnan isfinite
-    where datetime64 pi e inf nan""".split()
+NUMPY = """
+    abs sign sqrt cbrt square power reciprocal exp exp2 expm1 log log2 log10 log1p sin cos tan
+    arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh deg2rad radians hypot floor
+    ceil trunc rint mod minimum maximum logical_and logical_or logical_not isnan isfinite where
+    datetime64 pi e inf nan
+""".split()  # noqa: SIM905
 SPLINES = ["bs", "cr", "cc", "te"]
 CONTRASTS = ["Treatment", "Sum", "Poly", "Helmert", "Diff", "ContrastMatrix"]
 # Names may be added here, and never taken away: files use them.
@@ -30,8 +32,10 @@ NAMES: dict[str, Any] = (
     | {"C": Categorical, "np.clip": np.clip, "np.round": np.round, "pd.cut": pd.cut}
 )
 # None of these reads a file, or finds a method by its name as `agg` and `apply` do.
-ATTRIBUTES = """abs astype between clip fillna isin isna notna map pow round where str lower upper
-    strip dt year quarter month day dayofweek dayofyear hour days""".split()
+ATTRIBUTES = """
+    abs astype between clip fillna isin isna notna map pow round where str lower upper strip dt year
+    quarter month day dayofweek dayofyear hour days
+""".split()  # noqa: SIM905
 SYNTAX = (ast.Constant, ast.List, ast.Tuple, ast.Dict, ast.BinOp, ast.UnaryOp, ast.Compare)
 OPERATORS = (ast.operator, ast.unaryop, ast.cmpop, ast.Load)
 # What an expression runs among. Wrapped, a spline is a plain function of its knots.

@@ -6,25 +6,45 @@ from robustmodels.families import Family
 from robustmodels.families.binomial import Binary, Binomial, Proportion
 from robustmodels.families.counts import Counts
 from robustmodels.families.gaussian import Gaussian
-from robustmodels.families.links import read_link, stock_class
+from robustmodels.families.links import Link, stock_class
+from robustmodels.families.links import read_link as translate_link
 from robustmodels.families.tweedie import Tweedie, tweedie
 from robustmodels.results.saved.archive import Record
 
-PLAIN = {"gaussian": Gaussian, "binary": Binary, "binomial": Binomial, "proportion": Proportion}
-LINKS = """Identity Log LogC Logit Probit Cauchy CLogLog LogLog Sqrt InversePower InverseSquared
-    Power NegativeBinomial""".split()
+PLAIN: dict[str, type[Family]] = {
+    "gaussian": Gaussian,
+    "binary": Binary,
+    "binomial": Binomial,
+    "proportion": Proportion,
+}
+LINKS = """
+    Identity Log LogC Logit Probit Cauchy CLogLog LogLog Sqrt InversePower InverseSquared Power
+    NegativeBinomial
+""".split()  # noqa: SIM905
 LINK_PARAMETERS = {"Power": "power", "NegativeBinomial": "alpha"}
 
 
+def write_link(link: Link) -> Record:
+    """Describe a link, if it is one of statsmodels' own."""
+    stock = stock_class(link.source, links, ["__call__", "inverse", "deriv"])
+    name = stock.__name__ if stock and link.name != "Probit" else link.name
+    if name not in LINKS:
+        raise ValueError(f"the link {link.name} is code of your own")
+    parameter = getattr(link.source, LINK_PARAMETERS[name]) if name in LINK_PARAMETERS else None
+    return {"name": name, "parameter": parameter}
+
+
+def read_link(record: Record) -> Link:
+    """Invert `write_link`."""
+    if (name := record["name"]) not in LINKS:
+        raise ValueError(f"it names the unknown link {name!r}")
+    arguments = [record["parameter"]] if name in LINK_PARAMETERS else []
+    return translate_link(getattr(links, name)(*arguments))
+
+
 def write_family(family: Family) -> Record:
-    """Describe a family, if its link is one of statsmodels' own."""
-    source = family.link.source
-    stock = stock_class(source, links, ["__call__", "inverse", "deriv"])
-    link = stock.__name__ if stock and family.link.name != "Probit" else family.link.name
-    if link not in LINKS:
-        raise ValueError(f"the link {family.link.name} is code of your own")
-    parameter = getattr(source, LINK_PARAMETERS[link]) if link in LINK_PARAMETERS else None
-    record = {"link": link, "link_parameter": parameter}
+    """Describe a family."""
+    record: Record = {"link": write_link(family.link)}
     if isinstance(family, Counts):
         return record | {"distribution": "counts", "alpha": family.alpha}
     if isinstance(family, Tweedie):
@@ -34,10 +54,7 @@ def write_family(family: Family) -> Record:
 
 def read_family(record: Record) -> Family:
     """Invert `write_family`."""
-    name, distribution = record["link"], record["distribution"]
-    if name not in LINKS:
-        raise ValueError(f"it names the unknown link {name!r}")
-    link = read_link(getattr(links, name)(*[record["link_parameter"]] * (name in LINK_PARAMETERS)))
+    link, distribution = read_link(record["link"]), record["distribution"]
     if distribution == "counts":
         return Counts(link, alpha=record["alpha"])
     if distribution == "tweedie":

@@ -10,6 +10,7 @@ from robustmodels.families import Family
 from robustmodels.inference.new_rows import Dispersion
 from robustmodels.models.regression import Regression
 from robustmodels.results.constrained import ConstrainedResults
+from robustmodels.results.instrumented import InstrumentedResults
 from robustmodels.results.multinomial import MultinomialResults
 from robustmodels.results.penalized import PenalizedResults
 from robustmodels.results.regression import RegressionResults
@@ -38,7 +39,7 @@ class LoadedRegression(LoadedCoefficients, RegressionResults):
 
     @classmethod
     def _write(cls, results: Any) -> Record:
-        problem, fit, weighs = results._regression, results.fit_, cls._weighs(results)
+        problem, fit, weighs = results._regression, results.fit_, results._weighs_new_rows
         own = {
             "design": write_data(problem.data, results.settings.columns, weighs),
             "family": write_family(results._family),
@@ -56,21 +57,13 @@ class LoadedRegression(LoadedCoefficients, RegressionResults):
         family, ncols = read_family(record["family"]), len(record["columns"])
         self.problem = self._regression = EmptyRegression(data, family, record["penalty"])
         self.settings.columns = named_offsets(record)
+        self._aliased = shaped(record, "aliased", ncols)
         variance = weights.read_variance(record["variance_function"])
         self._dispersion = Dispersion(record["dispersion"], variance)
-        if self._weighs(self):
-            self._weigher = weights.read_weights(
-                record["weights"], family.is_binary, variance, ncols
-            )
-
-    @staticmethod
-    def _weighs(results: Any) -> bool:
-        """Tell whether the fit has `weights_for`."""
-        return results.fit_.calibrated and not results.settings.is_classical
-
-    @property
-    def _aliased(self) -> Array:
-        return shaped(self._record, "aliased", len(self._record["columns"]))
+        if self._weighs_new_rows and family.is_binary:
+            self._weigher = weights.read_label_weights(record["weights"])
+        elif self._weighs_new_rows:
+            self._weigher = weights.read_residual_weights(record["weights"], variance, ncols)
 
 
 class LoadedPenalized(LoadedRegression, PenalizedResults):
@@ -79,6 +72,14 @@ class LoadedPenalized(LoadedRegression, PenalizedResults):
 
 class LoadedConstrained(LoadedRegression, ConstrainedResults):
     """A loaded constrained regression. The constraints' work is done, so they are not stored."""
+
+
+class LoadedInstrumented(LoadedRegression, InstrumentedResults):
+    """Loaded two-stage least squares."""
+
+    # A fit sets these on itself. Named here, the first is refused and the second stored.
+    first_stage: Any = None
+    first_stage_f: Any = None
 
 
 class LoadedMultinomial(LoadedCoefficients, MultinomialResults):
@@ -93,10 +94,7 @@ class LoadedMultinomial(LoadedCoefficients, MultinomialResults):
         super().__init__(record)
         data = read_data(record["design"], self.problem.labels, self._response_name)
         self.problem = SimpleNamespace(labels=data.labels, data=data, names=data.classes)
-
-    @property
-    def _aliased(self) -> Array:
-        return shaped(self._record, "aliased", len(self._names))
+        self._aliased = shaped(record, "aliased", len(self._names))
 
 
 def named_offsets(record: Record) -> dict[str, str]:

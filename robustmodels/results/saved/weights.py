@@ -66,19 +66,21 @@ def write_weights(weigher: LabelWeights | ResidualWeights) -> Record:
     }
 
 
-def read_weights(
-    record: Record, is_binary: bool, variance: VarianceFunction, ncols: int
-) -> LabelWeights | ResidualWeights:
-    """Invert `write_weights`, for a design of `ncols` columns."""
-    wrong = [_read_wrong(group) for group in record["wrong_values"]]
-    if is_binary:
-        curves = [shaped(record, f"flips_{label}", 2, None) for label in (0, 1)]
-        return LabelWeights(curves, wrong, record["mean_weight"])
+def read_label_weights(record: Record) -> LabelWeights:
+    """Invert `write_weights` for labels."""
+    curves = [shaped(record, f"flips_{label}", 2, None) for label in (0, 1)]
+    return LabelWeights(curves, [*map(_read_wrong, record["wrong_values"])], record["mean_weight"])
+
+
+def read_residual_weights(
+    record: Record, variance: VarianceFunction, ncols: int
+) -> ResidualWeights:
+    """Invert `write_weights` for any other response, on a design of `ncols` columns."""
     scale, fences = (tuple(record[name]) for name in ("rating_scale", "fences"))
     found = ResidualModel(
         ties=Ties(common=record["common_response"], scale=scale, fences=fences),
         suspects=[],
-        wrong=wrong,
+        wrong=[*map(_read_wrong, record["wrong_values"])],
         variance=variance,
         noise=Noise(*(record[k] for k in ("variance", "df", "least_variance", "df_per_row"))),
         normal=False,  # It says how the tails were learned, and the table is all that weighs.
