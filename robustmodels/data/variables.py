@@ -13,6 +13,7 @@ from robustmodels.arrays import Array
 from robustmodels.data.data import RegressionData
 from robustmodels.data.design import Design
 from robustmodels.data.encoding import FormulaEncoder, first_difference
+from robustmodels.data.panel import SomeColumns
 
 # About this many rows are enough to see how a variable enters a model, and its scale.
 PROBED_ROWS = 500
@@ -47,6 +48,10 @@ class Variables:
     @classmethod
     def of(cls, data: RegressionData) -> "Variables":
         """Give a formula's variables, or else the columns."""
+        if isinstance(data.encoder, SomeColumns):
+            whole: Any = data.encoder.whole
+            design = replace(whole.design, names=data.labels.columns, terms=data.terms)
+            data = replace(data, encoder=replace(whole, design=design))
         if not isinstance(data.encoder, FormulaEncoder) or data.covariates is None:
             return cls.of_columns(data.exog, data.labels.columns)
         if data.covariates.empty:  # As in "y ~ X", for a matrix X.
@@ -138,8 +143,10 @@ class Variables:
         """Give the levels of a variable that enters as one factor alone, such as ``I(x > 3)``."""
         if self.formula is None or not isinstance(design := self.formula.design, Design):
             return None
-        factor, *others = [f for f in design.factors.values() if name in f.expression.needs]
-        if others or factor.levels is None or factor.expression.needs != [name]:
+        factors = [f for f in design.factors.values() if name in f.expression.needs]
+        if len(factors) != 1 or (factor := factors[0]).levels is None:
+            return None
+        if factor.expression.needs != [name]:
             return None
         codes = pd.Series(factor.values(self.frame).data).drop_duplicates().sort_values()
         values = self.frame[name].iloc[codes.index].tolist()

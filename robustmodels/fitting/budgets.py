@@ -11,7 +11,7 @@ from robustmodels.arrays import mean_of, total
 from robustmodels.core.driver import Control
 from robustmodels.core.fit import Fit
 from robustmodels.core.problem import BaseProblem
-from robustmodels.fitting.estimation import calibrated_form, with_inference
+from robustmodels.fitting.estimation import calibrated_form, reviewed, with_inference
 from robustmodels.fitting.pipeline import Pipeline
 from robustmodels.fitting.settings import CALIBRATED_TOLERANCE, Settings
 
@@ -53,7 +53,7 @@ def _calibrated(problem: Any, settings: Settings, budgets: list[float]) -> Itera
     while budgets:
         with np.errstate(all="ignore"):
             first = pilot(budgets[0])
-            fit = problem.review(with_inference(problem, pipeline.finish(first)))
+            fit = reviewed(problem, with_inference(problem, pipeline.finish(first)))
             served = 1 + _count_while(partial(_serves, problem, fit, first, pilot), budgets[1:])
         yield from [fit] * served
         budgets = budgets[served:]

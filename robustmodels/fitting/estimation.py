@@ -9,7 +9,7 @@ import numpy as np
 from robustmodels.arrays import mean_of, total
 from robustmodels.calibration.alternation import Assumptions
 from robustmodels.core.driver import Control, Status, alternate
-from robustmodels.core.fit import Fit
+from robustmodels.core.fit import Fit, InferredFit
 from robustmodels.core.problem import BaseProblem, Estimating
 from robustmodels.core.search import Search, read_start, rule_for, search_size, subsample
 from robustmodels.exceptions import BudgetWarning, ConvergenceWarning
@@ -54,13 +54,9 @@ def estimate(
             fit = with_inference(
                 problem, Pipeline(form, rule, assume, control, start, seed).fit(rule.eps)
             )
-        elif problem.sampling is not None:
-            raise ValueError(
-                "sampling_weights need a calibrated fit, with no constraints on weights"
-            )
         else:
             fit = _uncalibrated(problem, rule, control, start, seed)
-        fit = problem.review(fit)
+        fit = reviewed(problem, fit)
     warnings = budget_warnings(problem, fit, rule.eps) + _convergence(fit, control)
     return replace(fit, warnings=(*fit.warnings, *warnings))
 
@@ -75,12 +71,20 @@ def with_inference(problem: BaseProblem, fit: Fit) -> Fit:
     """Add the covariance to a calibrated or classical fit, if the problem has one."""
     form = problem.calibratable()
     if form and (labels := form.classifier()):
-        inferred = averaged.infer(labels, fit)
-    elif isinstance(form, Estimating):
-        inferred = sandwich.infer(form, fit)
-    else:
-        return satterthwaite.infer(form, fit) if isinstance(form, Mixed) else fit
-    return inferred if problem.sampling is None else survey.reweighted(problem, inferred)
+        return averaged.infer(labels, fit)
+    if isinstance(form, Mixed):
+        return satterthwaite.infer(form, fit)
+    return sandwich.infer(form, fit) if isinstance(form, Estimating) else fit
+
+
+def reviewed(problem: BaseProblem, fit: Fit) -> Fit:
+    """Name what the sample cannot estimate, and then apply any sampling weights."""
+    fit = problem.review(fit)
+    if problem.sampling is None:
+        return fit
+    if not isinstance(fit, InferredFit):
+        raise ValueError("sampling_weights need a calibrated fit, with no constraints on weights")
+    return survey.reweighted(problem, fit)
 
 
 def _uncalibrated(problem: BaseProblem, rule: Rule, control: Control, start: Any, seed: Any) -> Fit:

@@ -6,7 +6,7 @@ whose K means follow from J linear predictors: a GLM has J = K = 1, and a multin
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -53,6 +53,11 @@ class Slope:
     @property
     def name(self) -> Any:
         return self.observed.name
+
+    @property
+    def spread(self) -> float:
+        """A typical distance between the variable's values."""
+        return self._range[2]
 
     def of(self, function: Callable[[Array], Array], rows: pd.DataFrame, centre: Array) -> Array:
         """Differentiate a `function` of the variable, which at these rows is `centre`, (n, m).
@@ -231,6 +236,18 @@ class LinearPredictor(Predictor):
         axes = np.eye(self.npredictors)
         rises = [self.means(eta + step * e)[1] - self.means(eta - step * e)[1] for e in axes]
         return self.means(eta)[1], np.array(rises) / (2 * step[:, :, None])
+
+
+@dataclass(frozen=True, kw_only=True)
+class AbsorbedPredictor(LinearPredictor):
+    """A regression whose effects follow its slopes. `exog` is its columns, then their centres."""
+
+    def evaluate(
+        self, estimates: Estimates, rows: Array, shares: Array, quantities: list[Quantity]
+    ) -> Iterator[tuple[Array, Array]]:
+        both = replace(estimates, values=np.append(estimates.values, -estimates.values))
+        for values, gradient in super().evaluate(both, rows, shares, quantities):
+            yield values, np.subtract(*np.hsplit(gradient, 2))
 
 
 def regression_predictor(problem: Any, family: Family) -> LinearPredictor:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from robustmodels.arrays import Array, weighted_sum
+from robustmodels.backends.design import involved
 from robustmodels.calibration.margins import column_margin
 from robustmodels.calibration.residuals import ResidualModel
 from robustmodels.calibration.variance import LEAST_SUPPORT
@@ -21,6 +22,7 @@ from robustmodels.core.problem import BaseProblem, Estimating
 from robustmodels.data import align, as_floats
 from robustmodels.data.columns import as_frame
 from robustmodels.data.rows import first_label
+from robustmodels.exceptions import EstimabilityWarning
 from robustmodels.inference.averaged import without_flips
 from robustmodels.inference.estimates import covariance_root
 from robustmodels.inference.influence import equations_at
@@ -88,7 +90,7 @@ def reweighted(problem: Any, fit: InferredFit) -> InferredFit:
     rank, mass = moves.shape[1], clean * sampling
     inverse = np.vstack([np.zeros((len(solved.root), rank)), np.eye(rank)])
     return replace(
-        fit,
+        _with_unweighted_levels(problem, fit, solved.root),
         params=params,
         weights=clean,
         sampling=sampling,
@@ -117,6 +119,19 @@ def _with_strata_kept(form: Any, fit: InferredFit, sampling: Array) -> Array:
         residuals = form.residuals(fit.params)[0][strata == stratum]
         clean[strata == stratum] = column_margin(residuals, None, fit.bulk.eps)(residuals)
     return clean
+
+
+def _with_unweighted_levels(problem: BaseProblem, fit: InferredFit, root: Array) -> InferredFit:
+    """Mark as not estimable what only rows of sampling weight zero would determine."""
+    lost = ~involved(root)
+    lost[np.flatnonzero(fit.inestimable)] = False
+    if not (lost.any() and problem.is_free):
+        return fit
+    message = (
+        f"Not estimable: {lost.sum()} of the parameters, whose rows all have sampling weight zero."
+    )
+    lost[np.flatnonzero(fit.inestimable)] = True
+    return replace(fit, inestimable=lost, warnings=(*fit.warnings, EstimabilityWarning(message)))
 
 
 def _solve(problem: Any, weights: Array, start: Array) -> Solved:

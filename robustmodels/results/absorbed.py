@@ -1,7 +1,7 @@
 """The results of a regression with absorbed effects."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -11,8 +11,10 @@ from robustmodels.arrays import Array, weighted_sum
 from robustmodels.backends.design import Design
 from robustmodels.core.fit import InferredFit
 from robustmodels.data.columns import abridged
+from robustmodels.data.variables import Variables
 from robustmodels.inference import column_space
 from robustmodels.inference.influence import RowInfluence
+from robustmodels.inference.predictors import AbsorbedPredictor, family_means
 from robustmodels.models.absorbed import Absorbed
 from robustmodels.models.regression import Regression
 from robustmodels.results.regression import RegressionResults
@@ -81,7 +83,7 @@ class AbsorbedResults(RegressionResults):
     def rsquared(self) -> float:
         """The share of the weighted deviance that the slopes and the effects explain."""
         null = Regression(replace(self._absorbed.data, exog=np.ones((self.problem.nobs, 1))))
-        return column_space.deviance_explained(null, self._family, self._mean, self.fit_.weights)
+        return column_space.deviance_explained(null, self._family, self._mean, self._row_weights)
 
     @property
     def rsquared_adj(self) -> float:
@@ -91,7 +93,7 @@ class AbsorbedResults(RegressionResults):
     @cached_property
     def rsquared_within(self) -> float:
         """The share that the slopes explain of the weighted deviance which the effects leave."""
-        problem, weights = self._absorbed, self.fit_.weights
+        problem, weights = self._absorbed, self._row_weights
         with np.errstate(all="ignore"):
             null = problem.fit_effects(weights, np.zeros(problem.design.ncols))
             losses = [self._family.loss(problem.endog, e, problem.size) for e in (self._eta, null)]
@@ -103,8 +105,12 @@ class AbsorbedResults(RegressionResults):
         raise ValueError("absorbed effects have no standard errors, so no intervals; use predict()")
 
     def get_margeff(self, *args: Any, **options: Any) -> NoReturn:
+        """Refuse, since there is no one row of average effects."""
+        raise ValueError("get_margeff does not apply to absorbed effects; use effects()")
+
+    def means(self, *args: Any, **options: Any) -> NoReturn:
         """Refuse, since the effects have no standard errors."""
-        raise ValueError("get_margeff does not apply to absorbed effects; see rate_ratios()")
+        raise ValueError("absorbed effects have no standard errors, so no means; use pairwise()")
 
     def weights_for(self, *args: Any, **options: Any) -> NoReturn:
         """Refuse, since a row is judged with the other rows of its levels."""
@@ -137,9 +143,20 @@ class AbsorbedResults(RegressionResults):
         """How fast each level's effect falls as each slope rises."""
         problem = self._absorbed
         curvature = self._family.score_and_curvature(problem.endog, self._eta, problem.size)[1]
-        return problem.effects.regress((self.fit_.weights + TRACE) * curvature, problem.uncentred)[
+        return problem.effects.regress((self._row_weights + TRACE) * curvature, problem.uncentred)[
             0
         ]
+
+    def _predictor(self) -> AbsorbedPredictor:
+        problem, data = self._absorbed, self._absorbed.data
+        pairs = zip(self._centres, problem.effects.codes, strict=True)
+        centres = np.sum([centre[codes] for centre, codes in pairs], axis=0)
+        return AbsorbedPredictor(
+            variables=Variables.of(data),
+            exog=np.hstack([problem.uncentred, centres]),
+            means=partial(family_means, self._family),
+            offset=self._eta - (problem.uncentred - centres) @ self.fit_.params,
+        )
 
     def _locate(
         self, exog: Any, offset: Any, exposure: Any, transform: bool = True

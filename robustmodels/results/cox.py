@@ -14,12 +14,15 @@ from robustmodels.data import align, as_floats
 from robustmodels.data.columns import as_frame, column_names, is_table, level_codes
 from robustmodels.data.rows import all_rows
 from robustmodels.data.survival import strata_of
+from robustmodels.data.variables import Variables
 from robustmodels.inference.estimates import critical_value
 from robustmodels.inference.hazards import cumulative_hazards, proportionality_tests
+from robustmodels.inference.predictors import LinearPredictor
 from robustmodels.models.cox import Cox
 from robustmodels.results.checks import notes
 from robustmodels.results.checks.bunching import bunching_notes
-from robustmodels.results.coefficients import CoefficientResults, suspect_columns
+from robustmodels.results.coefficients import suspect_columns
+from robustmodels.results.effects import PredictiveResults
 from robustmodels.results.plots import diagnostics, survival
 from robustmodels.results.plots.drawing import draw
 from robustmodels.results.predicting import per_row
@@ -27,8 +30,8 @@ from robustmodels.results.predicting import per_row
 PREDICTIONS = ("linear", "hazard_ratio", "cumulative_hazard", "survival")
 
 
-class CoxResults(CoefficientResults):
-    """A robust Cox model. Its `params` are log hazard ratios."""
+class CoxResults(PredictiveResults):
+    """A robust Cox model. Its `params` are log hazard ratios, and so are its `effects`."""
 
     _title = "Robust Cox Regression Results"
 
@@ -241,12 +244,20 @@ class CoxResults(CoefficientResults):
 
     @cached_property
     def _likelihood(self) -> PartialLikelihood:
-        return self.problem.likelihood(self.fit_.weights, self.fit_.params)
+        return self.problem.likelihood(self._row_weights, self.fit_.params)
 
     @cached_property
     def _residuals(self) -> tuple[Array, Array]:
         with np.errstate(all="ignore"):
             return self.problem.residuals(self.fit_.params)
+
+    def _predictor(self) -> LinearPredictor:
+        return LinearPredictor(
+            variables=Variables.of(self.problem.data.regression),
+            exog=self.problem.covariates,
+            means=lambda eta: (eta, np.ones((len(eta), 1, 1))),
+            offset=self.problem.offset,
+        )
 
     def _panels(self) -> list[Callable[[Any], Any]]:
         return [self.plot_times, self.plot_qq]

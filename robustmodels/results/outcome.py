@@ -14,8 +14,10 @@ from robustmodels.data import MatrixEncoder
 from robustmodels.data.columns import abridged, as_floats, column_names, is_table
 from robustmodels.families import read_family
 from robustmodels.fitting.settings import Settings
+from robustmodels.inference.outcome_predictor import OutcomePredictor
 from robustmodels.inference.prediction import Prediction
 from robustmodels.models.likelihoods.problem import OutcomeProblem
+from robustmodels.results.effects import PredictiveResults
 from robustmodels.results.likelihood import LikelihoodResults
 from robustmodels.results.plots import diagnostics, drawing
 from robustmodels.results.predicting import per_row
@@ -30,7 +32,7 @@ RATINGS = (
 )
 
 
-class OutcomeResults(LikelihoodResults):
+class OutcomeResults(LikelihoodResults, PredictiveResults):
     """A robust fit of ratings, shares or counts, which predicts as statsmodels' model does."""
 
     problem: OutcomeProblem
@@ -196,6 +198,9 @@ class OutcomeResults(LikelihoodResults):
     def _mean(self) -> Array:
         with np.errstate(all="ignore"):
             return self.problem.model.mean(*self.problem.predictors(self.fit_.params))
+
+    def _predictor(self) -> OutcomePredictor:
+        return OutcomePredictor.of(self.problem)
 
     def _read_which(self, which: str | None, y_values: Any) -> tuple[str, Array]:
         """Check what is to be predicted, and return it with the counts to tabulate."""

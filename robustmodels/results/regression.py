@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,14 +11,13 @@ import pandas as pd
 from statsmodels.stats.contrast import ContrastResults, MultiCompResult
 
 from robustmodels.arrays import Array, pick
-from robustmodels.data.variables import Variables
 from robustmodels.families import Family
 from robustmodels.fitting.settings import Settings
 from robustmodels.inference import column_space
 from robustmodels.inference.estimates import Estimates
 from robustmodels.inference.influence import equations_at
 from robustmodels.inference.prediction import Prediction
-from robustmodels.inference.predictors import LinearPredictor, Predictor, family_means
+from robustmodels.inference.predictors import Predictor, regression_predictor
 from robustmodels.results import contrasts, predicting
 from robustmodels.results.base import OVERWRITTEN
 from robustmodels.results.checks.regression import regression_notes
@@ -119,7 +118,7 @@ class RegressionResults(PredictiveResults):
     @cached_property
     def rsquared(self) -> float:
         """The share of the weighted deviance that is explained; for a linear model, a robust R²."""
-        family, weights = self._family, self.fit_.weights
+        family, weights = self._family, self.fit_.weights * self.fit_.sampling
         return column_space.deviance_explained(self._regression, family, self._mean, weights)
 
     @property
@@ -416,15 +415,7 @@ class RegressionResults(PredictiveResults):
         return fitted, self._eta, fitted.labels.rows if fitted.labels.pandas else None
 
     def _predictor(self) -> Predictor:
-        problem, family = self._regression, self._family
-        return LinearPredictor(
-            variables=Variables.of(problem.data),
-            exog=problem.design.exog,
-            means=partial(family_means, family),
-            offset=problem.offset,
-            has_walls=family.has_walls,
-            aliased=problem.design.aliased if problem.is_free else None,
-        )
+        return regression_predictor(self._regression, self._family)
 
     def _without_aliases(self, estimates: Estimates) -> Estimates:
         problem = self._regression

@@ -152,6 +152,14 @@ def test_rows_of_no_weight_leave_the_estimate():
     assert_allclose(fit(data, eps=0).params, fit(data[100:], eps=0).params)
 
 
+def test_a_level_of_no_weight_is_not_estimable():
+    data = sample()
+    data.loc[data.stratum == 3, "w"] = 0
+    with pytest.warns(rm.EstimabilityWarning, match="sampling weight zero"):
+        results = fit(data, "y ~ x + C(stratum)")
+    assert results.bse.isna().tolist() == [False, False, False, True, False]
+
+
 def test_the_summary_describes_the_design():
     results = fit(sample(), cov_kwds={"strata": "stratum"})
     notes = " ".join(results.summary().notes)
@@ -183,6 +191,8 @@ def test_models_without_design_based_errors_refuse_the_weights():
     data = sample()
     with pytest.raises(ValueError, match="do not apply to Covariance"):
         rm.RobustModel(rm.Covariance(data[["x", "y"]]), sampling_weights=data.w)
+    with pytest.raises(ValueError, match="do not apply to Mixed"):
+        fit(data, "y ~ x + (1 | stratum)")
     with pytest.raises(ValueError, match="not both"):
         rm.RobustModel.from_formula("y ~ x", data, freq_weights="w", sampling_weights="w")
 

@@ -90,7 +90,7 @@ def binned_means(results: Any, ax: Any) -> None:
         totals = np.bincount(bins, weights, count)
         return sums / np.where(totals > 0, totals, np.nan)
 
-    weights = mass * results.fit_.weights
+    weights = mass * results.fit_.weights * results.fit_.sampling
     fitted, observed = average(mean, weights), average(problem.endog, weights)
     copies = counted(np.ones(problem.nobs), problem.counts)
     squares = average(weights / copies * (problem.endog - mean) ** 2, weights)
