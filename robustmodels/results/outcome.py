@@ -15,8 +15,10 @@ from robustmodels.data.columns import abridged, as_floats, column_names, is_tabl
 from robustmodels.families import read_family
 from robustmodels.fitting.settings import Settings
 from robustmodels.inference.new_rows import ResidualWeights
+from robustmodels.inference.outcome_predictor import OutcomePredictor
 from robustmodels.inference.prediction import Prediction
 from robustmodels.models.likelihoods.problem import OutcomeProblem
+from robustmodels.results.effects import PredictiveResults
 from robustmodels.results.likelihood import LikelihoodResults
 from robustmodels.results.plots import diagnostics, drawing
 from robustmodels.results.predicting import per_row
@@ -31,7 +33,7 @@ RATINGS = (
 )
 
 
-class OutcomeResults(LikelihoodResults):
+class OutcomeResults(LikelihoodResults, PredictiveResults):
     """A robust fit of ratings, shares or counts, which predicts as statsmodels' model does."""
 
     problem: OutcomeProblem
@@ -218,6 +220,9 @@ class OutcomeResults(LikelihoodResults):
         width = len(self.problem.data.labels.columns)
         pairs = zip(self.problem.covariate_names, self.problem.covariates.T, strict=True)
         return {name: None if np.ptp(own) else own[0] for name, own in list(pairs)[width:]}
+
+    def _predictor(self) -> OutcomePredictor:
+        return OutcomePredictor.of(self.problem)
 
     def _read_which(self, which: str | None, y_values: Any) -> tuple[str, Array]:
         """Check what is to be predicted, and return it with the counts to tabulate."""
