@@ -34,7 +34,7 @@ def frame(n=400, seed=0):
     data["k"] = r.poisson(t * mean) + 90 * wrong
     data["spread"] = r.poisson(mean * r.gamma(3, 1 / 3, n)) + 150 * wrong
     data["amount"] = mean * r.gamma(8, 1 / 8, n) * (1 + 30 * wrong)
-    data["claim"] = data.amount * (r.random(n) < 0.8)
+    data["claim"] = r.gamma(3 * r.poisson(mean), 1 / 3) + 200 * wrong
     data["hits"] = np.where(wrong, 30, r.binomial(30, 1 / (1 + np.exp(1 - x / 2))))
     data["misses"] = 30 - data.hits
     data["share"] = r.beta(10 * mean / (1 + mean), 10 / (1 + mean))
@@ -44,6 +44,8 @@ def frame(n=400, seed=0):
     data["event"] = 1 * (r.random(n) < 0.8)
     data["rating"] = np.digitize(2 * x + r.logistic(size=n), [-2, 0, 2])
     data["visits"] = np.where(wrong, 200, data.spread * (r.logistic(size=n) < 1 + w))
+    data["slipped"] = 4 * t * np.where(np.arange(n) % 10 == 1, 10, 1)
+    data["capped"] = np.minimum(4 * t + noise, 11)
     data.loc[7::60, "z"] = 999
     return data.set_axis(pd.Index([f"row{i}" for i in range(n)], name="id"))
 
@@ -65,6 +67,11 @@ def wide(data):
     return np.sin(data[["x", "w"]].to_numpy() @ np.arange(120).reshape(2, 60)) + data[["z"]].values
 
 
+def shifted(data):
+    """Move a fifth of the rows together, by too little for any of them to stand out alone."""
+    return data[["x", "w", "t"]] + np.outer(np.arange(len(data)) % 5 == 0, [4, -4, 0])
+
+
 CLUSTERED = {"cov_type": "cluster", "cov_kwds": {"groups": "unit"}}
 MODELS = {
     "linear": formula("y ~ x * g + z"),
@@ -73,6 +80,7 @@ MODELS = {
         " + cr(w, df=3, constraints='center') + I(x > x.median()) + pd.cut(z, [-9, 0, 1000])"
     ),
     "clustered": formula("y ~ x + z", options=CLUSTERED, weights="t"),
+    "slipped_decimals": formula("capped ~ slipped"),
     "sampled": formula("y ~ x + z", sampling_weights="t"),
     "classical": formula("y ~ x + g", eps=0),
     "uncalibrated": formula("y ~ x + z", options={"calibrate": False}),
@@ -112,10 +120,12 @@ MODELS = {
     "location": wrapped(lambda d: rm.Location(d[XZW])),
     "location_wide": wrapped(lambda d: rm.Location(wide(d)[:40])),
     "covariance": wrapped(lambda d: rm.Covariance(d[[*XZW, "amount"]])),
+    "covariance_cluster": wrapped(lambda d: rm.Covariance(shifted(d)), eps=0.3),
     "pca": wrapped(lambda d: rm.PCA(d[XZW], 1)),
 }
 # What a model without a formula takes as new rows, where that is not the frame itself.
 NEW_ROWS = {"arrays": lambda d: columns(d).to_numpy(), "penalized": columns, "location_wide": wide}
+NEW_ROWS |= {"covariance_cluster": shifted}
 RESPONSES = {"arrays": "y", "penalized": "y", "ordered": "rating"}
 STORED = """
     params bse tvalues pvalues outliers nobs contamination df_resid df_model scale dispersion

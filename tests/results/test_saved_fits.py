@@ -175,7 +175,7 @@ def test_slipped_decimals_and_a_wide_penalised_fit_weigh_alike(reloaded):
     [
         F.InverseGaussian(F.links.Log()),
         F.Gamma(),
-        F.Gaussian(F.links.Power(0.5)),
+        F.Tweedie(F.links.Power(0.5), var_power=2.5),
         F.NegativeBinomial(alpha=0.3),
         F.Binomial(F.links.CLogLog()),
         F.Binomial(F.links.Cauchy()),

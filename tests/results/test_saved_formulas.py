@@ -35,12 +35,12 @@ def log(values):
         "0 + bs(np.tanh(x), 5, include_intercept=True, lower_bound=-1, upper_bound=1)",
         "cc(t, df=4, constraints='center') + cr(x, df=3, constraints='center')",
         "te(cr(x, df=3), cr(w, df=3), constraints='center')",
-        "C(g, Treatment('b')):x + C(choice, Poly) + factor(event)",
+        "x * C(g, Treatment('b')) + C(misses % 3, Poly) + factor(event)",
         "C(g, [[1, 0], [0, 2], [1, 1]], levels=['c', 'a', 'b'])",
         "np.log(Q('body mass')) + body mass + `body mass`:x",
         "g.isin(['a']) + I((x > 0) & ~(w > 0)) + np.where(t > 2, x, 0) + x.clip(-1, np.inf)",
         "gappy.fillna(gappy.mean()) + gappy.isna()",
-        "day.dt.dayofweek + I((day - day.min()).dt.days) + g.str.upper()",
+        "day.dt.day_of_week + I((day - day.min()).dt.days) + g.str.upper()",
     ],
 )
 def test_a_formula_is_saved_with_what_it_learnt(terms, tmp_path):
@@ -56,7 +56,7 @@ def test_a_formula_is_saved_with_what_it_learnt(terms, tmp_path):
     ("formula", "culprit"),
     [
         ("y ~ log(t)", "'log' is not among the functions"),
-        ("log(amount) ~ x", "'log' is not among the functions"),
+        ("log(share) ~ x", "'log' is not among the functions"),
         ("y ~ x.rank()", "'x.rank' is not among"),
         ("y ~ x.shift(1)", "'x.shift' is not among"),
         ("y ~ x.map(lambda v: v)", "'lambda v: v' is not among"),
@@ -64,9 +64,7 @@ def test_a_formula_is_saved_with_what_it_learnt(terms, tmp_path):
     ],
 )
 def test_other_code_is_refused_at_save(formula, culprit, tmp_path):
-    results = rm.RobustModel.from_formula(formula, sample(0), eps=0).fit()
-    if formula.startswith("log"):  # Only a fit that weighs new rows needs its response.
-        results = rm.RobustModel.from_formula(formula, sample(0), eps=0.4, tails="family").fit()
+    results = rm.RobustModel.from_formula(formula, sample(0), eps=0.4).fit()
     with pytest.raises(ValueError, match=f"cannot save.*{culprit}.*ompute it as a column"):
         results.save(tmp_path / "fit.zip")
 

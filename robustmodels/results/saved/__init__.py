@@ -8,38 +8,25 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from robustmodels.results.absorbed import AbsorbedResults
 from robustmodels.results.base import RobustResults
-from robustmodels.results.constrained import ConstrainedResults
-from robustmodels.results.covariance import CovarianceResults
-from robustmodels.results.cox import CoxResults
-from robustmodels.results.instrumented import AbsorbedInstrumentedResults, InstrumentedResults
-from robustmodels.results.location import LocationResults
-from robustmodels.results.mixed import MixedResults
-from robustmodels.results.multinomial import MultinomialResults
-from robustmodels.results.outcome import OutcomeResults
-from robustmodels.results.pca import PCAResults
-from robustmodels.results.penalized import PenalizedResults
-from robustmodels.results.regression import RegressionResults
 from robustmodels.results.saved import archive, cox, grouped, multivariate, outcome, regression
 from robustmodels.results.saved.base import Loaded
 
-# By its name in a file: the class that is saved, and the class that it is loaded as. A subclass
-# has more to it than its parent's record holds, so only these very classes are saved.
-KINDS: dict[str, tuple[type[RobustResults], type[Loaded]]] = {
-    "regression": (RegressionResults, regression.LoadedRegression),
-    "penalized": (PenalizedResults, regression.LoadedPenalized),
-    "constrained": (ConstrainedResults, regression.LoadedConstrained),
-    "multinomial": (MultinomialResults, regression.LoadedMultinomial),
-    "instrumented": (InstrumentedResults, regression.LoadedInstrumented),
-    "absorbed": (AbsorbedResults, grouped.LoadedAbsorbed),
-    "absorbed instrumented": (AbsorbedInstrumentedResults, grouped.LoadedAbsorbedInstrumented),
-    "mixed": (MixedResults, grouped.LoadedMixed),
-    "outcome": (OutcomeResults, outcome.LoadedOutcome),
-    "cox": (CoxResults, cox.LoadedCox),
-    "location": (LocationResults, multivariate.LoadedLocation),
-    "covariance": (CovarianceResults, multivariate.LoadedCovariance),
-    "pca": (PCAResults, multivariate.LoadedPCA),
+# Each kind of model, by its name in a file.
+KINDS: dict[str, type[Loaded]] = {
+    "regression": regression.LoadedRegression,
+    "penalized": regression.LoadedPenalized,
+    "constrained": regression.LoadedConstrained,
+    "multinomial": regression.LoadedMultinomial,
+    "instrumented": regression.LoadedInstrumented,
+    "absorbed": grouped.LoadedAbsorbed,
+    "absorbed instrumented": grouped.LoadedAbsorbedInstrumented,
+    "mixed": grouped.LoadedMixed,
+    "outcome": outcome.LoadedOutcome,
+    "cox": cox.LoadedCox,
+    "location": multivariate.LoadedLocation,
+    "covariance": multivariate.LoadedCovariance,
+    "pca": multivariate.LoadedPCA,
 }
 
 
@@ -82,8 +69,9 @@ def load(path: str | PathLike[str]) -> Any:
 
 
 def _record(results: RobustResults) -> archive.Record:
-    for kind, (fitted, loaded) in KINDS.items():
-        if type(results) is fitted:
+    for kind, loaded in KINDS.items():
+        # A subclass has more to it than its parent's record holds.
+        if type(results) is loaded._fitted:
             return {"kind": kind} | loaded._write(results)
     name = getattr(results.problem, "name", type(results.problem).__name__)
     raise ValueError(
@@ -96,7 +84,7 @@ def _read(content: bytes) -> Loaded:
         record = archive.unpack(content)
         if (kind := record["kind"]) not in KINDS:
             raise ValueError(f"it holds a model of the kind {kind!r}; upgrade robustmodels")
-        loaded = KINDS[kind][1](record)
+        loaded = KINDS[kind](record)
         loaded.summary()
     except ValueError:
         raise

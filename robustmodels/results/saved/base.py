@@ -9,7 +9,7 @@ from copy import copy
 from functools import wraps
 from importlib.metadata import version
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -71,10 +71,14 @@ def _for_new_rows(method: Callable[..., Any]) -> Callable[..., Any]:
 class Loaded(RobustResults):
     """A fit that was read from a file. A subclass pairs `_write` with the `__init__` that reads."""
 
+    # The class whose results this one writes and stands for.
+    _fitted: ClassVar[type]
+
     def __init_subclass__(cls) -> None:
         """Make each inherited public name one that is stored, computed or refused."""
+        cls._fitted = next(parent for parent in cls.__mro__ if not issubclass(parent, Loaded))
         for name in (name for name in dir(cls) if name[0] != "_" and name not in COMPUTED):
-            inherited = getattr(cls, name)
+            inherited: Any = getattr(cls._fitted, name, None)
             if name in FOR_NEW_ROWS:
                 setattr(cls, name, _for_new_rows(inherited))
             else:

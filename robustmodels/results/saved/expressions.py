@@ -34,7 +34,7 @@ NAMES: dict[str, Any] = (
 # None of these reads a file, or finds a method by its name as `agg` and `apply` do.
 ATTRIBUTES = """
     abs astype between clip fillna isin isna notna map pow round where str lower upper strip dt year
-    quarter month day dayofweek dayofyear hour days
+    quarter month day day_of_week day_of_year hour days
 """.split()  # noqa: SIM905
 SYNTAX = (ast.Constant, ast.List, ast.Tuple, ast.Dict, ast.BinOp, ast.UnaryOp, ast.Compare)
 OPERATORS = (ast.operator, ast.unaryop, ast.cmpop, ast.Load)
