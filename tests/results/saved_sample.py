@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from statsmodels.discrete.truncated_model import HurdleCountModel
@@ -69,7 +70,14 @@ def wide(data):
 
 def shifted(data):
     """Move a fifth of the rows together, by too little for any of them to stand out alone."""
-    return data[["x", "w", "t"]] + np.outer(np.arange(len(data)) % 5 == 0, [4, -4, 0])
+    third = np.sin(50 * data.t) + np.cos(90 * data.t) + np.sin(170 * data.t)
+    return data[["x", "w"]].assign(s=third) + np.outer(np.arange(len(data)) % 5 == 0, [3, -3, 0])
+
+
+def aliased(data):
+    """Fit with a column that is left out, and one that rests on two of the clusters."""
+    with pytest.warns(rm.EstimabilityWarning):
+        return formula("y ~ x + I(2 * x) + unit.isin(['u1', 'u2'])", options=CLUSTERED)(data)
 
 
 CLUSTERED = {"cov_type": "cluster", "cov_kwds": {"groups": "unit"}}
@@ -81,6 +89,7 @@ MODELS = {
     ),
     "clustered": formula("y ~ x + z", options=CLUSTERED, weights="t"),
     "slipped_decimals": formula("capped ~ slipped"),
+    "aliased": aliased,
     "sampled": formula("y ~ x + z", sampling_weights="t"),
     "classical": formula("y ~ x + g", eps=0),
     "uncalibrated": formula("y ~ x + z", options={"calibrate": False}),

@@ -16,7 +16,9 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from saved_sample import FILES, MODELS, F, answers, formula, frame, numbers, stored_rows
+from scipy import stats
 from statsmodels.iolib.summary2 import summary_col
+from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import robustmodels as rm
 from robustmodels.inference import new_rows
@@ -67,6 +69,14 @@ def test_a_loaded_fit_gives_the_same_answers(name, reloaded):
     assert isinstance(loaded, type(results))
 
 
+@pytest.mark.parametrize("name", ["labels", "mixed", "zero_inflated", "cox", "covariance"])
+def test_the_classical_fit_of_each_kind_is_saved_too(name, reloaded):
+    results, new = fitted(name).classical, frame(20, seed=2)
+    found, expected = (answers(name, fit, new) for fit in (reloaded(results), results))
+    for key in expected:
+        assert_same(found[key], expected[key])
+
+
 @pytest.mark.parametrize("path", OLD_FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_the_files_of_every_version_still_open(path):
     expected = json.loads(path.with_suffix(".json").read_text())
@@ -92,7 +102,7 @@ def test_a_file_loads_in_a_new_process(tmp_path):
     assert_allclose(list(map(float, output.split())), results.predict(new))
 
 
-@pytest.mark.parametrize("name", ["linear", "multinomial", "cox", "location", "pca"])
+@pytest.mark.parametrize("name", ["linear", "absorbed_instrumented", "mixed", "cox", "location"])
 def test_what_is_not_saved_says_that_it_needs_the_data(name, reloaded):
     loaded, refused = reloaded(fitted(name)), set()
     for key in (key for key in dir(fitted(name)) if key[0] != "_"):
@@ -191,6 +201,17 @@ def test_other_families_and_links(family, reloaded):
     assert_same(loaded.weights_for(data), results.weights_for(data))
 
 
+def test_other_latent_distributions(reloaded):
+    data = frame(150)
+    usual, other = (
+        rm.RobustModel(OrderedModel(data.rating, data[["x"]], distr=distr)).fit()
+        for distr in (stats.gumbel_l, stats.laplace)
+    )
+    assert_same(reloaded(usual).predict(data), usual.predict(data))
+    with pytest.raises(ValueError, match="distr must be one of"):
+        reloaded(other)
+
+
 N = 60
 DAYS = pd.date_range("2020-03-01", periods=N)
 LABELS = {
@@ -243,10 +264,21 @@ def test_models_that_hold_code_are_refused_by_name(tmp_path):
         def inverse(self, z):
             return np.exp(z)
 
+    class Normal(rm.Likelihood):
+        def residuals(self, params, y, X):
+            return y - X @ params
+
+        def loglike(self, params, y, X):
+            return -(self.residuals(params, y, X) ** 2) / 2
+
+        def scores(self, params, y, X):
+            return self.residuals(params, y, X)[:, None] * X
+
     data = frame(100)
     curve = rm.Nonlinear(lambda x, a, b: a + b * x, data.x, data.y, [1, 1])
     for results, name in [
         (rm.RobustModel(curve).fit(), "Nonlinear has no stored form"),
+        (rm.RobustModel(Normal(data.y, data[["x"]], [0.0])).fit(), "Normal has no stored form"),
         (formula("k ~ x", family=F.Poisson(Doubled()))(data), "the link Doubled"),
         (formula("y ~ x")(data.set_axis([Path(row) for row in data.index])), "the label .*Path"),
     ]:

@@ -1,5 +1,7 @@
 """A saved formula gives the same columns, and can run nothing outside its fixed list."""
 
+import re
+
 import numpy
 import numpy as np
 import pandas as pd  # noqa: F401 (formulas use it)
@@ -10,6 +12,7 @@ from saved_sample import FILES, frame
 
 import robustmodels as rm
 from robustmodels.results.saved.archive import pack, unpack
+from robustmodels.results.saved.expressions import ATTRIBUTES, NAMES
 
 SHIFT, KNOTS, CODES = -2, numpy.array([1.5, 2.5]), {"a": 1, "b": 5, "c": 2}
 
@@ -124,3 +127,17 @@ def test_code_cannot_pass_for_a_column(code, columns, tmp_path):
     (tmp_path / "fit.zip").write_bytes(pack(record))
     with pytest.raises(ValueError, match="cannot call a column"):
         rm.load(tmp_path / "fit.zip")
+
+
+def test_code_cannot_pass_for_the_column_of_an_absorbed_factor(tmp_path):
+    record, code = unpack((FILES / "version_1" / "absorbed.zip").read_bytes()), "open('made')"
+    record["absorbed"][0]["factors"][0] |= {"expression": code, "columns": [[code, "unit"]]}
+    (tmp_path / "fit.zip").write_bytes(pack(record))
+    with pytest.raises(ValueError, match="cannot call a column"):
+        rm.load(tmp_path / "fit.zip")
+
+
+def test_the_manual_lists_the_whole_language():
+    manual = (FILES.parents[2] / "docs" / "saving.md").read_text(encoding="utf-8")
+    words = set(re.findall(r"\w+", manual.split("### Expressions")[1].split("\n### ")[0]))
+    assert {name.split(".")[-1] for name in [*NAMES, *ATTRIBUTES]} <= words

@@ -4,12 +4,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 from robustmodels.data import Labels, RegressionData
 from robustmodels.models.likelihoods.beta import Beta
 from robustmodels.models.likelihoods.counts import NegativeBinomial, Poisson
 from robustmodels.models.likelihoods.hurdle import Hurdle
-from robustmodels.models.likelihoods.latent import Latent, read_latent
+from robustmodels.models.likelihoods.latent import read_latent
 from robustmodels.models.likelihoods.negative_binomial import NegativeBinomialP
 from robustmodels.models.likelihoods.ordered import Ordered
 from robustmodels.models.likelihoods.outcome import Outcome, Part, Second
@@ -30,6 +31,8 @@ LIKELIHOODS: dict[str, type[Outcome]] = {
     "zero-inflated": ZeroInflated,
     "hurdle": Hurdle,
 }
+LATENTS = {"logit": stats.logistic, "probit": stats.norm, "cauchy": stats.cauchy}
+LATENTS |= {"gumbel_l": stats.gumbel_l, "gumbel_r": stats.gumbel_r}
 
 
 class EmptyOutcome(OutcomeProblem):
@@ -97,8 +100,8 @@ def _write_likelihood(model: Any, ncols: int) -> Record:
     if isinstance(model, Beta):
         return record | {"links": [write_link(link) for link in model.links]}
     if isinstance(model, Ordered | ZeroInflated):
-        if type(model.latent) is Latent:
-            raise ValueError(f"its distr is {model.latent.name}, and must be logit or probit")
+        if type(model.latent.distr) is not type(LATENTS.get(model.latent.name)):
+            raise ValueError(f"its distr must be one of {list(LATENTS)}")
         record["link"] = model.latent.name
     if isinstance(model, Ordered):
         return record | {"cumulative_shares": model.shares, "missing_codes": model.codes}
@@ -118,7 +121,7 @@ def _read_likelihood(record: Record) -> Outcome:
         model.links = mean, precision
         return model
     if isinstance(model, Ordered | ZeroInflated):
-        model.latent = read_latent(record["link"])
+        model.latent = read_latent(LATENTS[record["link"]])
     if isinstance(model, Ordered):
         model.at = slice(model.parts[0].at.stop, None)
         model.shares = shaped(record, "cumulative_shares", None)
