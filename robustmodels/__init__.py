@@ -15,6 +15,7 @@ from robustmodels.models.nonlinear import Nonlinear
 from robustmodels.models.penalized import Penalized
 from robustmodels.results.base import RobustResults
 from robustmodels.results.regression import RegressionResults
+from robustmodels.results.saved import load
 from robustmodels.results.tables import register_stargazer
 from robustmodels.weighting import Entropy, Quadratic, Trimmed
 from robustmodels.weighting.side import keep_shares, trust
@@ -41,6 +42,7 @@ __all__ = [
     "baselines",
     "compare",
     "keep_shares",
+    "load",
     "register_stargazer",
     "trust",
 ]

@@ -118,11 +118,14 @@ class OutcomeProblem(LikelihoodProblem):
         residuals = self.model.residuals(factor * part.y, *part.predictors(state.params))
         return np.where(part.y == 0, np.nan, residuals)
 
-    def leverage_of(self, rows: Self, weights: Array, params: Array) -> Array:
-        """Return the leverage of new `rows`, were this problem fitted under these `weights`."""
-        root = self._main_root(weights, self._sums(weights, params)[3])
-        zeros, residuals = np.zeros(rows.nobs), rows.residuals(params)[0]
-        return rows._leverage_by(root, rows._sums(zeros, params)[3], zeros, params, residuals)
+    def information_root(self, weights: Array, params: Array) -> Array:
+        """Return a root of the main predictor's inverse information, under these `weights`."""
+        return self._main_root(weights, self._sums(weights, params)[3])
+
+    def new_leverage(self, root: Array, params: Array) -> Array:
+        """Return the rows' leverage in a fit to other rows, which has this `information_root`."""
+        zeros, residuals = np.zeros(self.nobs), self.residuals(params)[0]
+        return self._leverage_by(root, self._sums(zeros, params)[3], zeros, params, residuals)
 
     def _by_row(self, function: Callable[..., Any], params: Array) -> Any:
         """Apply a function of the response and the predictors, a block of rows at a time."""
