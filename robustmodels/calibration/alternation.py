@@ -93,9 +93,8 @@ def is_textbook(counts: Array, tails: Tails, eps: float, used: float = 0.0) -> b
     """
     aside = counts * (1 - tails.weights)
     rows, lost = counts.sum(), aside.sum(axis=1)
-    # Much more than a fifth is likelier skew, and much more than the budget a chance pattern.
-    most = min(0.2 + 1.2 / np.sqrt(rows + 1), eps + 0.06)
-    if not LEAST_SHARE * rows < lost.sum() < most * rows:
+    # Much more than the budget is a chance pattern.
+    if not LEAST_SHARE * rows < lost.sum() < (eps + 0.06) * rows:
         return False
     evidence = BALANCE_BONUS * 2 * lost.min() / lost.sum() - jarque_bera(counts * tails.weights) / 2
     if lost.sum() <= eps * rows:

@@ -26,9 +26,7 @@ from robustmodels.calibration.tails import (
 LEAST_DEVIATIONS = 4.0
 # Each group of suspects costs a refit, so only the plainest are followed up.
 MOST_GROUPS = 10
-# Columns are less regular than residuals, so a free component pays this much more for each row.
-ROW_PENALTY = 0.4
-# Labels say little row by row, so under them it must first gain this much by the column alone.
+# Labels say little row by row, so under them a free component must gain this much.
 LEAST_GAIN_FOR_LABELS = 4.0
 # The responses can tell slips one by one, so the column may speak against them by this much.
 SLIP_FAVOUR = 2.0
@@ -42,8 +40,6 @@ STUDENT_DF = 6
 # A group is wrong too if it misses together, by this many of its own deviations, and a refit to it
 # costs this much: each row may be plausible alone, but at their leverage they bend the fit far.
 JOINT_MISS, JOINT_COST = 2.0, 12.0
-# The further a column's slips are traced, the plainer the rest become.
-SLIP_ROUNDS = 2
 
 
 class Suspects(NamedTuple):
@@ -142,9 +138,7 @@ def _suspects_in(column: int, values: Array, eps: float, least_gain: float) -> l
         table[(LEAST_DEVIATIONS - 1) * (best < 2) > SIZES] = 1
         inside = values[(values - centre) / signed < limits[side]]
         if group := _group(column, inside, centre, signed, table):
-            rows = counts[side] @ (table < 0.5)
-            most = [np.inf, gains[1] - ROW_PENALTY * rows, gains[2]][best]
-            log_odds = min(group.log_odds, most)
+            log_odds = min(group.log_odds, gains[best]) if best else group.log_odds
             found.append(group._replace(log_odds=log_odds, are_slips=best == 2, limit=limits[side]))
     return [group for group in found if group]
 
@@ -161,12 +155,9 @@ def _group(column: int, values: Array, centre: float, unit: float, kept: Array) 
     apart = interpolate(table, sizes) < 0.5
     if not 0 < apart.mean() < 0.4:
         return None
-    # A value that more rows share than stand apart is in honest use, and so is all inside it.
-    levels, ties = np.unique(sizes[~apart], return_counts=True)
-    table[1, : np.searchsorted(SIZES, levels[ties > apart.sum()].max(initial=0)) + 1] = 1
     # A heap beside the rest is a ceiling, and no code.
     nearest = sizes[apart].min()
-    is_code = np.ptp(sizes[apart]) == 0 and apart.sum() > 2 and nearest > levels[-1] + 1
+    is_code = np.ptp(sizes[apart]) == 0 and apart.sum() > 2 and nearest > sizes[~apart].max() + 1
     log_odds = CODE_LOG_ODDS if is_code or nearest > GROSS else LOG_ODDS
     rest = values[~apart]
     ordinary = rest[(np.arange(1, 10, 2) * len(rest)) // 10]

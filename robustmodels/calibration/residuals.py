@@ -25,9 +25,8 @@ from robustmodels.core.fit import Bulk, Fit
 from robustmodels.core.outlyingness import MAD_OF_NORMAL
 from robustmodels.core.problem import Estimating
 
-# So many outliers as a wide budget allows inflate even a median, which is then taken again. With
-# few rows a coefficient it is not: their residuals are too small already.
-WIDE_BUDGET, RETRIMS, ROWS_TO_RETRIM = 0.3, 3, 15
+# So many outliers as a wide budget allows inflate even a median, which is then taken again.
+WIDE_BUDGET, RETRIMS = 0.3, 3
 
 
 class ResidualModel(NamedTuple):
@@ -113,7 +112,6 @@ def calibrate(problem: Estimating, bulk: Bulk, assume: Assumptions, control: Con
         fit, scale = run.params.fit, _mean_square(run.params.fit)
         held = problem.given(fit.params, fit.predictor)
         wrong = covariates.confirm(held, suspects, fit.weights, fit.params, scale)
-    for _ in range(covariates.SLIP_ROUNDS if wrong else len(suspects[:1])):
         params, scale = run.params.fit.params, run.params.noise.variance * run.params.scales**2
         held = problem.given(params, run.params.fit.predictor)
         prior = inside * covariates.cell_weights(held, wrong, params, scale)
@@ -155,9 +153,8 @@ def _start(model: Standardised, rule: Posterior, params: Array) -> State:
     variance = model.variance_of(residuals[model.ordinary], predictor)
     scales = variance.scales(problem.covariates, predictor, problem.size)
     sizes = np.abs(residuals / scales)
-    retrims = rule.eps >= WIDE_BUDGET and problem.nobs >= ROWS_TO_RETRIM * problem.dimension
-    pools = [sizes[rows] for rows in (~rule.high_leverage, model.ordinary)]
-    unit = max((_unit(pool, RETRIMS * retrims) for pool in pools if len(pool)), default=np.inf)
+    pool = sizes[model.ordinary] if len(model.ordinary) else sizes
+    unit = _unit(pool, RETRIMS * (rule.eps >= WIDE_BUDGET))
     honest = rule.ties.honest(rule.response)
 
     def fits(trial: Array) -> Array:
@@ -178,7 +175,7 @@ def _unit(sizes: Array, retrims: int) -> float:
 
 def _is_textbook(rule: Posterior, run: Run) -> bool:
     state, tails = run.params, run.weighting.state.learned.tails
-    if len(state.variance.terms) or not np.isnan(rule.ties.common) or len(rule.ties.bounds) == 2:
+    if not np.isnan(rule.ties.common) or len(rule.ties.bounds) == 2:
         return False
     return is_textbook(rule.histogram(state.scores, rule.prior), tails, rule.eps, state.fit.used)
 

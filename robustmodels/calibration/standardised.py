@@ -184,9 +184,7 @@ class Posterior:
             mass = mass * np.ones(len(scores))
         for rows, _ in heaps:  # Out in a tail, they would pass for a component.
             mass[rows[np.abs(scores[rows]) > 2]] = 0  # type: ignore[index]
-        # Slips would have broken through a ceiling.
-        has_ceiling = any(self.response[rows[0]] > self.response[near[0]] for rows, near in heaps)
-        known = None if self.normal or has_ceiling else slips
+        known = None if self.normal else slips
         tails = learn_tails(self.histogram(scores, mass), self.eps, self.normal, known=known)
         bounds = {
             self.response[rows[0]]: np.average(tails(scores[near]), weights=pick(counts, near))

@@ -27,8 +27,6 @@ from robustmodels.weighting import Rule
 PROBE_EPS = 0.4
 # With fewer spare rows than this, some 60% of clean data fits too well by chance.
 PROBE_SPARE_ROWS = 8
-# So a budget passed by no more rows than that is widened only for rows this many deviations out.
-GROSS_SCORE = 6.0
 # The calibration learns from this many rows, or from all if they are under twice as many.
 PILOT_ROWS = 20_000
 # A pilot is refined later, so it need only settle well within its own standard errors.
@@ -95,9 +93,7 @@ class Pipeline:
         if self.calibration.doubtful_share(self.sample, bulk) <= eps:
             return None
         fit = self._learn(self.sample, bulk)
-        is_ample = (fit.rejected_share - eps) * self.sample.nobs > PROBE_SPARE_ROWS
-        is_gross = np.mean((fit.weights == 0) & (np.abs(fit.state.scores) > GROSS_SCORE)) > eps
-        if not (is_ample or is_gross):
+        if (fit.rejected_share - eps) * self.sample.nobs <= PROBE_SPARE_ROWS:
             return None
         # So wide a budget can leave a level nothing but its zeros.
         lost, anyway = (self.sample.review(f).inestimable for f in (fit, self.sample.classical()))

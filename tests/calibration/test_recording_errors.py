@@ -246,3 +246,21 @@ def test_a_code_in_a_balanced_dummy_is_found(zeros, rng):
     results = rm.RobustModel(sm.OLS(y, sm.add_constant(x))).fit()
     assert set(results.outliers.index) >= set(range(20))
     assert abs(results.params[1] - 1) < 3 * results.bse[1]
+
+
+def test_errors_of_every_size_do_not_pass_for_one_long_tail():
+    for rng in map(np.random.default_rng, range(30)):
+        x, noise = rng.normal(size=(2, 300))
+        noise[:60] = 4 * rng.standard_t(1.5, 60)
+        weights = rm.RobustModel(sm.OLS(x + noise, sm.add_constant(x))).fit().weights
+        assert weights[np.abs(noise) > 5].mean() < 0.2
+
+
+def test_slips_in_a_column_about_zero_are_weighed_one_by_one():
+    kept = []
+    for rng in map(np.random.default_rng, range(20)):
+        x, noise = rng.normal(size=(2, 200))
+        recorded = np.where(np.arange(200) < 20, 10 * x, x)
+        results = rm.RobustModel(sm.OLS(x + noise, sm.add_constant(recorded))).fit()
+        kept.append(results.weights[:20].mean())
+    assert np.mean(kept) < 0.275

@@ -21,3 +21,16 @@ def frame(n=100, seed=0):
 def fit(formula="y ~ x", data=None, eps=0.2, options=None, **declared):
     data = frame() if data is None else data
     return rm.RobustModel.from_formula(formula, data, eps, **declared).fit(**options or {})
+
+
+def own_problem(values):
+    class Mean:
+        nobs = len(values)
+
+        def loss(self, params):
+            return (values - params) ** 2
+
+        def solve(self, weights, start):
+            return np.average(values, weights=weights)
+
+    return Mean()

@@ -5,23 +5,10 @@ import pickle
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from labelled_sample import F, fit, frame
+from labelled_sample import F, fit, frame, own_problem
 from numpy.testing import assert_allclose, assert_array_equal
 
 import robustmodels as rm
-
-
-def own_problem(values):
-    class Mean:
-        nobs = len(values)
-
-        def loss(self, params):
-            return (values - params) ** 2
-
-        def solve(self, weights, start):
-            return np.average(values, weights=weights)
-
-    return Mean()
 
 
 def test_pandas_gives_labels_and_arrays_give_arrays():

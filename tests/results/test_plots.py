@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from checked_sample import FAMILIES, fit, frame
+from labelled_sample import own_problem
 from scipy.stats import norm
 
 import robustmodels as rm
@@ -144,17 +145,7 @@ def test_thinning_keeps_strays_and_few_points():
 
 def test_problem_of_ones_own_gets_weights_and_convergence():
     values = np.append(np.random.default_rng(0).normal(size=50), 30)
-
-    class Mean:
-        nobs = len(values)
-
-        def loss(self, params):
-            return (values - params) ** 2
-
-        def solve(self, weights, start):
-            return np.average(values, weights=weights)
-
-    results = rm.RobustModel(Mean()).fit()
+    results = rm.RobustModel(own_problem(values)).fit()
     figure = results.plot_diagnostics()
     assert 50 in points(figure, "down-weighted")[0] and figure.axes[1].get_title() == "Convergence"
     assert results.eps_path().plot().axes[0].lines[0].get_ydata()[0] == pytest.approx(values.mean())

@@ -132,7 +132,7 @@ def _check_covariates(labels: Labelled, eps: float) -> tuple[list[Any], list[Any
     params = problem.solve(weights, None)
     wrong = covariates.confirm(problem, suspects, weights, params, labels.unit)
     prior = covariates.cell_weights(problem, wrong)
-    for _ in range(covariates.SLIP_ROUNDS if wrong else 0):
+    if wrong:
         params = problem.solve(prior, params)
         prior = covariates.cell_weights(problem, wrong, params, labels.unit)
     return suspects, wrong, prior

@@ -70,23 +70,20 @@ def _terms(covariates: Matrix, base: Array, most: int) -> tuple[Array, Array]:
     varied, predictors = np.less(*column_ranges(covariates)), _standardised(base.T)
     are_few = varied.sum() * (len(base) + 2) <= most
     columns = _standardised(dense(covariates[:, varied])) if are_few else predictors
-    # A skewed column's effect mostly levels off along its long tail, which a logarithm follows.
-    skewed = np.abs(skews := np.mean(columns**2 * columns, axis=0)) > 1
-    turned = columns[:, skewed] * np.sign(skews[skewed])
-    turned -= turned.min(axis=0)
-    bent = columns.copy()
-    bent[:, skewed] = np.log(turned + np.median(turned, axis=0) + turned.mean(axis=0) / 10)
     first, second = np.triu_indices(columns.shape[1])
-    if len(first) + skewed.sum() <= most:
-        products = [bent[:, first] * bent[:, second]]
+    if len(first) <= most:
+        products = [columns[:, first] * columns[:, second]]
     else:
-        products = [bent**2, (bent[:, :, None] * predictors[:, None]).reshape(len(bent), -1)]
+        products = [
+            columns**2,
+            (columns[:, :, None] * predictors[:, None]).reshape(len(columns), -1),
+        ]
     # None of something, such as a dose, often differs from a little by a step.
     least = columns == columns.min(axis=0)
     between = ~least & (columns < columns.max(axis=0))
     steps = least[:, (least.sum(axis=0) >= ROWS_PER_TERM) & between.any(axis=0)]
     linear = np.column_stack([np.ones(len(columns)), columns])
-    return linear, np.hstack([steps, bent[:, skewed], *products])[:, : max(most, 1)]
+    return linear, np.hstack([steps, *products])[:, : max(most, 1)]
 
 
 def _standardised(values: Array) -> Array:
