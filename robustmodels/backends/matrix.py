@@ -144,13 +144,18 @@ class DataMatrix:
     def _scaled(self, mass: Array, centre: Array, at: slice) -> Array:
         return (self.rows[at] - centre) * np.sqrt(mass[at] / mass.sum())[:, None]
 
-    def _exact_axes(self, mass: Array, centre: Array, count: int) -> tuple[Array, Array]:
-        """Decompose the rows themselves, where their squares would lose the small variances."""
+    def _compressed(self, mass: Array, centre: Array) -> Array:
+        """Return at most p rows whose sum of squares is the mean square about the centre."""
         triangle: Any = np.empty((0, len(centre)))
         for at in blocks(*self.rows.shape):
             triangle = np.vstack([triangle, self._scaled(mass, centre, at)])
             if len(triangle) > len(centre):
                 triangle = np.linalg.qr(triangle, mode="r")
+        return triangle
+
+    def _exact_axes(self, mass: Array, centre: Array, count: int) -> tuple[Array, Array]:
+        """Decompose the rows themselves, where their squares would lose the small variances."""
+        triangle = self._compressed(mass, centre)
         # With the large columns first, the small ones keep their own digits.
         order = np.argsort(-np.abs(triangle).max(axis=0))
         _, spreads, axes = np.linalg.svd(triangle[:, order], full_matrices=False)

@@ -100,7 +100,7 @@ class Standardised:
         return State(fit, variance, noise, scales, scores, self._slips(fit, noise, scales), passes)
 
     def _slips(self, fit: Linearisation, noise: Noise, scales: PerRow) -> Array:
-        rows = np.arange(0, self.problem.nobs, max(self.problem.nobs // SLIP_ROWS, 1))
+        rows = self.problem.spaced_rows(SLIP_ROWS)
         residuals = self.problem.residuals_if(SLIP, fit, rows)
         scores = noise.normal_scores(residuals, pick(scales, rows), fit.leverage[rows], 0.0)
         # Rejected rows count too, or a tail once cut off would pass for a copy of the rest.

@@ -11,6 +11,7 @@ from pandas.api.types import infer_dtype
 from scipy.sparse import issparse
 
 from robustmodels.arrays import Array
+from robustmodels.data.lazy import refuse_dask
 
 # What pandas infers from objects, and the dtype that holds them.
 INFERRED = {"boolean": bool, "integer": np.int64} | dict.fromkeys(
@@ -37,6 +38,7 @@ def column_names(data: Any) -> list[Any]:
 
 def as_frame(data: Any, wanted: Collection[Any] | None = None) -> pd.DataFrame:
     """Give the wanted columns of a table (by default all) as a pandas frame, without copying."""
+    refuse_dask(data, "the data")
     names = column_names(data)
     wanted = names if wanted is None else wanted
     present = Counter(names)
@@ -59,6 +61,7 @@ def as_frame(data: Any, wanted: Collection[Any] | None = None) -> pd.DataFrame:
 
 
 def _foreign_column(column: Any, name: Any) -> Any:
+    refuse_dask(column, f"column {name!r}")
     if isinstance(column, pd.Series | pd.Categorical) or np.isscalar(column) or column is None:
         return column
     if hasattr(getattr(column, "dtype", None), "categories") and hasattr(column, "to_list"):
@@ -147,6 +150,7 @@ def as_floats(values: Any, name: str) -> Array:
     ndarray
         Of the same shape. Infinities are left in.
     """
+    refuse_dask(values, name)
     if issparse(values):
         raise TypeError(f"{name} is a sparse matrix; pass {name}.toarray()")
     if isinstance(values, np.ma.MaskedArray) and not is_table(values):

@@ -55,7 +55,7 @@ class Factor:
         """Return the factor, and its `values` on `frame`."""
         factor = cls(expression, {}, None)
         try:
-            value = factor._evaluate(frame, learning=True)
+            value = factor.evaluate(frame, learning=True)
         except ValueError:
             # The likeliest cause, and one that NumPy's message would not show.
             for name in expression.needs:
@@ -82,13 +82,13 @@ class Factor:
 
     def values(self, frame: pd.DataFrame) -> Any:
         """Give floats of shape (n, k), or a `Categorical` of codes with -1 where one is missing."""
-        value, name = self._evaluate(frame, learning=False), repr(self.expression.name)
+        value, name = self.evaluate(frame), repr(self.expression.name)
         if self.levels is None:
             return as_floats(value.data, name)[:, None] if isinstance(value, Categorical) else value
         value = value if isinstance(value, Categorical) else Categorical(value[:, 0])
         return Categorical(level_codes(value.data, self.levels, name), value.contrast, self.levels)
 
-    def _evaluate(self, frame: pd.DataFrame, learning: bool) -> Any:
+    def evaluate(self, frame: pd.DataFrame, learning: bool = False) -> Any:
         """Give floats of shape (n, k), or a `Categorical` of a Series."""
         name = self.expression.name
         with evaluating(name):

@@ -16,10 +16,11 @@ from robustmodels.core.outlyingness import CUTOFF_TAIL, outlyingness
 from robustmodels.core.problem import BaseProblem
 from robustmodels.data import Labels, align, as_floats, read_matrix
 from robustmodels.data.columns import abridged
+from robustmodels.data.lazy import Deferred, is_dask
 from robustmodels.data.rows import narrow
 from robustmodels.exceptions import EstimabilityWarning
 from robustmodels.models.multivariate.clusters import Cluster, find_clusters
-from robustmodels.models.multivariate.columns import describe_columns
+from robustmodels.models.multivariate.columns import Columns, describe_columns
 from robustmodels.weighting import Entropy
 
 # Sums of the squares of larger values overflow.
@@ -59,14 +60,16 @@ class Multivariate(BaseProblem):
 
     divisible = True
 
+    def __new__(cls, data: Any = None, *arguments: Any, **options: Any) -> Any:
+        """Leave a Dask collection unread, for `RobustModel` to fit partition by partition."""
+        return Deferred(cls, data, arguments, options) if is_dask(data) else super().__new__(cls)
+
     def __init__(self, data: Any, *, counts: Any = None) -> None:
         matrix, labels = read_matrix(data)
         if counts is not None:
             matrix, labels, self.counts = _counted_rows(matrix, labels, counts)
         with np.errstate(all="ignore"):
-            self._labels, self.columns = labels, describe_columns(matrix, self.counts)
-            self.judged = self.columns._replace(scale_floor=np.zeros(matrix.shape[1]))
-            self._hold(matrix)
+            self._read(matrix, labels, describe_columns(matrix, self.counts))
             size = np.sqrt(self.matrix.squares.max()) + np.abs(self.columns.centre).max()
         if not size < LARGEST_VALUE:
             raise ValueError(
@@ -97,6 +100,13 @@ class Multivariate(BaseProblem):
         part.counts = None
         part._hold(self.data[rows])
         return part
+
+    def with_rows(self, data: Array, labels: Labels, columns: Columns) -> Self:
+        """Return the problem on other rows, each occurring once, with their columns described."""
+        other = copy(self)
+        other.counts = None
+        other._read(data, labels, columns)
+        return other
 
     def calibratable(self) -> BaseProblem:
         tolerant = copy(self)
@@ -170,6 +180,11 @@ class Multivariate(BaseProblem):
     def _sizes(self) -> Array:
         """Return each row's city-block distance from the medians, in standardised columns."""
         return np.abs(self.columns.standardise(self.data)).sum(axis=1)
+
+    def _read(self, data: Array, labels: Labels, columns: Columns) -> None:
+        self._labels, self.columns = labels, columns
+        self.judged = columns._replace(scale_floor=np.zeros(data.shape[1]))
+        self._hold(data)
 
     def _hold(self, data: Array) -> None:
         self.data, self.nobs = data, len(data)

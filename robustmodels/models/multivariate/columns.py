@@ -54,9 +54,9 @@ def some_rows(nrows: int, counts: Array | None) -> Array:
     return rows if counts is None else np.searchsorted(np.cumsum(counts), rows + 0.5)
 
 
-def describe_columns(data: Array, counts: Array | None) -> Columns:
-    """Describe the columns from some of the rows; a tied one is read in full for rare levels."""
-    some = data[some_rows(len(data), counts)]
+def describe_columns(data: Array, counts: Array | None, some: Array | None = None) -> Columns:
+    """Describe the columns from `some` of the rows; a tied one is read in full for rare levels."""
+    some = data[some_rows(len(data), counts)] if some is None else some
     middle = (len(some) - 1) // 2
     centre = np.sort(some.T)[:, middle]
     ordered = np.sort(np.abs(some - centre).T)
