@@ -19,7 +19,7 @@ from robustmodels.calibration.alternation import (
 from robustmodels.calibration.standardised import Learned, Posterior, Standardised, State
 from robustmodels.calibration.studentise import Noise
 from robustmodels.calibration.ties import Ties, find_ties
-from robustmodels.calibration.variance import LEAST_SUPPORT, VarianceFunction, candidate_terms
+from robustmodels.calibration.variance import LEAST_SUPPORT, VarianceFunction, covariate_terms
 from robustmodels.core.driver import Control, Run, alternate, one_step
 from robustmodels.core.fit import Bulk, Fit
 from robustmodels.core.outlyingness import MAD_OF_NORMAL
@@ -89,7 +89,7 @@ def calibrate(problem: Estimating, bulk: Bulk, assume: Assumptions, control: Con
     ordinary = np.flatnonzero(~high_leverage & ~tied)
     terms = None
     if len(ordinary) >= 2 * LEAST_SUPPORT:
-        terms = candidate_terms(problem.covariates[ordinary].T)
+        terms = covariate_terms(problem.covariates[ordinary])
     model = Standardised(problem, tied, ordinary, terms, strict=True)
 
     def run_under(rule: Posterior, run: Run) -> Run:
@@ -100,7 +100,8 @@ def calibrate(problem: Estimating, bulk: Bulk, assume: Assumptions, control: Con
     start = _start(model, rule, bulk.run.params)
     run = alternate(model, rule, start, first_control(control), "calibration")
     ties = _with_codes(ties, response, run.params.scores)
-    inside, normal = _inside(ties, response), assume.tails == "family" or _is_textbook(rule, run)
+    inside = _inside(ties, response)
+    normal = assume.tails == "family" or assume.is_representative and _is_textbook(rule, run)
     model = replace(model, strict=normal)
     rule = replace(rule, normal=normal, ties=ties, prior=prior * inside)
     run = run_under(rule, run)
