@@ -27,8 +27,8 @@ class Deferred:
 
 
 def is_dask(data: Any) -> bool:
-    """Tell whether `data` follows Dask's protocol for collections."""
-    return hasattr(type(data), "__dask_graph__")
+    """Tell whether `data` is one of Dask's collections."""
+    return any(kind.__module__.startswith("dask.") for kind in type(data).__mro__)
 
 
 def refuse_dask(data: Any, name: str) -> None:
@@ -39,3 +39,9 @@ def refuse_dask(data: Any, name: str) -> None:
             "RobustModel.from_formula, Covariance and PCA run on Dask; if the data fits in "
             "memory, call its compute() first."
         )
+
+
+def cannot_run(name: str, advice: str = "", error: type[Exception] = ValueError) -> Exception:
+    """Make the error for a model, an option or a method that would need the data in memory."""
+    advice = advice or "call compute() on the data if it fits in memory, or on a sample of it"
+    return error(f"{name} cannot run on Dask; {advice}")

@@ -16,7 +16,7 @@ from robustmodels.inference.influence import (
     RowInfluence,
     cluster_correction,
     cluster_shares,
-    jackknife_moves,
+    left_out,
 )
 from robustmodels.partitioned.partitions import mapped, merged, row_keys
 
@@ -119,10 +119,8 @@ def _sums(like: RowInfluence, root: Array, correct: bool, table: pd.DataFrame) -
     rows, shares = like._replace(moves=moves, jacobian=jacobian), np.ones((1, len(like.basis)))
     if like.jacobian is not None:
         shares = cluster_shares(rows, codes, None, root)
-    if correct and like.jacobian is not None:
-        moves = jackknife_moves(rows, codes, None, root)
-    else:
-        moves = pd.DataFrame(moves).groupby(codes).sum().to_numpy()
+    jackknife = correct and like.jacobian is not None
+    moves = left_out(rows if jackknife else rows._replace(jacobian=None), codes, None, root)
     return ClusterSums(len(moves), moves.T @ moves, shares.sum(axis=0), (shares**2).sum(axis=0))
 
 

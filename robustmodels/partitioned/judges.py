@@ -134,16 +134,14 @@ class RegressionJudge(Judge):
     ----------
     root : ndarray
         A root of the inverse of XᵀX, over all the rows.
-    null_mean, unit, curvature : float
-        The mean response, and the typical size of a residual and of a row's curvature.
+    null, unit, curvature : float
+        The intercept of a model with no other term, and the typical residual and curvature.
     """
 
     def __init__(self, problem: Regression, fit: Any, root: Array, nobs: int) -> None:
         super().__init__(problem, fit)
         self.root, self.nobs, mass = root, nobs, counted(fit.weights, problem.counts)
-        self.null_mean = weighted_sum(mass * problem.size, problem.endog) / np.sum(
-            mass * problem.size
-        )
+        self.null = problem.with_covariates(np.ones((problem.nobs, 1))).solve(fit.weights)[0]
         residuals, eta = problem.residuals(fit.params)
         self.unit = quantile(np.abs(residuals), 0.5, problem.counts) / MAD_OF_NORMAL or 1.0
         curvature = problem.family.score_and_curvature(problem.endog, eta, problem.size)[1]
@@ -165,7 +163,7 @@ class RegressionJudge(Judge):
         squares = (fit.influence.basis @ whitened.T).T
         squares *= squares
         spreads = [(endog - mean) ** 2 / family.variance(mean, size), residuals**2, size * endog]
-        spreads += [size, family.deviance(endog, self.null_mean * ones, size)]
+        spreads += [size, family.deviance(endog, family.mean(self.null * ones + problem.offset), size)]
         terms = [
             Terms(judged.fields.pop("information", curvature), squares),
             Terms(psi**2, squares),

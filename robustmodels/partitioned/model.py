@@ -10,7 +10,7 @@ import dask.dataframe as dd
 import numpy as np
 
 from robustmodels.data.columns import abridged
-from robustmodels.data.lazy import Deferred, refuse_dask
+from robustmodels.data.lazy import Deferred, cannot_run, refuse_dask
 from robustmodels.data.syntax import read_sides, split
 from robustmodels.fitting.settings import Settings
 from robustmodels.inference.cov_type import read_request
@@ -24,7 +24,7 @@ from robustmodels.partitioned.partitions import Partitions, merged, stacked
 from robustmodels.partitioned.passes import Outcome, Passes
 from robustmodels.partitioned.pilot import draw_pilot
 from robustmodels.partitioned.reading import FormulaReader, MatrixReader, Reader
-from robustmodels.partitioned.results import RESULTS, Source, as_table, cannot_run
+from robustmodels.partitioned.results import RESULTS, Source, as_table
 from robustmodels.results import fit_results, results_class
 
 PER_ROW = ("offset", "exposure", "weights", "var_weights", "freq_weights")

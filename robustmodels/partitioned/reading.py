@@ -26,6 +26,8 @@ from robustmodels.partitioned.transforms import Sketch
 
 # So many leading rows are enough to build a model's columns from, and to check its arguments.
 EXAMPLE_ROWS = 1000
+# Their knots are quantiles of the distinct values, which no summary of a partition gives.
+OTHER_SPLINES = r"\b(cr|cc|te)\("
 NO_VALUE = 'pass missing="drop" or fill it'
 
 
@@ -133,7 +135,7 @@ class FormulaReader(Reader):
 
     def __post_init__(self) -> None:
         for piece in self._pieces(*self.sides):
-            if re.search(NEIGHBOURS, piece.code):
+            if re.search(f"{NEIGHBOURS}|{OTHER_SPLINES}", piece.code):
                 raise _depends_on_other_rows(piece.name)
 
     def usable(self, frame: pd.DataFrame) -> pd.DataFrame:

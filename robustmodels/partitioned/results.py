@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from robustmodels.arrays import Array, PerRow
-from robustmodels.data.lazy import is_dask
+from robustmodels.data.lazy import cannot_run, is_dask
 from robustmodels.inference.estimates import added
 from robustmodels.partitioned.local import MOST_LISTED
 from robustmodels.partitioned.partitions import Place
@@ -51,12 +51,6 @@ class Source(NamedTuple):
 
 class NotOnDaskError(NotImplementedError, AttributeError):
     """Results lack this on Dask. As an AttributeError, it lets a tool that lists them go on."""
-
-
-def cannot_run(name: str, advice: str = "", error: type[Exception] = ValueError) -> Exception:
-    """Make the error for a model, an option or a method that would need the data in memory."""
-    advice = advice or "call compute() on the data if it fits in memory, or on a sample of it"
-    return error(f"{name} cannot run on Dask; {advice}")
 
 
 def as_table(data: Any) -> Any:

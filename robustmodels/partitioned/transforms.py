@@ -59,7 +59,8 @@ def transform_calls(piece: Expression) -> list[ast.Call]:
 def untransformed(piece: Expression, frame: pd.DataFrame) -> Any:
     """Evaluate a factor without its transforms, which is enough to see where it has no value."""
     identities = dict.fromkeys(TRANSFORMS, lambda values, *arguments, **options: values)
-    return Factor(replace(piece, variables=identities | piece.variables), {}, None).evaluate(frame)
+    factor = Factor(replace(piece, variables=identities | piece.variables), {}, None)
+    return factor.evaluate(frame, learning=True)
 
 
 def sketches(pieces: list[Expression], frame: pd.DataFrame) -> dict[str, Sketch]:

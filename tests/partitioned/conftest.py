@@ -1,0 +1,8 @@
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def small_sample(monkeypatch):
+    """Hold a fifth of the usual sample, so that quick tests still leave most rows out of it."""
+    pytest.importorskip("dask.dataframe")
+    monkeypatch.setattr("robustmodels.partitioned.sample.SAMPLE_ROWS", 20_000)
