@@ -65,7 +65,7 @@ def cluster_rows(
 
 
 def cluster_sums(
-    request: ClusterRequest, tables: list[Delayed], rows: RowInfluence, root: Array
+    request: ClusterRequest, tables: list[Any], rows: RowInfluence, root: Array
 ) -> list[Delayed]:
     """Sum over the clusters of each way. `rows` is an influence of no rows, for its basis."""
     jacobian = rows.moves[:, :0] if rows.jacobian is None else rows.jacobian

@@ -25,6 +25,7 @@ from robustmodels.calibration.margins import Margin
 from robustmodels.calibration.tails import NEAREST, SIZES, locate
 from robustmodels.core.equations import Influence
 from robustmodels.core.outlyingness import MAD_OF_NORMAL
+from robustmodels.data.rows import is_finite
 from robustmodels.inference.influence import RowInfluence
 from robustmodels.models.regression import Regression
 from robustmodels.models.scoring import leverage
@@ -74,7 +75,11 @@ class Judge(ABC):
         The fit's own weights, by `row_keys`, for the rows that shape the fit that judges them.
     least : float
         The leverage above which a row is looked for there.
+    reports : bool
+        Whether to list the terms of the standard errors too, which early passes can do without.
     """
+
+    reports = False
 
     def __init__(self, problem: Any, fit: Any) -> None:
         self.fit = without_rows(fit)
@@ -157,21 +162,27 @@ class RegressionJudge(Judge):
         rows = Evaluated(problem, frame, residuals, eta, whitened, leverages, slopes)
         judged = self._weigh(rows)
 
-        weights, psi = judged.weights, judged.fields["influence"].scores
-        curvature, mean = _weighted(weights, curvature), family.mean(eta)
-        # These make the standard errors right to second order, and so too the summary's figures.
-        squares = (fit.influence.basis @ whitened.T).T
+        fields = judged.fields | {"leverage": leverages}
+        fields["curvature"] = _weighted(judged.weights, curvature)
+        judged = judged._replace(fields=fields)
+        terms = self._reported(rows, judged) if self.reports else [Terms.of(ones, judged.weights)]
+        return judged._replace(terms=judged.terms + terms)
+
+    def _reported(self, rows: "Evaluated", judged: Judged) -> list[Terms]:
+        """List the terms that make the standard errors, and the summary's other figures, right."""
+        family, endog, size = rows.problem.family, rows.problem.endog, rows.problem.size
+        weights, fields, ones = judged.weights, judged.fields, np.ones(len(endog))
+        squares = (self.fit.influence.basis @ rows.whitened.T).T
         squares *= squares
-        spreads = [(endog - mean) ** 2 / family.variance(mean, size), residuals**2, size * endog]
-        spreads += [size, family.deviance(endog, family.mean(self.null * ones + problem.offset), size)]
-        terms = [
-            Terms(judged.fields.pop("information", curvature), squares),
-            Terms(psi**2, squares),
+        mean, null = family.mean(rows.eta), family.mean(self.null * ones + rows.problem.offset)
+        spreads = [(endog - mean) ** 2 / family.variance(mean, size), rows.residuals**2]
+        spreads += [family.deviance(endog, null, size), size, size * endog]
+        return [
+            Terms(fields.get("information", fields["curvature"]), squares),
+            Terms(fields["influence"].scores ** 2, squares),
             Terms.of(ones, size * ones, weights, weights == 0, size * endog * (weights < 0.5)),
             Terms.of(*(_weighted(weights, values) for values in spreads)),
         ]
-        fields = judged.fields | {"leverage": leverages, "curvature": curvature}
-        return judged._replace(terms=judged.terms + terms, fields=fields)
 
     def strata(self, problem: Regression, judged: Judged) -> Array:
         """Part the strata by leverage too, so that each rare level is well sampled."""
@@ -346,7 +357,8 @@ def without_rows(fit: Any) -> Any:
 
 def _weighted(weights: Array, values: Any) -> Array:
     """Multiply, so that a row of weight zero gives nothing even if it is infinite."""
-    return np.where(weights == 0, 0, weights * values)
+    products = weights * values
+    return products if is_finite(products) else np.where(weights == 0, 0, products)
 
 
 def _nodes(values: Array) -> csr_array:
@@ -361,7 +373,7 @@ def _margin_terms(margin: Margin, values: Array, mass: Array) -> list[Terms]:
     """List what a margin is learned from: the quantiles that standardise it, and a histogram."""
     sizes = (values - margin.centre) / margin.unit
     marks = [sizes < 0, sizes == 0, np.abs(sizes) <= ndtri(0.8)]
-    return [Terms.of(*(mass * marks)), Terms(mass * (np.abs(sizes) > 1), _nodes(sizes))]
+    return [Terms.of(*(mass * marks)), Terms(mass, _nodes(sizes))]
 
 
 def _level(ratios: Array, step: float) -> Array:

@@ -61,7 +61,9 @@ class Partitions:
         One for each partition, once `locate` has been told their sizes.
     """
 
-    def __init__(self, frame: Any, usable: Callable[[pd.DataFrame], pd.DataFrame], bar: tqdm):
+    def __init__(
+        self, frame: Any, usable: Callable[[pd.DataFrame], pd.DataFrame], bar: tqdm
+    ) -> None:
         self.parts, self.usable, self.bar = frame.to_delayed(), usable, bar
         self.places: list[Place] = []
         self.passes = 0
@@ -72,7 +74,7 @@ class Partitions:
         return Place(*map(sum, zip(*(place[:3] for place in self.places), strict=True)))
 
     def locate(self, sizes: Sequence[Place]) -> None:
-        """Number the rows through all the partitions."""
+        """Count the rows on through all the partitions."""
         start, first_copy = 0, 0.0
         for size in sizes:
             self.places.append(size._replace(start=start, first_copy=first_copy))

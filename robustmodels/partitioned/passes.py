@@ -42,13 +42,11 @@ class Totals(NamedTuple):
 
     @classmethod
     def of(cls, problem: Any, judged: Judged) -> "Totals":
-        return cls(
-            sums_of(judged.terms, counted(np.ones(problem.nobs), problem.counts)), judged.moments
-        )
+        return cls(sums_of(judged.terms, problem.counts), judged.moments)
 
     @classmethod
     def merge(cls, parts: Any) -> "Totals":
-        return cls(*map(sum, zip(*parts, strict=True)))
+        return cls(*(np.sum(each, axis=0) for each in zip(*parts, strict=True)))
 
 
 class Report(NamedTuple):
@@ -140,6 +138,8 @@ class Passes:
         partitions, reader = self.partitions, self.pilot.reader
         fit = self._inferred(self.pilot.problem, self.first)
         judge = self._judge(self.pilot.problem, fit)
+        # The clusters' sums are taken under the information of the fit before the last.
+        judge.reports = request is not None
         reports = partitions.each(
             partial(_first, reader, judge, np.union1d(self.spaced, self.pilot.unusual))
         )
@@ -153,7 +153,9 @@ class Passes:
             steps.append(_step(sample, fit, refit, self.whole.copies))
             fit, judge = refit, self._judge(sample, refit)
             judge.remember(draw.rows.frame, fit, draw.expansion == 1)
-            if not steps[-1] > NEAR or partitions.passes >= MOST_PASSES - 1:
+            is_last = not steps[-1] > NEAR or partitions.passes >= MOST_PASSES - 1
+            judge.reports = is_last or request is not None
+            if is_last:
                 break
             (totals,) = partitions.run(
                 "sums", _totals(partitions.each(partial(_middle, reader, judge)))

@@ -27,15 +27,15 @@ from robustmodels.results.text.paragraph import regression_subject
 
 # What has a value for each fitted row, and the methods that give one for each new row.
 BY_ROW = """weights outliers fittedvalues resid resid_response resid_pearson resid_deviance
-    distances orthogonal_distances score_distances scores""".split()
-BY_NEW_ROW = "predict distances_of score_distances_of weights_of transform".split()
+    distances orthogonal_distances score_distances scores""".split()  # noqa: SIM905
+BY_NEW_ROW = "predict distances_of score_distances_of weights_of transform".split()  # noqa: SIM905
 # What the weighted sample has as all the rows would. Anything else would describe the sample.
 OF_THE_FIT = """params bse tvalues pvalues conf_int cov_params cov_type use_t tidy summary eps
     contamination nobs df_resid df_model status converged history n_starts n_best_starts classical
     methods_paragraph plot_convergence model t_test t_test_pairwise f_test wald_test
     wald_test_terms fvalue f_pvalue scale dispersion rsquared rsquared_adj odds_ratios rate_ratios
     get_prediction weights_for location covariance correlation rank cutoff score_cutoff components
-    explained_variance explained_variance_ratio inverse_transform""".split()
+    explained_variance explained_variance_ratio inverse_transform""".split()  # noqa: SIM905
 
 
 class Source(NamedTuple):
@@ -163,7 +163,7 @@ def _for_dask_too(method: Callable[..., Any]) -> Callable[..., Any]:
         for name in ("offset", "exposure"):
             if isinstance(options.get(name), dd.Series):
                 table, options[name] = table.assign(**{f"<{name}>": options[name]}), f"<{name}>"
-            elif np.ndim(options.get(name)):
+            elif np.ndim(options.get(name, 0)):
                 raise TypeError(f"on Dask, {name} must be a number, a column's name or a Series")
         is_named = results._source.model.is_labelled and not isinstance(data, da.Array)
         names = None if is_named else results.problem.labels.columns

@@ -4,6 +4,7 @@ The weights are calibrated as in a survey (Deville and Särndal, 1992). A stratu
 as a rare level or the far end of a tail, is taken whole and keeps its weights of one.
 """
 
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +12,8 @@ import numpy as np
 from scipy.linalg import pinvh
 from scipy.sparse import issparse
 
-from robustmodels.arrays import Array
+from robustmodels.arrays import Array, counted
+from robustmodels.backends.storage import dense
 from robustmodels.partitioned.pilot import Rows
 
 # The client holds about this many rows. Each pass then cuts the error some fiftyfold.
@@ -71,39 +73,44 @@ class Draw(NamedTuple):
         return Draw(self.rows.take(kept), self.strata[kept], self.sizes)
 
 
-def sums_of(terms: list[Terms], weights: Array) -> Array:
-    """Sum all the terms over the weighted rows."""
-    return np.concatenate([(weights * factors) @ columns for factors, columns in terms])
+def sums_of(terms: list[Terms], counts: Array | None) -> Array:
+    """Sum all the terms over rows that occur so many times."""
+    return np.concatenate([counted(factors, counts) @ columns for factors, columns in terms])
 
 
 def calibrated(expansion: Array, terms: list[Terms], counts: Array, totals: Array) -> Array:
     """Adjust a sample's `expansion`, as little as may be, so that its terms sum to `totals`."""
-    weights, freedom = expansion.copy(), expansion * (expansion - 1)
-    blocks = [_scaled(columns, counts * factors * (freedom > 0)) for factors, columns in terms]
-    ends = np.cumsum([block.shape[1] for block in blocks])[:-1]
+    # A weight is free to move as far as the sampling leaves it uncertain.
+    weights, freedom = expansion.copy(), np.sqrt(expansion * (expansion - 1))
+    blocks = [_scaled(columns, freedom * counts * factors) for factors, columns in terms]
+    gram, ends = _gram(blocks), np.cumsum([block.shape[1] for block in blocks])[:-1]
+    fourths = np.concatenate([((block * block) ** 2).sum(axis=0) for block in blocks])
+    used = np.flatnonzero(gram.diagonal() ** 2 > LEAST_SUPPORT * fourths)
+    norms, slopes = np.sqrt(gram.diagonal()[used]), np.zeros(len(gram))
     for _ in range(ROUNDS):
-        weighted = [_scaled(block, np.sqrt(freedom)) for block in blocks]
-        gram = np.block([[_dense(a.T @ b) for b in weighted] for a in weighted])
-        fourths = np.concatenate([((block * block) ** 2).sum(axis=0) for block in weighted])
-        used = np.flatnonzero(gram.diagonal() ** 2 > LEAST_SUPPORT * fourths)
-        norms, gaps = np.sqrt(gram.diagonal()[used]), totals - sums_of(terms, counts * weights)
         inverse = pinvh(gram[np.ix_(used, used)] / norms / norms[:, None], rtol=COLLINEAR)
-        slopes = np.zeros(len(gram))
+        gaps = totals - sums_of(terms, counts * weights)
         slopes[used] = inverse @ (gaps[used] / norms) / norms
-        wanted = weights + freedom * sum(
-            block @ part for block, part in zip(blocks, np.split(slopes, ends), strict=True)
-        )
+        wanted = weights + freedom * sum(map(operator.matmul, blocks, np.split(slopes, ends)))
         weights = wanted.clip(expansion / MOST_ADJUSTMENT, expansion * MOST_ADJUSTMENT)
-        if np.array_equal(weights, wanted):
+        if not len(held := np.flatnonzero(weights != wanted)):
             break
-        freedom[weights != wanted] = 0
+        gram -= _gram([block[held] for block in blocks])
+        freedom[held] = 0
     return weights
 
 
 def _scaled(columns: Any, factors: Array) -> Any:
     scaled = columns * factors[:, None]
-    return scaled.tocsr() if issparse(scaled) else scaled
+    return scaled.tocsr() if issparse(scaled) else np.ascontiguousarray(scaled)
 
 
-def _dense(matrix: Any) -> Array:
-    return matrix.toarray() if issparse(matrix) else matrix
+def _gram(blocks: list[Any]) -> Array:
+    """Return the Gram matrix of blocks of columns, each dense or sparse."""
+    products = {
+        (i, j): dense(a.T @ b) for j, b in enumerate(blocks) for i, a in enumerate(blocks[: j + 1])
+    }
+    places = range(len(blocks))
+    return np.block(
+        [[products[i, j] if i <= j else products[j, i].T for j in places] for i in places]
+    )

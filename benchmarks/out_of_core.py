@@ -1,0 +1,169 @@
+"""Fit Parquet files larger than memory on a LocalCluster, and compare with the fit in memory.
+
+    python benchmarks/out_of_core.py [--rows N] [--folder PATH] [PART ...]
+
+The parts are agreement, scaling, restart and dask-glm. All but the first write N rows (by default
+100,000,000, which take 9 GB) to a temporary folder, and run two workers of one thread and 1.5 GB.
+dask-glm must be installed for its part.
+"""
+
+import argparse
+import os
+import resource
+import tempfile
+import threading
+import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import statsmodels.api as sm
+from distributed import Client, LocalCluster
+from scipy.special import expit
+
+import robustmodels as rm
+
+FILE_ROWS = 1_000_000
+COLUMNS = [f"x{j}" for j in range(10)]
+FORMULA = "y ~ " + " + ".join(COLUMNS)
+SLOPE = 0.2
+F = sm.families
+# Each response from its predictor and the rows in error, with its family.
+RESPONSES = {
+    "linear, errors at 10 deviations": (
+        lambda eta, bad, rng: eta + rng.normal(size=len(eta)) + 10 * bad,
+        None,
+    ),
+    "linear, errors at 4 deviations": (
+        lambda eta, bad, rng: eta + rng.normal(size=len(eta)) + 4 * bad,
+        None,
+    ),
+    "linear, t(3) noise": (lambda eta, bad, rng: eta + rng.standard_t(3, len(eta)), None),
+    "Poisson": (
+        lambda eta, bad, rng: rng.poisson(np.exp(eta) * (1 + 4 * bad)) + 5.0 * bad,
+        F.Poisson(),
+    ),
+    "Gamma, slipped decimals": (
+        lambda eta, bad, rng: rng.gamma(3, np.exp(eta) / 3) * (1 + 9 * bad),
+        F.Gamma(F.links.Log()),
+    ),
+    "logistic, flipped labels": (
+        lambda eta, bad, rng: 1.0 * ((rng.random(len(eta)) < expit(5 * (eta - 1))) ^ bad),
+        F.Binomial(),
+    ),
+}
+
+
+def rows(count, seed, response="linear, errors at 10 deviations"):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(rng.normal(size=(len(COLUMNS), count)).T, columns=COLUMNS)
+    eta = 1 + SLOPE * frame.to_numpy().sum(axis=1)
+    return frame.assign(y=RESPONSES[response][0](eta, rng.random(count) < 0.1, rng))
+
+
+def write(folder, number):
+    path = Path(folder, f"{number:05}.parquet")
+    rows(FILE_ROWS, number).to_parquet(path, use_dictionary=False, compression=None)
+    return str(path)
+
+
+def timed(title, work):
+    start, value = time.perf_counter(), work()
+    seconds = time.perf_counter() - start
+    print(f"{title}: {seconds:.1f} s, load average {os.getloadavg()[0]:.1f}", flush=True)
+    return value
+
+
+def fit(files):
+    return rm.RobustModel.from_formula(FORMULA, dd.read_parquet(files)).fit()
+
+
+def agreement(count):
+    for name, (_, family) in RESPONSES.items():
+        frame = rows(count, 0, name).sort_values("y", ignore_index=True)
+        memory, lazy = (
+            rm.RobustModel.from_formula(FORMULA, data, family=family).fit()
+            for data in (frame, dd.from_pandas(frame, npartitions=20))
+        )
+        gap = np.abs((lazy.params - memory.params) / memory.bse).max()
+        print(
+            f"{name}: {lazy.passes} passes; coefficients within {gap:.3f} standard errors, and "
+            f"those within {np.abs(lazy.bse / memory.bse - 1).max():.2%}",
+            flush=True,
+        )
+
+
+def scaling(client, files):
+    def gram(part):
+        values = part[COLUMNS].to_numpy()
+        return values.T @ values
+
+    parts = dd.read_parquet(files).to_delayed()
+    timed("one pass of X.T @ X", lambda: sum(dask.compute(*map(dask.delayed(gram), parts))))
+    for some in (files[: len(files) // 10], files[: len(files) // 4], files):
+        results = timed(f"{len(some) * FILE_ROWS:,} rows", partial(fit, some))
+        miss = np.abs((results.params - [1, *[SLOPE] * len(COLUMNS)]) / results.bse).max()
+        print(f"    {results.passes} passes; within {miss:.1f} standard errors of the truth")
+    peaks = client.run(lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6)
+    print(f"peak memory of a worker: {max(peaks.values()):.2f} GB")
+
+
+def restart(client, files):
+    files, before = files[: len(files) // 10], set(client.nthreads())
+    start, expected = time.perf_counter(), fit(files)
+    timer = threading.Timer(
+        (time.perf_counter() - start) / 2, client.restart_workers, [[min(before)]]
+    )
+    timer.start()
+    results = timed(f"{len(files) * FILE_ROWS:,} rows, restarting a worker", partial(fit, files))
+    timer.join()
+    assert set(client.nthreads()) != before
+    is_same = results.params.equals(expected.params) and results.bse.equals(expected.bse)
+    print(f"    identical coefficients and errors: {is_same}")
+
+
+def peer(client, files):
+    from dask_glm.estimators import LinearRegression
+
+    # The default solver would take too long on them all, so it gets a tenth of the rows.
+    for solver, some in [("newton", files), ("admm", files[: len(files) // 10])]:
+        values = dd.read_parquet(some).to_dask_array([FILE_ROWS] * len(some))
+        model, title = LinearRegression(solver=solver), f"dask-glm, {solver}, {len(values):,} rows"
+        timed(title, partial(model.fit, values[:, :-1], values[:, -1]))
+        print(f"    mean slope {np.mean(model.coef_):.4f}, intercept {model.intercept_:.4f}")
+
+
+def main():
+    parts = {"scaling": scaling, "restart": restart, "dask-glm": peer}
+    parser = argparse.ArgumentParser()
+    parser.add_argument("parts", nargs="*", default=["agreement", *parts])
+    parser.add_argument("--rows", type=lambda text: int(float(text)), default=100_000_000)
+    parser.add_argument("--folder")
+    options = parser.parse_args()
+    if "agreement" in options.parts:
+        agreement(min(options.rows, 10_000_000))
+    if not (wanted := [parts[name] for name in options.parts if name != "agreement"]):
+        return
+    with tempfile.TemporaryDirectory(dir=options.folder) as folder:
+        with ProcessPoolExecutor(2) as pool:
+            files = list(pool.map(partial(write, folder), range(options.rows // FILE_ROWS)))
+        cluster = LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            memory_limit="1.5GB",
+            host="127.0.0.1",
+            dashboard_address=None,
+            local_directory=folder,
+        )
+        with cluster, Client(cluster) as client:
+            fit(files[:2])  # The workers import the package.
+            for part in wanted:
+                part(client, files)
+
+
+if __name__ == "__main__":
+    main()
