@@ -26,8 +26,8 @@ class RobustModel:
     ----------
     model : statsmodels model or problem
         An unfitted ``OLS``, ``WLS``, ``GLM``, ``Logit``, ``Probit``, ``Poisson``,
-        ``NegativeBinomial`` or ``MNLogit``; one of this package's problems, such as `Covariance`;
-        or your own `Likelihood` or `Problem`. It is never changed.
+        ``NegativeBinomial``, ``MNLogit`` or ``PHReg``; one of this package's problems, such as
+        `Covariance`; or your own `Likelihood` or `Problem`. It is never changed.
     eps : float
         The most contamination that the fit is built to withstand, from 0 to 0.5. It is not a
         share that is thrown away: clean data keeps all its rows. ``eps=0`` is the classical fit.
@@ -94,7 +94,9 @@ class RobustModel:
         Parameters
         ----------
         formula : str
-            A formula as statsmodels reads it, such as ``"murder ~ poverty + urban"``.
+            A formula as statsmodels reads it, such as ``"murder ~ poverty + urban"``. Absorbed
+            effects and instruments follow bars, as in ``"y ~ x | firm + year | d ~ z"``.
+            ``"Surv(time, event) ~ x + strata(g)"`` is a Cox model, which takes ``ties``.
         data : DataFrame or mapping
             The columns that the formula names.
         eps, weighting, backend, tails, labels, sampling_weights
@@ -136,12 +138,13 @@ class RobustModel:
             valid standard errors. ``calibrate=False, start="classical"`` is the papers' algorithm.
         start : {"robust", "classical"} or parameters
             Where the search begins: the best of several starts, the ordinary fit, or your own.
-        cov_type : {"sandwich", "cluster", "HAC", "bootstrap", "HC0", ..., "HC3"}, optional
+        cov_type : {"sandwich", "cluster", "HAC", "Driscoll-Kraay", "bootstrap", "HC0", ..., "HC3"}
             The default allows for unequal variances, and takes the rows to be independent.
         cov_kwds : dict, optional
             For "cluster", ``groups``: one or two arrays, Series or column names. For "HAC",
-            ``maxlags`` and ``kernel``. For both, ``use_correction``. For "bootstrap", ``reps``
-            (200), and ``groups`` to resample clusters. For the default and "cluster", ``strata``.
+            ``maxlags`` and ``kernel``. For "Driscoll-Kraay", those and ``time``. For all three,
+            ``use_correction``. For "bootstrap", ``reps`` (200) and ``groups`` to resample. For
+            the default and "cluster", a survey's ``strata``.
         use_t : bool, optional
             Whether tests and intervals use Student's t, as most fits do, or the normal.
         maxiter : int
@@ -183,7 +186,7 @@ class RobustModel:
         if not self.problem.has_spare_rows(self.eps):  # Then the fit is the ordinary one.
             settings = replace(settings, rule=self.rule.adjusted(eps=0.0, constraints=None))
         results = results_type(self.problem, fit, settings)
-        for warning in fit.warnings:
+        for warning in results.fit_.warnings:
             # The results keep the warning, so the one that may be raised is a copy.
             warnings.warn(copy(warning), stacklevel=2)
         return results

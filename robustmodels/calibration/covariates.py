@@ -116,6 +116,8 @@ def _far_reaching(ordered: Array) -> Array:
 def _suspects_in(column: int, values: Array, eps: float, least_gain: float) -> list[Suspects]:
     centre = values[len(values) // 2]
     offsets = values[values != common_value(values)] - centre
+    if np.mean(offsets == 0) > 0.5:  # The median is the less common value of a dummy.
+        offsets = values[values != centre] - centre
     sizes = np.sort(np.abs(offsets))
     unit = sizes[int(0.6 * len(sizes))] / 0.84
     for _ in range(2 if unit > 0 else 0):
@@ -188,7 +190,8 @@ def confirm(
         telling = np.fmin(losses[rows], replaced) < limit
         with_them = weights.copy()
         with_them[rows[telling]] = 1
-        refit = problem.loss(problem.solve(with_them, params)) / scale
+        # From `params` these rows' predictions may be too wild for a solve to recover.
+        refit = problem.loss(problem.solve(with_them, None)) / scale
         cost = weighted_sum(with_them, refit) - weighted_sum(weights, losses)
         if not group.log_odds + (cost - replaced[telling].sum()) / 2 <= 0 or (
             is_numeric and _miss_together(problem.take(rows[telling]), params, scale, cost)
@@ -239,7 +242,8 @@ def _log_ratios(problem: Any, group: Suspects, rows: Array, params: Any, scale: 
     put_back = column_of(part.covariates, group.column) / SLIP
     covariates = with_column(part.covariates, group.column, put_back)
     own, replaced = (each.loss(params) / scale for each in (part, part.with_covariates(covariates)))
-    ratios = np.log1p(own / STUDENT_DF) - np.log1p(replaced / STUDENT_DF)
+    least = np.minimum(own, replaced).clip(max=0)  # A loss that is no deviance can be negative.
+    ratios = np.log1p((own - least) / STUDENT_DF) - np.log1p((replaced - least) / STUDENT_DF)
     return ((STUDENT_DF + 1) / 2 * ratios).clip(-30, 30)
 
 
