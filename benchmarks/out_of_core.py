@@ -78,6 +78,10 @@ def timed(title, work):
     return value
 
 
+def first(files, share):
+    return files[: max(len(files) // share, 2)]
+
+
 def fit(files):
     return rm.RobustModel.from_formula(FORMULA, dd.read_parquet(files)).fit()
 
@@ -104,7 +108,7 @@ def scaling(client, files):
 
     parts = dd.read_parquet(files).to_delayed()
     timed("one pass of X.T @ X", lambda: sum(dask.compute(*map(dask.delayed(gram), parts))))
-    for some in (files[: len(files) // 10], files[: len(files) // 4], files):
+    for some in (first(files, share) for share in (50, 10, 4, 1)):
         results = timed(f"{len(some) * FILE_ROWS:,} rows", partial(fit, some))
         miss = np.abs((results.params - [1, *[SLOPE] * len(COLUMNS)]) / results.bse).max()
         print(f"    {results.passes} passes; within {miss:.1f} standard errors of the truth")
@@ -113,7 +117,7 @@ def scaling(client, files):
 
 
 def restart(client, files):
-    files, before = files[: len(files) // 10], set(client.nthreads())
+    files, before = first(files, 10), set(client.nthreads())
     start, expected = time.perf_counter(), fit(files)
     timer = threading.Timer(
         (time.perf_counter() - start) / 2, client.restart_workers, [[min(before)]]
@@ -129,8 +133,8 @@ def restart(client, files):
 def peer(client, files):
     from dask_glm.estimators import LinearRegression
 
-    # The default solver would take too long on them all, so it gets a tenth of the rows.
-    for solver, some in [("newton", files), ("admm", files[: len(files) // 10])]:
+    # The default solver would take too long on them all, so it gets a fiftieth of the rows.
+    for solver, some in [("newton", files), ("admm", first(files, 50))]:
         values = dd.read_parquet(some).to_dask_array([FILE_ROWS] * len(some))
         model, title = LinearRegression(solver=solver), f"dask-glm, {solver}, {len(values):,} rows"
         timed(title, partial(model.fit, values[:, :-1], values[:, -1]))

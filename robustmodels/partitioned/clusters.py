@@ -87,11 +87,7 @@ def clustered(
     """Return the covariance in the rows' basis, and for each way its `effective_clusters`."""
     if min(each.clusters for each in sums) < 2:
         raise ValueError("groups holds a single cluster; at least two are needed")
-    parts = [
-        each.squares
-        * (cluster_correction(rows, each.clusters, nobs) if request.use_correction else 1)
-        for each in sums
-    ]
+    parts = [each.squares * cluster_correction(request, rows, each.clusters, nobs) for each in sums]
     worths = [each.shares**2 / each.squared_shares for each in sums[:2]]
     # Rows that share both clusters have been counted twice.
     return np.tensordot([1, 1, -1][: len(parts)], parts, 1), worths

@@ -239,7 +239,9 @@ class ResidualJudge(CalibratedJudge):
         high_leverage = self.distance(problem) > self.cutoff
         for group in found.wrong:
             high_leverage |= group.weights(problem.covariates) < 0.5
-        rule = first.rule(problem, self.pilot.params, high_leverage, self.eps)
+        params = self.pilot.params
+        scales = first.scales(problem, problem.predictor(params)) if first.wrong else 1.0
+        rule = first.rule(problem, params, scales, high_leverage, self.eps)
         scales = found.scales(problem, rows.eta)
         scores = found.scores(rows.residuals, scales, rows.leverage)
         weights = self._recalled(rule.weights(scores, found.learned), rows.leverage, rows.frame)

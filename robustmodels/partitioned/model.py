@@ -1,6 +1,5 @@
 """Declare a model of a Dask collection, refuse what cannot run on one, and fit it."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -11,7 +10,8 @@ import numpy as np
 
 from robustmodels.data.columns import abridged
 from robustmodels.data.lazy import Deferred, cannot_run, refuse_dask
-from robustmodels.data.syntax import read_sides, split
+from robustmodels.data.survival import is_survival_formula
+from robustmodels.data.syntax import read_parts, read_sides, split
 from robustmodels.fitting.settings import Settings
 from robustmodels.inference.cov_type import read_request
 from robustmodels.models.multivariate.covariance import Covariance
@@ -127,10 +127,12 @@ def _read_formula(model: Deferred) -> tuple[Any, FormulaReader]:
     formula, table = model.kind, model.data
     if not isinstance(table, dd.DataFrame):
         raise TypeError(f"a formula needs a Dask DataFrame, not a Dask {type(table).__name__}")
-    if isinstance(formula, str) and re.search(r"\bSurv\s*\(", formula):
-        raise cannot_run("a survival model, Surv(...),")
-    if isinstance(formula, str) and _has_bar(formula):
-        raise cannot_run("a formula with |, for absorbed effects, instruments or random effects,")
+    if is_survival_formula(formula):
+        raise cannot_run("a Cox model, Surv(...),")
+    if read_parts(formula):
+        raise cannot_run("a formula with | or instruments")
+    if isinstance(formula, str) and _has_random_effects(formula):
+        raise cannot_run("a formula with | for random effects")
     options = {name: value for name, value in model.options.items() if value is not None}
     for name in options.keys() - {"family", "missing", *PER_ROW}:
         raise cannot_run(name, "select the rows of the frame" if name == "subset" else "")
@@ -143,11 +145,9 @@ def _read_formula(model: Deferred) -> tuple[Any, FormulaReader]:
     return table, FormulaReader(formula, sides, extras, options)
 
 
-def _has_bar(formula: str) -> bool:
-    """Tell whether a bar parts the formula or one of its terms, and is not inside a call."""
+def _has_random_effects(formula: str) -> bool:
     terms = [term for side in split(formula, "~") for term in split(side, "+")]
-    inner = [term[1:-1] for term in terms if term.startswith("(")]
-    return any(len(split(text, "|")) > 1 for text in [formula, *inner])
+    return any(len(split(term[1:-1], "|")) > 1 for term in terms if term.startswith("("))
 
 
 def _as_column(table: Any, values: Any, name: str, alias: str) -> tuple[Any, str]:

@@ -50,7 +50,7 @@ class Totals(NamedTuple):
 
 
 class Report(NamedTuple):
-    """What a pass learns from one partition; all but the first pass and the last give only sums."""
+    """What a pass learns from a partition. Only the first and the last give more than sums."""
 
     totals: Totals
     draw: Any = None
@@ -87,7 +87,7 @@ class SampledRegression(Regression):
 
 
 class SampledMatrix(DataMatrix):
-    """A weighted sample, with what its moments lack of the whole data's: the first row the mean."""
+    """A weighted sample, with what its first moments, and under them its second, are `lacking`."""
 
     lacking: Array
 
@@ -166,9 +166,9 @@ class Passes:
         sample, refit = self._refit(draw, judge, totals)
         steps.append(_step(sample, fit, refit, self.whole.copies))
         fit = self._reviewed(sample, refit, steps)
-        return Outcome(
-            sample, fit, settings, replace(local, fit=without_rows(fit)), tally, clusters
-        )
+        judge.reports = False
+        local = replace(local, fit=without_rows(fit))
+        return Outcome(sample, fit, settings, local, tally, clusters)
 
     def _last_pass(
         self, local: Local, sample: Any, fit: Any, request: ClusterRequest | None
@@ -177,7 +177,8 @@ class Passes:
         reports = self.partitions.each(partial(_last, local, request))
         wanted = [_totals(reports), merged(local.merge, field("tally", reports))]
         if request is None:
-            return *self.partitions.run("outliers", *wanted), None, self.settings  # type: ignore[return-value]
+            totals, tally = self.partitions.run("outliers", *wanted)
+            return totals, tally, None, self.settings
         rows, root = row_influence(sample, fit, not self.settings.is_classical), np.empty((0, 0))
         like = rows._replace(moves=rows.moves[:0].copy(), leverage=np.empty(0))
         if rows.jacobian is not None:
@@ -227,10 +228,8 @@ class Passes:
                 f"The fit did not converge in {self.partitions.passes} passes over the data. It "
                 f"may be some {left:.1f} standard errors from the fit in memory."
             )
-            fit, warnings = (
-                replace(fit, status=Status.MAXITER),
-                [*warnings, ConvergenceWarning(message)],
-            )
+            fit = replace(fit, status=Status.MAXITER)
+            warnings.append(ConvergenceWarning(message))
         return replace(fit, warnings=(*fit.warnings, *warnings))
 
 

@@ -95,6 +95,7 @@ def declare(formula=FORMULA, fit=None, **options):
 
 REFUSED = {
     r"with \|": [declare("y ~ a | bad"), declare("y ~ a + (1 | bad)")],
+    "instruments": [declare("y ~ b + [a ~ eta]")],
     "Surv": [declare("Surv(y, bad) ~ a")],
     "sampling_weights": [declare(sampling_weights="eta")],
     "subset": [declare(subset=[1, 2])],
