@@ -22,7 +22,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_client
 from scipy.special import expit
 
 import robustmodels as rm
@@ -72,9 +72,13 @@ def write(folder, number):
 
 
 def timed(title, work):
-    start, value = time.perf_counter(), work()
-    seconds = time.perf_counter() - start
-    print(f"{title}: {seconds:.1f} s, load average {os.getloadavg()[0]:.1f}", flush=True)
+    """Run some work. The workers' processor time is steadier than the clock on a busy machine."""
+    before, start = get_client().run(time.process_time), time.perf_counter()
+    value, seconds = work(), time.perf_counter() - start
+    after = get_client().run(time.process_time)
+    spent = sum(now - before.get(worker, 0) for worker, now in after.items())
+    load = os.getloadavg()[0]
+    print(f"{title}: {seconds:.1f} s, workers {spent:.1f} s, load average {load:.1f}", flush=True)
     return value
 
 

@@ -32,10 +32,10 @@ BY_NEW_ROW = "predict distances_of score_distances_of weights_of transform".spli
 # What the weighted sample has as all the rows would. Anything else would describe the sample.
 OF_THE_FIT = """params bse tvalues pvalues conf_int cov_params cov_type use_t tidy summary eps
     contamination nobs df_resid df_model status converged history n_starts n_best_starts classical
-    methods_paragraph plot_convergence model t_test t_test_pairwise f_test wald_test
-    wald_test_terms fvalue f_pvalue scale dispersion rsquared rsquared_adj odds_ratios rate_ratios
-    get_prediction weights_for location covariance correlation rank cutoff score_cutoff components
-    explained_variance explained_variance_ratio inverse_transform""".split()  # noqa: SIM905
+    methods_paragraph plot_convergence plot_coefficients model t_test t_test_pairwise f_test
+    wald_test wald_test_terms fvalue f_pvalue scale dispersion rsquared rsquared_adj odds_ratios
+    rate_ratios get_prediction weights_for location covariance correlation rank cutoff score_cutoff
+    components explained_variance explained_variance_ratio inverse_transform""".split()  # noqa: SIM905
 
 
 class Source(NamedTuple):
