@@ -61,6 +61,11 @@ def _each_block(function: Callable[..., Any], columns: tuple[Any, ...]) -> Itera
         yield rows, function(*[pick(column, rows) for column in columns])
 
 
+def spaced(nrows: int, count: int) -> Array:
+    """List evenly spaced rows: `count` or somewhat more, or all."""
+    return np.arange(0, nrows, max(nrows // count, 1))
+
+
 def pick(values: Any, rows: Array | slice) -> Any:
     """Select rows of a per-row array; a scalar or None stands for all rows and passes through."""
     return values[rows] if isinstance(values, (np.ndarray, csr_array)) and values.ndim else values

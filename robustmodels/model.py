@@ -2,17 +2,17 @@
 
 import warnings
 from copy import copy, deepcopy
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from robustmodels.core.problem import BaseProblem
 from robustmodels.data import caller_scope
+from robustmodels.data.lazy import Deferred, cannot_run, is_dask
 from robustmodels.fitting.settings import DEFAULT_MAXITER, Settings, read_assumptions, read_seed
-from robustmodels.inference.cov_type import read_request
 from robustmodels.inference.survey import with_sampling_weights
 from robustmodels.models.declare import model_from_formula, problem_for
-from robustmodels.results import results_class
+from robustmodels.results import fit_results
 from robustmodels.weighting import Entropy, Quadratic, Rule, Trimmed
 from robustmodels.weighting.rule import DEFAULT_EPS, Unset, check_eps
 
@@ -69,7 +69,12 @@ class RobustModel:
         self.rule = _read_rule(weighting, eps)
         self.assume = read_assumptions(tails, labels)
         self.eps = float(self.rule.eps)
-        self.problem = problem_for(model, backend, caller_scope())
+        if isinstance(model, Deferred):
+            from robustmodels.partitioned import PartitionedModel  # It imports Dask.
+
+            self.problem: Any = PartitionedModel(model, backend)
+        else:
+            self.problem = problem_for(model, backend, caller_scope())
         # A formula's table, in which `cov_kwds` may name a column; the results do not keep it.
         self._table = getattr(getattr(model, "data", None), "frame", None)
         self._columns: dict[str, str] = {}
@@ -98,7 +103,7 @@ class RobustModel:
             effects and instruments follow bars, as in ``"y ~ x | firm + year | d ~ z"``.
             ``"Surv(time, event) ~ x + strata(g)"`` is a Cox model, which takes ``ties``.
         data : DataFrame or mapping
-            The columns that the formula names.
+            The columns that the formula names. A Dask DataFrame is fitted where it lies.
         eps, weighting, backend, tails, labels, sampling_weights
             As for `RobustModel`.
         **options
@@ -109,7 +114,10 @@ class RobustModel:
         -------
         RobustModel
         """
-        declared = model_from_formula(formula, data, caller_scope(), options)
+        if is_dask(data):
+            declared = Deferred(formula, data, (), options, caller_scope())
+        else:
+            declared = model_from_formula(formula, data, caller_scope(), options)
         model = cls(declared, eps, weighting=weighting, backend=backend, tails=tails, labels=labels)
         model._table = data
         model._weigh(sampling_weights)
@@ -167,8 +175,6 @@ class RobustModel:
         -----
         BudgetWarning, EstimabilityWarning, ConvergenceWarning
         """
-        covariance = read_request(cov_type, cov_kwds, self.problem, self._table)
-        results_type = results_class(self.problem, covariance.kind)
         settings = Settings(
             self.rule,
             self.assume,
@@ -179,13 +185,12 @@ class RobustModel:
             seed=read_seed(seed),
             progress=progress,
             use_t=use_t,
-            covariance=covariance,
             columns=self._columns,
         )
-        fit = settings.estimate(self.problem)
-        if not self.problem.has_spare_rows(self.eps):  # Then the fit is the ordinary one.
-            settings = replace(settings, rule=self.rule.adjusted(eps=0.0, constraints=None))
-        results = results_type(self.problem, fit, settings)
+        if isinstance(self.problem, BaseProblem):
+            results = fit_results(self.problem, settings, cov_type, cov_kwds, self._table)
+        else:
+            results = self.problem.fit(settings, cov_type, cov_kwds)
         for warning in results.fit_.warnings:
             # The results keep the warning, so the one that may be raised is a copy.
             warnings.warn(copy(warning), stacklevel=2)
@@ -193,8 +198,10 @@ class RobustModel:
 
     def _weigh(self, sampling_weights: Any) -> None:
         if sampling_weights is not None:
+            if not isinstance(self.problem, BaseProblem):
+                raise cannot_run("sampling_weights")
             self.problem = with_sampling_weights(self.problem, sampling_weights, self._table)
-            is_even = np.allclose(self.problem.sampling, 1)  # type: ignore[arg-type]
+            is_even = np.allclose(self.problem.sampling, 1)
             self.assume = self.assume._replace(is_representative=is_even)
 
 

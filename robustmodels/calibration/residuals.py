@@ -61,20 +61,22 @@ class ResidualModel(NamedTuple):
     ) -> tuple[Posterior, Array]:
         """Return the rule for rows that had no part in the fit, and their weights."""
         residuals, predictor = problem.residuals(params)
-        scales, response = self.scales(problem, predictor), _response(problem)
-        prior = covariates.cell_weights(
-            problem.given(params, predictor), self.wrong, params, self.noise.variance * scales**2
-        )
-        rule = Posterior(
-            eps,
-            self.normal,
-            self.ties,
-            response,
-            prior * _inside(self.ties, response),
-            high_leverage,
-        )
-        scores = blockwise(self.noise.normal_scores, residuals, scales, leverage, 0.0)
-        return rule, rule.weights(scores, self.learned)
+        scales = self.scales(problem, predictor)
+        rule = self.rule(problem.given(params, predictor), params, scales, high_leverage, eps)
+        return rule, rule.weights(self.scores(residuals, scales, leverage), self.learned)
+
+    def scores(self, residuals: Array, scales: PerRow, leverage: PerRow) -> Array:
+        """Return the normal scores of rows that had no part in the fit."""
+        return blockwise(self.noise.normal_scores, residuals, scales, leverage, 0.0)
+
+    def rule(
+        self, problem: Estimating, params: Array, scales: PerRow, high_leverage: Array, eps: float
+    ) -> Posterior:
+        """Return the rule for these rows, with their covariates judged under `params`."""
+        response, variances = _response(problem), self.noise.variance * scales**2
+        prior = covariates.cell_weights(problem, self.wrong, params, variances)
+        prior = prior * _inside(self.ties, response)
+        return Posterior(eps, self.normal, self.ties, response, prior, high_leverage)
 
 
 def calibrate(problem: Estimating, bulk: Bulk, assume: Assumptions, control: Control) -> Fit:

@@ -120,7 +120,7 @@ def histogram(values: Array, mass: PerRow = 1.0) -> Array:
     """Share each value's mass between its two nodes; the result has shape (2, nodes)."""
 
     def count(values: Array, mass: PerRow) -> Array:
-        node, past = _locate(values)
+        node, past = locate(values)
         upper, length = past * mass, 2 * len(SIZES)
         return np.bincount(node, mass - upper, length) + np.bincount(node + 1, upper, length)
 
@@ -133,7 +133,7 @@ def interpolate(table: Array, values: Array) -> Array:
     rises = np.diff(heights)
 
     def read(values: Array) -> Array:
-        node, past = _locate(values)
+        node, past = locate(values)
         return heights[node] + past * rises[node]
 
     return blockwise(read, values)
@@ -307,7 +307,7 @@ def _bell(values: Array) -> Array:
     return np.exp(np.maximum(-0.5 * values * values, -200))
 
 
-def _locate(values: Array) -> tuple[Array, Array]:
+def locate(values: Array) -> tuple[Array, Array]:
     """Return the node under each value, in a flattened table, and the way on to the next."""
     position = np.fmin(np.arcsinh(2 * np.abs(values)) / SPACING, len(SIZES) - 1.000001)
     node = position.astype(np.intp)

@@ -8,7 +8,7 @@ from typing import Any, Protocol, Self, runtime_checkable
 import numpy as np
 import pandas as pd
 
-from robustmodels.arrays import Array, PerRow, total
+from robustmodels.arrays import Array, PerRow, spaced, total
 from robustmodels.core.driver import Status
 from robustmodels.core.equations import Equations, Linearisation
 from robustmodels.core.fit import Fit, RobustDistance
@@ -240,6 +240,10 @@ class Estimating(BaseProblem):
     def given(self, params: Array, predictor: Array) -> "Estimating":
         """Return the problem with any effects that it profiles out held as in `predictor`."""
         return self
+
+    def spaced_rows(self, count: int) -> Array:
+        """List about `count` rows that are evenly spaced through the data."""
+        return spaced(self.nobs, count)
 
     def with_covariates(self, covariates: Array) -> Self:
         """Return the problem with other values in its columns."""

@@ -83,10 +83,10 @@ def subsample(problem: P, size: int, rng: np.random.Generator) -> P:
         return (
             problem
             if problem.counts is None
-            else problem.take(_rows(problem, np.arange(available)))
+            else problem.take(rows_of(problem, np.arange(available)))
         )
     if problem.units is None:
-        rows = _rows(problem, np.sort(rng.choice(available, size, replace=False)))
+        rows = rows_of(problem, draw_copies(available, size, rng))
     else:
         rows = _whole_units(problem.units, size, rng)
     sample = problem.take(rows)
@@ -103,7 +103,12 @@ def _whole_units(units: Array, size: int, rng: np.random.Generator) -> Array:
     return np.flatnonzero(np.isin(units, drawn))
 
 
-def _rows(problem: BaseProblem, copies: Array) -> Array:
+def draw_copies(available: int, size: int, rng: np.random.Generator) -> Array:
+    """Draw the numbers of the copies that make a subsample, in order."""
+    return np.sort(rng.choice(available, size, replace=False))
+
+
+def rows_of(problem: BaseProblem, copies: Array) -> Array:
     """Find the row that each numbered copy belongs to."""
     if problem.counts is None:
         return copies

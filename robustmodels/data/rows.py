@@ -9,6 +9,7 @@ import pandas as pd
 from robustmodels.arrays import Array
 from robustmodels.data.columns import as_frame, is_table
 from robustmodels.data.data import Labels
+from robustmodels.data.lazy import refuse_dask
 
 
 def all_rows(index: pd.Index | None, nrows: int, columns: list[str]) -> Labels:
@@ -81,6 +82,7 @@ def align(values: Any, labels: Labels, name: str) -> Array:
     ndarray
         One entry, or row of entries, for each row in use.
     """
+    refuse_dask(values, name)
     if labels.pandas and isinstance(values, pd.Series | pd.DataFrame):
         matches = _match_labels(values.index, labels, name)
         if matches is not None:

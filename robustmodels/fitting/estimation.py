@@ -60,7 +60,7 @@ def estimate(
         else:
             fit = _uncalibrated(problem, rule, control, start, seed)
         fit = problem.review(fit)
-    warnings = budget_warnings(problem, fit, rule.eps) + _convergence(fit, control)
+    warnings = budget_warnings(problem, fit, rule.eps) + convergence_warnings(fit, control)
     return replace(fit, warnings=(*fit.warnings, *warnings))
 
 
@@ -113,7 +113,8 @@ def budget_warnings(problem: BaseProblem, fit: Fit, eps: float) -> list[Warning]
     ]
 
 
-def _convergence(fit: Fit, control: Control) -> list[Warning]:
+def convergence_warnings(fit: Fit, control: Control) -> list[Warning]:
+    """Warn if the iteration stopped short."""
     causes = {
         Status.MAXITER: f"in {control.maxiter} iterations. Raise maxiter, and look at `history`.",
         Status.NONFINITE: "because a weighted solve gave parameters that are not finite.",

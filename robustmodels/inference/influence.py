@@ -106,11 +106,19 @@ def effective_clusters(rows: RowInfluence, codes: Array, counts: Array | None) -
     With γ a cluster's share in the parameter's variance, were the rows independent, this is
     (Σγ)² / Σγ².
     """
-    assert rows.jacobian is not None
-    root = Design(rows.jacobian).root(counted(np.ones(len(codes)), counts))
-    shares = _members(codes, counts) @ (rows.jacobian @ root @ (rows.basis @ root).T) ** 2
+    shares = cluster_shares(rows, codes, counts, jacobian_root(rows, counts))
     with np.errstate(invalid="ignore"):
         return 1 / np.sum((shares / shares.sum(axis=0)) ** 2, axis=0)
+
+
+def cluster_shares(rows: RowInfluence, codes: Array, counts: Array | None, root: Array) -> Array:
+    """Return each cluster's part of each parameter's variance, were the rows independent."""
+    return _members(codes, counts) @ (rows.jacobian @ root @ (rows.basis @ root).T) ** 2
+
+
+def jacobian_root(rows: RowInfluence, counts: Array | None) -> Array:
+    """Return a root of the inverse of the equations' Jacobian, in the rows' basis."""
+    return Design(rows.jacobian).root(counted(np.ones(len(rows.moves)), counts))
 
 
 def _members(codes: Array, counts: Array | None) -> csr_array:
@@ -120,26 +128,40 @@ def _members(codes: Array, counts: Array | None) -> csr_array:
 def _clustered(
     request: CovarianceRequest, rows: RowInfluence, codes: Array, counts: Array | None
 ) -> Array:
-    members, nobs = _members(codes, counts), total(len(codes), counts)
-    sums, clusters = members @ rows.moves, members.shape[0]
+    moves = left_out(
+        rows if request.use_correction else rows._replace(jacobian=None), codes, counts
+    )
+    return (
+        moves.T @ moves * cluster_correction(request, rows, len(moves), total(len(codes), counts))
+    )
+
+
+def cluster_correction(
+    request: CovarianceRequest, rows: RowInfluence, clusters: int, nobs: float
+) -> float:
+    """Return the small-sample factor of a sum over clusters."""
     if not request.use_correction:
-        return sums.T @ sums
+        return 1.0
     if rows.jacobian is None:
         clusters = clusters if rows.effects is None else min(request.nclusters)
         spare_rows = max(nobs - rows.used - (rows.effects or 0), 1)
-        return sums.T @ sums * (clusters / (clusters - 1) * (nobs - 1) / spare_rows)
-    moves = _left_out(rows, codes, counts)
+        return clusters / (clusters - 1) * (nobs - 1) / spare_rows
     # The jackknife does not refit the effects.
     inflation = (nobs - 1) / max(nobs - rows.effects, 1) if rows.effects else 1
-    return moves.T @ moves * ((clusters - 1) / clusters * inflation)
+    return (clusters - 1) / clusters * inflation
 
 
-def _left_out(rows: RowInfluence, codes: Array, counts: Array | None) -> Array:
-    """Return how far leaving out each cluster moves the fit; with no Jacobian, to first order."""
+def left_out(
+    rows: RowInfluence, codes: Array, counts: Array | None, root: Array | None = None
+) -> Array:
+    """Return how far leaving out each cluster moves the fit; with no Jacobian, to first order.
+
+    `root` is the `jacobian_root` of all the rows, if these are only some of the clusters.
+    """
     members = _members(codes, counts)
     moves = sums = members @ rows.moves
     if rows.jacobian is not None:
-        root = Design(rows.jacobian).root(counted(np.ones(len(codes)), counts))
+        root = jacobian_root(rows, counts) if root is None else root
         for _ in range(JACKKNIFE_TERMS):
             own = members @ (rows.jacobian * np.vecdot(rows.jacobian, moves[codes])[:, None])
             moves = sums + own @ root @ root.T
@@ -149,7 +171,7 @@ def _left_out(rows: RowInfluence, codes: Array, counts: Array | None) -> Array:
 def _stratified(rows: RowInfluence, strata: Array, codes: Array | None = None) -> Array:
     """Return the covariance of a sample of clusters, or rows, drawn apart in each stratum."""
     codes = np.arange(len(strata)) if codes is None else codes
-    moves, homes = _left_out(rows, codes, None), np.empty(codes.max() + 1, int)
+    moves, homes = left_out(rows, codes, None), np.empty(codes.max() + 1, int)
     homes[codes] = strata
     sizes = np.bincount(homes)[homes, None]
     moves -= (_members(homes, None) @ moves)[homes] / sizes

@@ -6,6 +6,7 @@ from statsmodels.duration.hazard_regression import PHReg
 
 from robustmodels.core.problem import BaseProblem, Problem
 from robustmodels.data import read_formula, read_model
+from robustmodels.data.lazy import Deferred, refuse_dask
 from robustmodels.data.panel import read_panel
 from robustmodels.data.survival import is_survival_formula, read_phreg, read_survival_formula
 from robustmodels.data.syntax import read_parts
@@ -36,6 +37,8 @@ def model_from_formula(formula: str, data: Any, scope: Any, options: dict[str, A
 
 def problem_for(model: Any, backend: str = "auto", scope: Any = None) -> BaseProblem:
     """Read a statsmodels model or a user's problem; this package's own problems pass through."""
+    if isinstance(model, Deferred):
+        refuse_dask(model.data, "the model's data")
     if backend not in BACKENDS:
         raise ValueError(f"backend must be one of {list(BACKENDS)}; got {backend!r}")
     if type(model) is PHReg:

@@ -19,6 +19,7 @@ from robustmodels.backends.newton import NewtonStep
 from robustmodels.core.fit import Fit, RobustDistance
 from robustmodels.core.problem import Estimating, no_distance
 from robustmodels.data import Labels, MatrixEncoder, RegressionData, align, as_floats
+from robustmodels.data.lazy import refuse_dask
 from robustmodels.data.rows import all_rows, first_label, narrow, require_rows
 from robustmodels.models.estimability import with_inestimable
 from robustmodels.models.regression import Regression
@@ -179,6 +180,7 @@ class Nonlinear(Regression):
 
 def _read_x(x: Any, f: Callable[..., Any], start: Array) -> Any:
     """Copy x, with its numbers in double precision, so that f neither rounds nor overflows."""
+    refuse_dask(x, "x")
     if isinstance(x, list | tuple | np.ndarray | pd.Series | Real):
         wide = np.array(as_floats(x, "x"), ndmin=1)  # As ``curve_fit`` does.
     else:

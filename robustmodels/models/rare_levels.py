@@ -21,14 +21,24 @@ MAJORITY = 0.53
 
 def rare_rows(problem: Any, sample: Any, rng: np.random.Generator) -> Array:
     """Choose rows of the levels that a random sample of a regression holds too few of."""
-    root = sample.design.root(np.ones(sample.nobs))
-    if root.shape[1] == problem.dimension and not _has_rare_level(sample.design, root):
+    if not lacks_levels(sample.design, problem.dimension):
         return np.empty(0, int)
-    # A level's leverages sum to one, so sampling by leverage draws a fixed number of each.
     ones = counted(np.ones(problem.nobs), problem.counts)
     leverage = problem.design.squared_norms(problem.design.root(ones))
-    shortfall = ones * (ROWS_PER_LEVEL * leverage - sample.nobs / ones.sum())
-    return np.flatnonzero((rng.random(problem.nobs) < 2 * shortfall) | (ones * leverage > 0.05))
+    return by_leverage(leverage, ones, sample.nobs / ones.sum(), rng.random(problem.nobs))
+
+
+def lacks_levels(sample: Design, rank: int) -> bool:
+    """Tell whether a sample of a design of this rank holds too few rows of some level."""
+    root = sample.root(np.ones(sample.nobs))
+    return root.shape[1] != rank or _has_rare_level(sample, root)
+
+
+def by_leverage(leverage: Array, counts: Array, sampled: float, uniforms: Array) -> Array:
+    """Choose the rows to add to a random sample that holds the share `sampled` of the data."""
+    # A level's leverages sum to one, so sampling by leverage draws a fixed number of each.
+    shortfall = counts * (ROWS_PER_LEVEL * leverage - sampled)
+    return np.flatnonzero((uniforms < 2 * shortfall) | (counts * leverage > 0.05))
 
 
 def extreme_rows(design: Design, sample: Design) -> Array:

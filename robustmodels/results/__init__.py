@@ -5,7 +5,12 @@ are `CoefficientResults`, and those of a data matrix `MultivariateResults`. The 
 `plots` and `checks` do the longer jobs that these classes offer.
 """
 
+from dataclasses import replace
+from typing import Any
+
 from robustmodels.core.problem import BaseProblem
+from robustmodels.fitting.settings import Settings
+from robustmodels.inference.cov_type import read_request
 from robustmodels.models.absorbed import Absorbed
 from robustmodels.models.constrained import Constrained
 from robustmodels.models.cox import Cox
@@ -65,3 +70,16 @@ def results_class(problem: BaseProblem, cov_type: str | None) -> type[RobustResu
     if cov_type == "nonrobust" and results is LocationResults:
         raise ValueError('Location has no cov_type="nonrobust"; its default is the sandwich')
     return results
+
+
+def fit_results(
+    problem: BaseProblem, settings: Settings, cov_type: Any, cov_kwds: Any, table: Any
+) -> RobustResults:
+    """Fit a problem that is in memory. `table` holds the columns that `cov_kwds` may name."""
+    covariance = read_request(cov_type, cov_kwds, problem, table)
+    results_type = results_class(problem, covariance.kind)
+    settings = replace(settings, covariance=covariance)
+    fit = settings.estimate(problem)
+    if not problem.has_spare_rows(settings.rule.eps):  # Then the fit is the ordinary one.
+        settings = replace(settings, rule=settings.rule.adjusted(eps=0.0, constraints=None))
+    return results_type(problem, fit, settings)

@@ -334,10 +334,14 @@ class CoefficientResults(RobustResults):
         """Lower the degrees of freedom of the coefficients that rest on a few of the clusters."""
         if rows.jacobian is None or not self.use_t:
             return df
+        groups, counts = self.settings.covariance.groups, self.problem.counts
+        return self._lowered_df([effective_clusters(rows, codes, counts) for codes in groups], df)
+
+    def _lowered_df(self, worths: list[Array], df: float) -> PerRow:
+        """Do so given, for each way of clustering, how many clusters each coefficient is worth."""
         lowered = np.full(len(self._names), float(df))
-        for codes in self.settings.covariance.groups:
-            worth = effective_clusters(rows, codes, self.problem.counts)
-            few = worth < LEAST_CLUSTER_SHARE * (codes.max() + 1)
+        for worth, clusters in zip(worths, self.settings.covariance.nclusters, strict=True):
+            few = worth < LEAST_CLUSTER_SHARE * clusters
             # One cluster alone supports no test, and a tenth of a degree of freedom rejects none.
             lowered[few] = np.minimum(lowered, np.where(worth < 1.5, 0.1, worth))[few]
         return lowered if (lowered < df).any() else df

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from robustmodels.arrays import Array, counted
 from robustmodels.backends.matrix import whiten
+from robustmodels.data.lazy import refuse_dask
 from robustmodels.models.multivariate.covariance import Covariance
 from robustmodels.models.multivariate.pca import PCA
 from robustmodels.sklearn.base import RobustEstimator, Sample
@@ -165,6 +166,7 @@ def _read_dense(estimator: RobustEstimator, X: Any, **checks: Any) -> Array:
             "distance from a centre, which suits measurements and not columns that are mostly "
             "zero. Give it the numeric columns alone, or pass X.toarray()."
         )
+    refuse_dask(X, "X")
     return validate_data(estimator, X, dtype=np.float64, **checks)
 
 

@@ -11,6 +11,7 @@ from robustmodels.arrays import Array, Matrix
 from robustmodels.backends.storage import as_matrix
 from robustmodels.core.driver import Status
 from robustmodels.core.fit import Fit
+from robustmodels.data.lazy import refuse_dask
 from robustmodels.sklearn.base import RobustEstimator, Sample
 from robustmodels.sklearn.heldout import Folds, Judge, cross_fit, requests
 
@@ -42,6 +43,7 @@ class Supervised(RobustEstimator, ABC):
         -------
         self
         """
+        refuse_dask(X, "X")
         if self.estimator is None:
             X, y = validate_data(
                 self, X, y, accept_sparse="csr", dtype=np.float64, ensure_min_samples=2
@@ -99,6 +101,7 @@ class Supervised(RobustEstimator, ABC):
 
     def _linear(self, X: Any) -> Array:
         check_is_fitted(self)
+        refuse_dask(X, "X")
         X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
         return X @ self.coef_.T + self.intercept_
 

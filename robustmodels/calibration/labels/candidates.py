@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robustmodels.arrays import Array
+from robustmodels.arrays import Array, quantile
 from robustmodels.calibration.labels.likelihood import Flips
 from robustmodels.core.labelled import LEAST_PROBABILITY, Labelled
 
@@ -67,8 +67,11 @@ def _surest_of(
     """Yield the shares of a class's surest rows where other labels pass both chance and `least`."""
     # A probability near one rounds to ties; those of the other classes still rank the rows.
     doubt = np.where(mass > 0, np.delete(mu, source, axis=0).sum(axis=0), 1)
-    ranks = (np.array(SUREST_SHARES) * (len(doubt) - 1)).astype(int)
-    cutoffs = np.sort(np.partition(doubt, ranks[-1])[: ranks[-1] + 1])[ranks]
+    if labels.problem.counts is None:
+        ranks = (np.array(SUREST_SHARES) * (len(doubt) - 1)).astype(int)
+        cutoffs = np.sort(np.partition(doubt, ranks[-1])[: ranks[-1] + 1])[ranks]
+    else:
+        cutoffs = np.array([quantile(doubt, each, labels.problem.counts) for each in SUREST_SHARES])
     widest = np.flatnonzero((doubt <= cutoffs[-1]) & (doubt < 0.5))
     doubt, mu, classes = doubt[widest], mu[:, widest], labels.classes[widest]
     matrix, columns = out_of(source, labels.nclasses), np.arange(len(widest))

@@ -1,7 +1,7 @@
 """Fit one-hot encoded data without making it dense.
 
-    python benchmarks/sparse.py memory [MODEL ...]
-    python benchmarks/sparse.py speed [MODEL ...]
+    python benchmarks/sparse_input.py memory [MODEL ...]
+    python benchmarks/sparse_input.py speed [MODEL ...]
 
 `memory` fits 1,000,000 rows and 2,000 columns, each model in a process of its own, and reports
 that process's peak resident size: Python, the table, its encoding and the fit. `speed` times
