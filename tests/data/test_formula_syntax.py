@@ -109,3 +109,8 @@ def test_the_callers_names_are_seen(engine, df):
         expected = sm.OLS(df.y, np.c_[np.ones(60), df.x + 10, df.z * 10]).fit()
         assert_allclose(model.fit().params, expected.params)
         assert_allclose(model.fit().predict(df[:3]), expected.fittedvalues[:3])
+
+
+def test_a_column_may_be_named_as_the_quoting_function():
+    data = {"Q": np.arange(1.0, 21), "y": np.log(np.arange(1.0, 21)) + np.tile([0.1, -0.1], 10)}
+    np.testing.assert_allclose(read_formula("y ~ np.log(Q)", data).exog[:, 1], np.log(data["Q"]))
