@@ -81,7 +81,7 @@ class Variables:
         if any(len(term) > 1 for term in terms) or max(uses.values(), default=0) > 1:
             return True
         wide = "\n".join(term for term, span in self.formula.design.terms.items() if len(span) > 1)
-        return any(re.search(_word(name), wide) and self.levels(name) is None for name in uses)
+        return any(mentions(wide, name) and self.levels(name) is None for name in uses)
 
     def levels(self, name: Any) -> dict[Any, Any] | None:
         """Map each level of a factor to a value that has it, the reference first; else None."""
@@ -178,6 +178,11 @@ def assigned(rows: pd.DataFrame, setting: dict[Any, Any]) -> pd.DataFrame:
         dtype = rows[name].dtype
         rows[name] = pd.Series(values, rows.index, None if dtype.kind in "iuf" else dtype)
     return rows
+
+
+def mentions(text: str, name: Any) -> bool:
+    """Tell whether a term or a column's name has a variable in it."""
+    return bool(re.search(_word(name), text))
 
 
 def _word(name: Any) -> str:

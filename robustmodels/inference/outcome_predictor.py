@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from robustmodels.arrays import Array
-from robustmodels.data.variables import Variables
+from robustmodels.data.variables import Variables, mentions
 from robustmodels.inference.estimates import Estimates
 from robustmodels.inference.predictors import Mean, Predictor, Quantity
 from robustmodels.models.likelihoods.problem import OutcomeProblem
@@ -20,21 +20,51 @@ STEP = 1e-4
 
 @dataclass(frozen=True, kw_only=True)
 class OutcomePredictor(Predictor):
-    """Means, or the probabilities of ratings, with derivatives by differences in the predictors."""
+    """Means, or the probabilities of ratings, with derivatives by differences in the predictors.
+
+    Attributes
+    ----------
+    problem : OutcomeProblem
+    sources : dict
+        Under a formula, the variable that each of the second design's own columns holds, by the
+        column's position.
+    """
 
     problem: OutcomeProblem
+    sources: dict[int, Any]
 
     @classmethod
     def of(cls, problem: OutcomeProblem) -> "OutcomePredictor":
-        """Take the second design's own columns as further variables."""
+        """Take the second design's own columns as variables: the formula's, or further ones."""
         variables, width = Variables.of(problem.data), problem.data.exog.shape[1]
-        extra = zip(problem.covariate_names[width:], problem.covariates.T[width:], strict=True)
+        names, columns, sources = problem.covariate_names, problem.covariates, {}
+        if problem.model.second and problem.model.second.argument == "exog_precision":
+            names = names[:width]  # A precision is no part of the mean.
         if variables.formula is None:
-            variables = Variables.of_columns(problem.covariates, problem.covariate_names)
+            variables = Variables.of_columns(columns[:, : len(names)], names)
         else:
-            own = {name: values for name, values in extra if name not in variables.frame}
-            variables = replace(variables, frame=variables.frame.assign(**own))
-        return cls(variables=variables, problem=problem, outcomes=problem.data.classes or ())
+            frame = variables.frame.copy(deep=False)
+            for j in range(width, len(names)):
+                same = (name for name in frame if np.array_equal(frame[name], columns[:, j]))
+                other = f"{names[j]}[{j}]" if names[j] in frame else names[j]
+                sources[j] = next(same, other)
+                if sources[j] not in frame:
+                    frame[other] = columns[:, j]
+            variables = replace(variables, frame=frame)
+        outcomes = problem.data.classes or ()
+        return cls(variables=variables, problem=problem, sources=sources, outcomes=outcomes)
+
+    def require_whole_effect(self, name: Any) -> None:
+        second = self.problem.model.second
+        if second is None or not (self.sources and self.variables.columns(name)):
+            return
+        for title, j in zip(second.names, second.columns, strict=True):
+            if self.sources.get(j, name) != name and mentions(title, name):
+                raise ValueError(
+                    f"the column {title!r} of {second.argument} seems to be made from {name!r}, "
+                    "and cannot move with it. Put that term in the formula too, or name only the "
+                    "other variables; if it is unrelated, rename the column"
+                )
 
     def evaluate(
         self, estimates: Estimates, rows: Array, shares: Array, quantities: list[Quantity]
@@ -60,17 +90,16 @@ class OutcomePredictor(Predictor):
             yield values, gradient
 
     def _columns(self, name: Any) -> list[int]:
-        return self.variables.columns(name) + self._own_column(name)
+        return self.variables.columns(name) + self._own_columns(name)
 
     def _encode(self, name: Any, rows: pd.DataFrame, values: Any) -> Array:
         main = [self.variables.encode(name, rows, values)] if self.variables.columns(name) else []
-        own = [np.full(len(rows), values, float)] if self._own_column(name) else []
+        own = [np.full(len(rows), values, float) for _ in self._own_columns(name)]
         return np.column_stack(main + own)
 
-    def _own_column(self, name: Any) -> list[int]:
+    def _own_columns(self, name: Any) -> list[int]:
         """Find a formula's variable among the columns that the second design adds."""
-        names, width = self.problem.covariate_names, self.problem.data.exog.shape[1]
-        return [names.index(name)] if self.variables.formula and name in names[width:] else []
+        return [j for j, source in self.sources.items() if source == name]
 
     def _predict(
         self, params: Array, offset: Array, shares: Array, exog: Array

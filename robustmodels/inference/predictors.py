@@ -115,6 +115,10 @@ class Predictor(ABC):
         """Mark the parameters that aliasing makes zero; give the changes that move no fit."""
         return np.zeros(0, bool), np.empty((0, 0))
 
+    def require_whole_effect(self, name: Any) -> None:
+        """Refuse a variable if some column that depends on it would not move with it."""
+        return  # Most models build every column from the variables.
+
     @abstractmethod
     def evaluate(
         self, estimates: Estimates, rows: Array, shares: Array, quantities: list[Quantity]
@@ -240,7 +244,7 @@ class LinearPredictor(Predictor):
 
 @dataclass(frozen=True, kw_only=True)
 class AbsorbedPredictor(LinearPredictor):
-    """A regression whose effects follow its slopes. `exog` is its columns, then their centres."""
+    """A model whose intercepts follow its slopes. `exog` is its columns, then their centres."""
 
     def evaluate(
         self, estimates: Estimates, rows: Array, shares: Array, quantities: list[Quantity]

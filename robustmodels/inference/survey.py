@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from robustmodels.arrays import Array, weighted_sum
-from robustmodels.backends.design import involved
+from robustmodels.backends.design import Design, involved
 from robustmodels.calibration.margins import column_margin
 from robustmodels.calibration.residuals import ResidualModel
 from robustmodels.calibration.variance import LEAST_SUPPORT
@@ -26,14 +26,19 @@ from robustmodels.exceptions import EstimabilityWarning
 from robustmodels.inference.averaged import without_flips
 from robustmodels.inference.estimates import covariance_root
 from robustmodels.inference.influence import equations_at
+from robustmodels.inference.predictors import alias_directions
 from robustmodels.models.mixed.problem import Mixed
 from robustmodels.models.multinomial import Multinomial
 
 
 class Solved(NamedTuple):
-    """A weighted solve. A row moves it by `moves @ root.T`; `squares` are Pearson residuals'."""
+    """A weighted solve. A row moves it by `moves @ root.T`; `squares` are Pearson residuals'.
+
+    Each row's term in the equations is a multiple of its row of `exog`.
+    """
 
     params: Array
+    exog: Array
     root: Array
     moves: Array
     predictor: Array
@@ -90,7 +95,7 @@ def reweighted(problem: Any, fit: InferredFit) -> InferredFit:
     rank, mass = moves.shape[1], clean * sampling
     inverse = np.vstack([np.zeros((len(solved.root), rank)), np.eye(rank)])
     return replace(
-        _with_unweighted_levels(problem, fit, solved.root),
+        _with_unweighted_levels(problem, fit, solved, sampling),
         params=params,
         weights=clean,
         sampling=sampling,
@@ -121,14 +126,21 @@ def _with_strata_kept(form: Any, fit: InferredFit, sampling: Array) -> Array:
     return clean
 
 
-def _with_unweighted_levels(problem: BaseProblem, fit: InferredFit, root: Array) -> InferredFit:
+def _with_unweighted_levels(
+    problem: BaseProblem, fit: InferredFit, solved: Solved, sampling: Array
+) -> InferredFit:
     """Mark as not estimable what only rows of sampling weight zero would determine."""
-    lost = ~involved(root)
-    lost[np.flatnonzero(fit.inestimable)] = False
-    if not (lost.any() and problem.is_free):
+    if not problem.is_free or np.all(sampling):
         return fit
+    exog = solved.exog[sampling > 0]
+    dropped = Design(exog).aliased | ~involved(solved.root)
+    dropped[np.flatnonzero(fit.inestimable)] = False
+    if not dropped.any():
+        return fit
+    # One column is dropped, but a reference level takes the intercept and the others with it.
+    lost = involved(alias_directions(exog, dropped)) | dropped
     message = (
-        f"Not estimable: {lost.sum()} of the parameters, whose rows all have sampling weight zero."
+        f"Not estimable: {lost.sum()} of the parameters, which need rows of sampling weight zero."
     )
     lost[np.flatnonzero(fit.inestimable)] = True
     return replace(fit, inestimable=lost, warnings=(*fit.warnings, EstimabilityWarning(message)))
@@ -139,12 +151,12 @@ def _solve(problem: Any, weights: Array, start: Array) -> Solved:
     if isinstance(form, Multinomial):
         point = without_flips(form, weights, params).candidates[0].point
         root, ones = point.information.root, np.ones(form.nobs)
-        moves = form.row_gradients(point.derivatives.scores) @ root
-        return Solved(params, root, moves, form.predictor(params), 0 * ones, ones)
+        terms = form.row_gradients(point.derivatives.scores)
+        return Solved(params, terms, root, terms @ root, form.predictor(params), 0 * ones, ones)
     state = form.refit(weights, params, None)
     design, scores, root, _, _, leverage, squares, _ = form.equations(state)
     moves = np.where(weights > 0, weights * scores, 0)[:, None] * (design.exog @ root)
-    return Solved(state.params, root, moves, state.predictor, leverage, squares)
+    return Solved(state.params, design.exog, root, moves, state.predictor, leverage, squares)
 
 
 def _moves(form: Any, fit: InferredFit) -> Array:

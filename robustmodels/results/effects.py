@@ -60,7 +60,7 @@ class PredictiveResults(CoefficientResults, ABC):
         known = predictor.variables
         names = known.frame if variables is None else _listed(variables)
         for name in names:
-            _require_variable(known, name)
+            _require_variable(predictor, name)
             own = effects.effect_targets(known, name, self._kept_rows)
             if not own and variables is not None:
                 raise ValueError(f"{name!r} does not vary, so it has no effect")
@@ -90,9 +90,7 @@ class PredictiveResults(CoefficientResults, ABC):
             As for `effects`, with level in place of contrast.
         """
         predictor = self._checked_predictor()
-        targets = effects.mean_targets(
-            variable, self._levels(predictor.variables, variable, values)
-        )
+        targets = effects.mean_targets(variable, self._levels(predictor, variable, values))
         labels, estimates = self._averages(predictor, targets, by, "level")
         return _beside(labels, estimates.tidy(alpha))
 
@@ -123,7 +121,7 @@ class PredictiveResults(CoefficientResults, ABC):
         if adjust not in effects.ADJUSTMENTS:
             raise ValueError(f"adjust must be one of {effects.ADJUSTMENTS}; got {adjust!r}")
         predictor = self._checked_predictor()
-        levels = self._levels(predictor.variables, variable, values)
+        levels = self._levels(predictor, variable, values)
         if len(levels) < 2:
             raise ValueError(f"{variable!r} has one level, so there is no pair to compare")
         targets = effects.pair_targets(effects.mean_targets(variable, levels))
@@ -152,8 +150,9 @@ class PredictiveResults(CoefficientResults, ABC):
         -------
         matplotlib.figure.Figure
         """
-        known, observed = self._checked_predictor().variables, None
-        _require_variable(known, variable)
+        predictor = self._checked_predictor()
+        _require_variable(predictor, variable)
+        known, observed = predictor.variables, None
         targets = effects.effect_targets(known, variable, self._kept_rows)
         if [target.label for target in targets] == [effects.SLOPE]:
             observed = known.frame[variable][self._kept_rows].dropna().to_numpy(float)
@@ -199,7 +198,7 @@ class PredictiveResults(CoefficientResults, ABC):
         return labels, estimates
 
     def _groups(self, variables: Variables, by: Any) -> tuple[pd.DataFrame, list[Array]]:
-        """Return the labels and the positions of each group that has a kept row."""
+        """Return the labels and the positions of each group that has a kept row that counts."""
         frame, labels = variables.frame, self.problem.labels
         is_several = isinstance(by, list | tuple) and len(by) not in (len(frame), labels.supplied)
         columns: dict[Any, Any] = {}
@@ -230,14 +229,14 @@ class PredictiveResults(CoefficientResults, ABC):
             return keys, [np.arange(len(frame))]
         codes = keys.groupby(list(keys), observed=True, dropna=False).ngroup().to_numpy()
         groups = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
-        kept = self._kept_rows
+        kept = self._kept_rows & (self._row_weights > 0)
         groups = [rows for rows in groups if kept[rows].any()]
         return keys.iloc[[rows[0] for rows in groups]], groups
 
-    def _levels(self, variables: Variables, name: str, values: Any) -> dict[Any, Any]:
+    def _levels(self, predictor: Predictor, name: str, values: Any) -> dict[Any, Any]:
         """Map the levels that were asked for, or else all, to the values that stand for them."""
-        _require_variable(variables, name)
-        levels, column = variables.levels(name), variables.frame[name]
+        _require_variable(predictor, name)
+        levels, column = predictor.variables.levels(name), predictor.variables.frame[name]
         if values is None and levels is not None:
             return levels
         if values is None:
@@ -254,7 +253,8 @@ class PredictiveResults(CoefficientResults, ABC):
         return {value: value if levels is None else levels[value] for value in values}
 
 
-def _require_variable(variables: Variables, name: Any) -> None:
+def _require_variable(predictor: Predictor, name: Any) -> None:
+    variables = predictor.variables
     if np.ndim(name) or name not in variables.frame:
         raise ValueError(
             f"there is no variable {name!r}; the variables are {abridged(variables.frame)}"
@@ -264,6 +264,7 @@ def _require_variable(variables: Variables, name: Any) -> None:
             f"{name!r} enters a term that one row's variables do not determine, such as a rank or "
             "a lag; compute that as a column of the data, or name only the other variables"
         )
+    predictor.require_whole_effect(name)
 
 
 def _listed(values: Any) -> list[Any]:

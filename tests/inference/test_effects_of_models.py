@@ -153,3 +153,35 @@ def test_sampling_weights_give_the_estimates_and_clustered_errors_of_copies(name
     assert np.all(np.abs(robust.params - oracle.params) < 0.5 * oracle.bse)
     assert_allclose(robust.bse, oracle.bse, rtol=0.15)
     assert "sampling weights" in str(robust.summary())
+
+
+def inflated(data, right, second):
+    model = sm.ZeroInflatedPoisson.from_formula(f"claims ~ {right}", data, exog_infl=second)
+    return rm.RobustModel(model, 0).fit()
+
+
+def test_an_inflation_column_is_known_by_its_values():
+    data = table()
+    second = data[["const", "x"]]
+    named, bare = (inflated(data, "np.exp(x / 3)", s).effects() for s in (second, second.values))
+    pd.testing.assert_frame_equal(named, bare)
+
+
+@pytest.mark.parametrize("title", ["np.tanh(x)", "x"])
+def test_a_variable_is_refused_if_an_inflation_column_would_not_follow_it(title):
+    data = table()
+    second = pd.DataFrame({"const": 1.0, title: np.tanh(data.x)})
+    results = inflated(data, "x + z", second)
+    for method in (results.effects, results.means, results.pairwise, results.plot_means):
+        with pytest.raises(ValueError, match="seems to be made from 'x'"):
+            method("x")
+    assert len(results.effects("z")) == 1
+
+    mended = inflated(data, "x + np.tanh(x)", second)
+    up, down = (mended.predict(data.assign(x=data.x + h)).mean() for h in (1e-4, -1e-4))
+    assert mended.effects("x").estimate[0] == pytest.approx((up - down) / 2e-4, 1e-4)
+
+
+def test_a_precision_has_no_effect_on_the_mean():
+    model = BetaModel.from_formula("share ~ x", table(), exog_precision_formula="z")
+    assert rm.RobustModel(model, 0).fit().effects().term.tolist() == ["x"]

@@ -210,3 +210,28 @@ def test_default_errors_are_free_of_the_unit_of_variance_weights(response, famil
     assert_allclose(small.bse, large.bse, rtol=0.01)
     white = smf.glm(f"{response} ~ x", data, family=family, var_weights=data.w).fit(cov_type="HC0")
     assert_allclose(large.bse, white.bse, rtol=0.1)
+
+
+def test_a_group_of_no_weight_has_no_effects():
+    data = sample()
+    data.loc[data.stratum == 0, "w"] = 0
+    assert fit(data).effects("x", by=data.stratum).stratum.tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("eps", [0, 0.2])
+@pytest.mark.parametrize(
+    "declare",
+    [
+        lambda data: smf.ols("y ~ x + C(stratum)", data),
+        lambda data: smf.logit("label ~ x + C(stratum)", data),
+        lambda data: smf.mnlogit("kind ~ x + C(stratum)", data),
+        lambda data: smf.negativebinomial("count ~ x + C(stratum)", data),
+    ],
+)
+def test_a_reference_level_of_no_weight_takes_the_intercept_and_the_contrasts(declare, eps):
+    data = sample()
+    data.loc[data.stratum == 0, "w"] = 0
+    with pytest.warns(rm.EstimabilityWarning, match="sampling weight zero"):
+        results = rm.RobustModel(declare(data), eps, sampling_weights=data.w).fit()
+    assert results.bse.drop(["x", "alpha"], errors="ignore").isna().all(axis=None)
+    assert np.isfinite(results.bse.loc["x"]).all()
