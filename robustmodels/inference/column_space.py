@@ -83,7 +83,7 @@ def inestimable_directions(fit: InferredFit, problem: Any) -> Array:
     family = problem.family_at(fit.params)
     losses = family.loss(problem.endog, fit.eta, problem.size)
     saturated = family.at_boundary(problem.endog) & (losses < SATURATED_DEVIANCE)
-    joint = problem.design_at(fit.params).null_space(fit.kept & ~saturated)
+    joint = problem.design_at(fit.params).null_space(fit.kept & ~saturated & (fit.sampling > 0))
     # Keep the joint directions to the marked coefficients, and add any that they miss.
     single = np.eye(len(fit.params))[:, np.flatnonzero(fit.inestimable)]
     joint = np.pad(joint, [(0, len(single) - len(joint)), (0, 0)]) * single.sum(axis=1)[:, None]

@@ -1,7 +1,7 @@
 """Read and check ``cov_type`` and ``cov_kwds``."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -46,6 +46,8 @@ class CovarianceRequest:
         For each way of clustering, the cluster of each row in use, numbered from zero.
     strata : ndarray or None
         Likewise each row's stratum, if the errors are to be design-based.
+    drawn : ndarray or None
+        How many clusters, or rows, were drawn in each stratum, whether or not they are in use.
     periods : ndarray or None
         For Driscoll and Kraay's errors, each row's period, numbered from zero in order.
     """
@@ -53,6 +55,7 @@ class CovarianceRequest:
     kind: str | None = None
     groups: tuple[Array, ...] = ()
     strata: Array | None = None
+    drawn: Array | None = None
     use_correction: bool = True
     maxlags: int = 0
     kernel: Callable[[int], Array] = weights_bartlett
@@ -76,7 +79,7 @@ class CovarianceRequest:
             return float(self.periods.max())
         df = min(self.nclusters) - 1 if self.groups else df_resid
         if self.strata is not None:
-            df = min(min([nobs, *self.nclusters]) - self.strata.max() - 1, df_resid)
+            df = min(max(min([nobs, *self.nclusters]) - self.strata.max() - 1, 1), df_resid)
         if self.kind == "bootstrap":  # A finite number of resamples adds its own noise.
             return 1 / (1 / df + 1 / (self.reps - 1))
         if self.kind == "HAC" and not is_classical:  # The ordinary fit follows statsmodels.
@@ -145,7 +148,7 @@ def read_request(
         raise ValueError('cov_type="nonrobust" is not valid with sampling_weights; leave it out')
     is_design = kind in ("sandwich", "cluster") and len(options.get("groups", ())) < 2
     if options.get("strata") is not None or problem.sampling is not None and is_design:
-        options |= _read_design(options, problem, table)
+        options |= _read_design(options, groups, problem, table)
         cov_type = kind
     if kind == "bootstrap":
         _require_whole(options.get("reps", DEFAULT_REPS), "reps", LEAST_REPS, np.inf)
@@ -171,7 +174,9 @@ def read_request(
     return CovarianceRequest(None if cov_type is None else kind, **options)
 
 
-def _read_design(options: dict[str, Any], problem: BaseProblem, table: Any) -> dict[str, Any]:
+def _read_design(
+    options: dict[str, Any], clusters: Any, problem: BaseProblem, table: Any
+) -> dict[str, Any]:
     """Return the strata, and the clusters numbered apart in each, as surveys reuse their labels."""
     given, groups = options.get("strata"), options.get("groups", ())
     if len(groups) > 1 or "use_correction" in options or problem.counts is not None:
@@ -183,12 +188,34 @@ def _read_design(options: dict[str, Any], problem: BaseProblem, table: Any) -> d
         (strata,) = _read_groups(given, problem.labels, table, 1, "strata")
     groups = tuple(pd.factorize(codes * (strata.max() + 1) + strata)[0] for codes in groups)
     firsts = np.unique(groups[0], return_index=True)[1] if groups else slice(None)
-    if (lone := np.bincount(strata[firsts])[strata] < 2).any():
+    drawn = np.bincount(strata[firsts])
+    if problem.labels.positions is not None:
+        drawn = np.maximum(drawn, _count_drawn(given, clusters, strata, problem.labels, table))
+    if (lone := drawn[strata] < 2).any():
         raise ValueError(
             f"the stratum of row {first_label(problem.labels.rows, lone)} holds a single "
             f"{'cluster' if groups else 'row'}, which shows no variance; merge it with another"
         )
-    return {"strata": strata, "groups": groups}
+    return {"strata": strata, "drawn": drawn, "groups": groups}
+
+
+def _count_drawn(given: Any, clusters: Any, strata: Array, labels: Labels, table: Any) -> Any:
+    """Count each stratum's units among all the rows supplied; zero if those are not described.
+
+    Missing values and `subset` select a subpopulation, whose share of the sample is itself random.
+    """
+    rows = table.index if isinstance(table, pd.DataFrame) else pd.RangeIndex(labels.supplied)
+    every = replace(labels, rows=rows, positions=None, pandas=isinstance(table, pd.DataFrame))
+    design = {"stratum": np.zeros(len(rows)), "unit": np.arange(len(rows))}
+    for name, values in [("stratum", given), ("unit", clusters)]:
+        if values is not None:
+            values = values[0] if isinstance(values, list | tuple) and len(values) == 1 else values
+            values = as_frame(table, [values])[values] if isinstance(values, str) else values
+            if not len(values) == len(rows) == labels.supplied:
+                return 0
+            design[name] = align(values, every, name).ravel()
+    counts = pd.DataFrame(design).groupby("stratum")["unit"].transform("nunique")
+    return counts.iloc[labels.positions].groupby(strata).min().to_numpy(int)
 
 
 def _read_groups(

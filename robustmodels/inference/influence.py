@@ -77,8 +77,8 @@ def row_influence(problem: Estimating, fit: InferredFit, jackknife: bool = False
 def summed(request: CovarianceRequest, rows: RowInfluence, counts: Array | None) -> Array:
     """Add up the rows' influences as `request` asks, into a covariance in their basis."""
     nobs = total(len(rows.moves), counts)
-    if request.strata is not None:
-        return _stratified(rows, request.strata, *request.groups)
+    if request.strata is not None and request.drawn is not None:
+        return _stratified(rows, request.strata, request.drawn, *request.groups)
     spare_rows = max(nobs - rows.used - (rows.effects or 0), 1)
     inflation = nobs / spare_rows
     if request.periods is not None:
@@ -168,14 +168,18 @@ def left_out(
     return moves
 
 
-def _stratified(rows: RowInfluence, strata: Array, codes: Array | None = None) -> Array:
+def _stratified(
+    rows: RowInfluence, strata: Array, drawn: Array, codes: Array | None = None
+) -> Array:
     """Return the covariance of a sample of clusters, or rows, drawn apart in each stratum."""
     codes = np.arange(len(strata)) if codes is None else codes
     moves, homes = left_out(rows, codes, None), np.empty(codes.max() + 1, int)
     homes[codes] = strata
-    sizes = np.bincount(homes)[homes, None]
-    moves -= (_members(homes, None) @ moves)[homes] / sizes
-    return moves.T @ (moves * sizes / (sizes - 1))
+    means, inflation = _members(homes, None) @ moves / drawn[:, None], drawn / (drawn - 1)
+    moves -= means[homes]
+    # A unit that was drawn, but has no row in use, moves the fit by nothing.
+    absent = (drawn - np.bincount(homes)) * inflation
+    return (moves.T * inflation[homes]) @ moves + (means.T * absent) @ means
 
 
 def _smoothed(moves: Array, counts: Array | None, window: Array) -> Array:

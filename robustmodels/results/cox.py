@@ -17,7 +17,7 @@ from robustmodels.data.survival import strata_of
 from robustmodels.data.variables import Variables
 from robustmodels.inference.estimates import critical_value
 from robustmodels.inference.hazards import cumulative_hazards, proportionality_tests
-from robustmodels.inference.predictors import LinearPredictor
+from robustmodels.inference.predictors import AbsorbedPredictor
 from robustmodels.models.cox import Cox
 from robustmodels.results.checks import notes
 from robustmodels.results.checks.bunching import bunching_notes
@@ -255,10 +255,13 @@ class CoxResults(PredictiveResults):
         with np.errstate(all="ignore"):
             return self.problem.residuals(self.fit_.params)
 
-    def _predictor(self) -> LinearPredictor:
-        return LinearPredictor(
+    def _predictor(self) -> AbsorbedPredictor:
+        # The baseline absorbs any constant, so hazards are set against the average row's.
+        exog = self.problem.covariates
+        centre = np.average(exog, axis=0, weights=self._row_weights)
+        return AbsorbedPredictor(
             variables=Variables.of(self.problem.data.regression),
-            exog=self.problem.covariates,
+            exog=np.hstack([exog, np.broadcast_to(centre, exog.shape)]),
             means=lambda eta: (eta, np.ones((len(eta), 1, 1))),
             offset=self.problem.offset,
         )
