@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from robustmodels.arrays import Array, PerRow, pick
+from robustmodels.arrays import Array, PerRow, pick, quantile
 from robustmodels.backends.design import Design, involved
 from robustmodels.backends.newton import MAX_NEWTON_STEPS
 from robustmodels.backends.risk_sets import Baseline, PartialLikelihood, RiskSets, Spells, bounded
@@ -21,7 +21,7 @@ from robustmodels.core.driver import Status
 from robustmodels.core.equations import Equations, Linearisation
 from robustmodels.core.fit import Fit, RobustDistance
 from robustmodels.core.labelled import LABEL_NOISE
-from robustmodels.core.outlyingness import covariate_distance
+from robustmodels.core.outlyingness import MAD_OF_NORMAL, covariate_distance
 from robustmodels.core.problem import Estimating
 from robustmodels.core.search import SEARCH_ROWS
 from robustmodels.data import Labels, as_floats
@@ -29,19 +29,35 @@ from robustmodels.data.survival import SurvivalData
 from robustmodels.models import rare_levels
 from robustmodels.models.estimability import undetermined, with_inestimable
 from robustmodels.models.follow_up import FollowUp
-from robustmodels.models.likelihood import SETTLED
 
+# A solve ends when its next step is this short, in squared standard errors.
+SETTLED = 1e-12
 # A coefficient diverges if, with the likelihood settled, a step would still change it this much.
 DIVERGING = 1e-3
+# A time is judged at a log risk of at most this many deviations above the median. Further out, an
+# effect may level off, and then an ordinary time would look too long.
+HIGHEST_RISK = 2.0
 
 
 @dataclass(frozen=True)
 class Hazards:
-    """Coefficients, with the baselines that they and zeros give. As an array, the coefficients."""
+    """Coefficients, with the baselines that they and zeros give. As an array, the coefficients.
+
+    `ceiling` is the highest predictor at which a time is judged.
+    """
 
     coef: Array
     baseline: Baseline
     null: Baseline
+    ceiling: float
+
+    @classmethod
+    def of(cls, found: PartialLikelihood, null: PartialLikelihood) -> "Hazards":
+        """Describe the likelihood `found`, given the same at zero coefficients."""
+        eta = np.log(found.risk)
+        centre = quantile(eta, 0.5)
+        ceiling = centre + HIGHEST_RISK * quantile(np.abs(eta - centre), 0.5) / MAD_OF_NORMAL
+        return cls(found.coef, found.baseline, null.baseline, ceiling)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.coef, dtype, copy=copy)
@@ -58,7 +74,7 @@ class Cox(Estimating):
         For each stratum, the columns and offset of the typical row whose hazard is the baseline.
     """
 
-    divisible = has_cells = True
+    divisible = has_cells = has_weak_rows = True
 
     def __init__(self, data: SurvivalData) -> None:
         self.data, regression = data, data.regression
@@ -130,7 +146,7 @@ class Cox(Estimating):
         coef, ones = as_floats(params, "start"), np.ones(self.nobs)
         if coef.shape != (self.dimension,) or not np.isfinite(coef).all():
             raise ValueError(f"start must hold {self.dimension} finite numbers, one per column")
-        return Hazards(coef, *(self.likelihood(ones, at).baseline for at in (coef, 0 * coef)))
+        return Hazards.of(self.likelihood(ones, coef), self.likelihood(ones, 0 * coef))
 
     def with_rows(self, design: Design, spells: Spells, offset: PerRow) -> Self:
         """Return the same model of other rows."""
@@ -170,7 +186,8 @@ class Cox(Estimating):
         It is nearly normal, and is never below -8/3, so no death is too early to be honest.
         """
         eta = self.predictor(params.coef)
-        hazard = self.follow_up.exit_hazard(self.spells, params.baseline, np.exp(eta))
+        risk = np.exp(eta.clip(max=params.ceiling))
+        hazard = self.follow_up.exit_hazard(self.spells, params.baseline, risk)
         return 3 * np.cbrt(hazard) - 8 / 3, eta
 
     def refit(self, weights: Array, params: Any, last: Linearisation | None) -> Linearisation:
@@ -219,7 +236,7 @@ class Cox(Estimating):
         found = found if found.value >= null.value else null
         steps = 1 if self.is_rough and start is not None else MAX_NEWTON_STEPS
         found = found.maximised(steps, SETTLED)
-        return Hazards(found.coef, found.baseline, null.baseline), found
+        return Hazards.of(found, null), found
 
 
 def _typical_rows(design: Design, strata: Array | None) -> Array:

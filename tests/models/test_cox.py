@@ -117,6 +117,8 @@ def test_the_losses_sum_to_the_likelihood_ratio(ties):
         ("pbc", "Surv(time, status == 2) ~ age + edema + log(bili) + albumin"),
         ("rotterdam", "Surv(dtime, death) ~ age + size + nodes + pgr + strata(meno)"),
         ("cgd", "Surv(tstart, tstop, status) ~ age + treat + inherit"),
+        ("flchain", "Surv(futime, death) ~ age + sex + kappa + Q('lambda')"),
+        ("mgus2", "Surv(futime, death) ~ age + sex + hgb + creat"),
     ],
 )
 def test_real_data_gets_the_ordinary_fit(name, formula):
@@ -205,8 +207,32 @@ def test_a_skewed_covariate_with_slipped_decimals():
     frame = cohort(0, 600).assign(x=lambda f: 10 + f["x"])
     frame.loc[:29, "x"] *= 10
     assert move(fit(frame), fit(frame[30:], eps=0)) < 0.3
-    formula = "Surv(futime, death) ~ age + kappa + Q('lambda')"
-    assert np.isfinite(fit(real("flchain"), formula).bse).all()
+
+
+def test_a_long_tailed_covariate_whose_effect_levels_off_is_honest():
+    moves = []
+    for seed in range(8):
+        frame = cohort(seed, 600)
+        results = fit(frame.assign(x=np.exp(frame["x"])))
+        moves.append(move(results, results.classical))
+    assert max(moves) < 0.5
+
+
+@pytest.mark.parametrize("spoil", [lambda x: 10 * x, lambda x: 999])
+def test_errors_in_a_skewed_covariate_are_still_found(spoil):
+    frame = cohort(0, 1500).assign(x=lambda f: np.exp(f["x"] / 2))
+    frame.loc[:59, "x"] = spoil(frame["x"][:60])
+    results, oracle = fit(frame), fit(frame[60:], eps=0)
+    assert move(results, oracle) < move(results.classical, oracle) / 3
+
+
+def test_slips_in_a_symmetric_covariate_are_no_long_tail():
+    moves = []
+    for seed in range(8):
+        frame = cohort(seed, 600)
+        frame.loc[:23, "x"] *= 10
+        moves.append(move(fit(frame), fit(frame[24:], eps=0)))
+    assert np.median(moves) < 1.5
 
 
 def test_units_origins_and_row_order_do_not_matter():
