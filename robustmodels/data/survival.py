@@ -174,9 +174,10 @@ def _read_events(values: Any, name: str, allows_two: bool) -> Array:
     found = set(pd.unique(values).tolist())
     if found <= {0, 1} or (allows_two and found <= {1, 2}):
         return values == (2 if 2 in found else 1)
+    example = 1 if 1 in found else max(found, key=str)
     raise ValueError(
         f"the event {name!r} must be 0 or 1, False or True{', or 1 or 2' * allows_two}, but holds "
-        f"{abridged(sorted(found, key=str))}; say which value is the event, as in {name} == 2"
+        f"{abridged(sorted(found, key=str))}; say which is the event, as in {name} == {example!r}"
     )
 
 

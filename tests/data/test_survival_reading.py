@@ -100,7 +100,7 @@ def test_results_outlast_a_change_to_the_users_arrays(frame):
         ("time", np.inf, "infinite at row 7"),
         ("entry", -1.0, "the entry time is negative at row 7"),
         ("entry", 99.0, "the entry time is not before the exit time 'time' at row 7"),
-        ("event", 2, "the event 'event' must be 0 or 1.* holds 0.0, 1.0, 2.0"),
+        ("event", 2, "the event 'event' must be 0 or 1.* holds 0.0, 1.0, 2.0; .* event == 1"),
     ],
 )
 def test_an_impossible_value_is_named(frame, column, value, message):
