@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln, logit
+from scipy.special import gammaln
 
 from robustmodels.arrays import DIFFERENCE, Array
 from robustmodels.backends.gamma import remainder_slopes
@@ -44,13 +44,11 @@ class Beta(Outcome):
                 float(precision.predictor(np.array(FIRST_PRECISION))),
             ),
         ]
+        self.models_spread = len(names) > 1
         self.facts = {"Link": mean.name, "Precision link": precision.name}
 
     def impossible(self, endog: Array) -> tuple[Array, str]:
         return (endog <= 0) | (endog >= 1), "strictly between 0 and 1"
-
-    def spaced(self, y: Array) -> Array:
-        return logit(y)
 
     def loglike(self, y: Array, *eta: Any) -> Array:
         return _loglike(y, *self._moments(eta))

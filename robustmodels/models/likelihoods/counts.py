@@ -102,6 +102,8 @@ class Counts(Outcome):
         The logarithm of the median positive count.
     reach : float
         The largest count before the first wide gap above that median.
+    least_zero : float
+        A floor for the log-probability by which a zero is judged.
     """
 
     def __init__(self, model: Any, data: RegressionData, needs_zeros: bool) -> None:
@@ -115,6 +117,8 @@ class Counts(Outcome):
         self.count, self.typical = read_count(model), float(np.log(np.median(positive)))
         upper = np.unique(positive[positive >= np.quantile(positive, 0.5, method="lower")])
         self.reach = upper[:-1][upper[1:] > WIDE_GAP * upper[:-1]].min(initial=np.inf)
+        # To a model of the zeros, a zero is a label, and one label cannot be judged alone.
+        self.least_zero = np.log(np.mean(data.endog == 0)) if needs_zeros else -np.inf
 
     def observed(self, y: Array) -> Array:
         return np.log(np.where(y > 0, y, np.nan))
@@ -130,7 +134,7 @@ class Counts(Outcome):
         spread = np.sqrt(np.log1p(self.count.variance(*main) / mean**2))
         lognormal = np.log(np.maximum(y / mean, 1)) / spread + spread / 2
         above = np.where(y > self.reach, sizes, lognormal.clip(LEAST_SHARE * sizes, sizes))
-        zero = ndtri_exp(self.loglike(0 * y, *eta) - np.log(2))
+        zero = ndtri_exp(self.loglike(0 * y, *eta).clip(self.least_zero) - np.log(2))
         return np.where(y == 0, zero, np.where(y > mean, above, -sizes))
 
     def probabilities(self, values: Array, *eta: Any) -> Array:

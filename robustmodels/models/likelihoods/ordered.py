@@ -15,8 +15,10 @@ from robustmodels.models.likelihoods.latent import read_latent
 from robustmodels.models.likelihoods.outcome import Jet, Outcome, Part
 
 # The log-odds that a category off the scale is a missing code, before the covariates are heard:
-# this much if it lies over two lengths of the scale away, and as much against if it is nearer.
+# this much if it is customary or over two lengths of the scale away, and otherwise as much against.
 CODE_LOG_ODDS = 3.0
+# Surveys code "don't know" and "refused" so, or below zero. With fewer rows, the gap may be chance.
+CUSTOMARY_CODES, LEAST_CODED = (8, 9), 5
 
 
 class Ordered(Outcome):
@@ -39,7 +41,7 @@ class Ordered(Outcome):
         ncols = data.exog.shape[1]
         self.names, self.latent = list(map(str, model.exog_names)), read_latent(model.distr)
         self.parts, self.at = [Part(slice(ncols), slice(ncols), 0.0)], slice(ncols, None)
-        self.facts = {"Link": self.latent.name}
+        self.facts = {"Link": self.latent.name, "Thresholds": "first, then log steps"}
         self.shares = counts.cumsum()[:-1] / counts.sum()
         self.codes = _missing_codes(data, counts)
 
@@ -141,7 +143,9 @@ def _missing_codes(data: RegressionData, counts: Array) -> Array:
         for k in range(0 if side < 0 else len(counts) - 1, end, -side):
             evidence = 6 * counts[k] * ((means[k] - means[end]) ** 2 - (means[k] - 0.5) ** 2)
             is_far = abs(labels[k] - labels[end]) > 2 * np.ptp(labels[scale])
-            if evidence + (CODE_LOG_ODDS if is_far else -CODE_LOG_ODDS) <= 0:
+            is_customary = labels[k] in CUSTOMARY_CODES or labels[k] < 0 <= labels[end]
+            is_likely = is_far or (is_customary and counts[k] >= LEAST_CODED)
+            if evidence + (CODE_LOG_ODDS if is_likely else -CODE_LOG_ODDS) <= 0:
                 break
             sides[k] = side
     return sides

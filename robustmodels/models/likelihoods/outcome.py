@@ -83,6 +83,8 @@ class Outcome(ABC):
     parts : list of Part
         One for each predictor. The first is the main one, to which any offset is added.
     second : Second or None
+    models_spread : bool
+        Whether the spread has covariates of its own.
     facts : dict
         What the summary's header says of the model.
     """
@@ -98,6 +100,7 @@ class Outcome(ABC):
     parts: list[Part]
     facts: dict[str, str]
     second: Second | None = None
+    models_spread = False
 
     @abstractmethod
     def loglike(self, y: Array, *eta: Any) -> Array:

@@ -30,6 +30,7 @@ class OutcomeProblem(LikelihoodProblem):
     """
 
     singular = 1e-12
+    has_weak_rows = True
     model: Outcome
 
     def __init__(self, model: Outcome, data: RegressionData) -> None:
@@ -41,6 +42,8 @@ class OutcomeProblem(LikelihoodProblem):
         offsets = [each for each in (data.offset, data.log_exposure) if each is not None]
         response = np.array([data.endog, sum(offsets, np.zeros(len(exog)))]).T
         self._hold(response, exog, labels, _start(model, exog, response[:, 1]), model.names)
+        # A group's own spread can shrink onto its commonest answer, whose core then looks normal.
+        self.has_unit_scales = model.models_spread
         if model.trusts_response:  # Its residuals are zero, and say nothing of the loss's scale.
             self.least_variance = 1.0
 

@@ -59,6 +59,20 @@ def test_codes_are_left_out_in_any_unit(kind, unit, column):
     assert set(results.outliers.column) == {"" if column == "y" else "a"}
 
 
+class EitherSign(GenericLikelihoodModel):
+    start_params = np.array([1.0, 1, -1, 5])
+
+    def loglikeobs(self, params):
+        variance = params[-1] ** 2
+        return -((self.endog - self.exog @ params[:-1]) ** 2 / variance + np.log(variance)) / 2
+
+
+def test_a_scale_that_may_have_either_sign_keeps_that_of_its_start():
+    for unit in np.geomspace(0.01, 1, 5):
+        results = fit(EitherSign, sample(unit))
+        assert_allclose([results.params.iloc[-1], results.classical.params.iloc[-1]], unit, 0.2)
+
+
 def test_a_model_from_a_formula_is_not_changed_and_its_results_pickle():
     d = sample()
     d.loc["r3", "a"] = np.nan
