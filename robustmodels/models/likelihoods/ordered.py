@@ -132,7 +132,8 @@ def _missing_codes(data: RegressionData, counts: Array) -> Array:
     if len(scale) in (1, len(counts)):
         return sides
     labels, category = np.array(data.classes, float), data.endog.astype(int)
-    design = Design(np.c_[np.ones(len(category)), data.exog])
+    # As ranks, since the covariates may hold codes of their own.
+    design = Design(np.c_[np.ones(len(category)), rankdata(data.exog, axis=0)])
     weights = np.isin(category, scale) * design.equilibrium()
     root = design.root(weights)
     index = design.exog @ (root @ (root.T @ ((weights * category) @ design.exog)))

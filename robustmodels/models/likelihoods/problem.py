@@ -31,6 +31,8 @@ class OutcomeProblem(LikelihoodProblem):
 
     singular = 1e-12
     has_weak_rows = True
+    # Counts that are mostly zeros have small residuals, but no more information for that.
+    least_scale = 1.0
     model: Outcome
 
     def __init__(self, model: Outcome, data: RegressionData) -> None:
