@@ -42,6 +42,13 @@ carData/BEPS | Europe ~ gender + Blair + Hague + age
 AER/Affairs | rating ~ gender + children + religiousness + education + yearsmarried
 wooldridge/beauty | looks ~ female + educ + exper
 ordinal/wine | rating ~ temp + contact + judge
+ordinal/soup | SURENESS ~ PROD + DAY + SOUPTYPE + COLD
+pscl/admit | score ~ Q('gre.quant') + ap + pt + female + Q('gre.verbal')
+wooldridge/pension | pctstck ~ choice + age + educ + female + wealth89
+wooldridge/happiness | I((happy!='not too happy')*1+(happy=='very happy')) ~ educ + babies + prestige + tvhours
+carData/Chile | I((education!='P')*1+(education=='PS')) ~ sex + population + income + age
+COUNT/rwm1984 | edlevel ~ female + hhninc + age
+AER/Affairs | affairs ~ age + yearsmarried + rating
 """  # noqa: E501
 SHARES = """
 betareg/GasolineYield | Q("yield") ~ gravity + pressure + temp
@@ -49,6 +56,15 @@ betareg/FoodExpenditure | I(food / income) ~ income + persons
 betareg/StressAnxiety | anxiety ~ stress
 wooldridge/meap93 | I(math10 / 100) ~ lexpend + lenroll + lnchprg
 AER/CASchools | I((lunch + 0.5) / 101) ~ english + np.log(income)
+betareg/MockJurors | confidence ~ verdict + conflict
+betareg/WeatherTask | agreement ~ priming + eliciting
+betareg/ReadingSkills | accuracy ~ iq * dyslexia
+betareg/CarTask | probability ~ task + NFCCscale
+betareg/ImpreciseTask | location ~ task + difference
+wooldridge/vote1 | I(voteA/100) ~ democA + expendA + expendB + prtystrA
+wooldridge/k401k | I((prate/100*1533+.5)/1534) ~ mrate + ltotemp + age
+wooldridge/attend | I((attend+.5)/33) ~ ACT + priGPA
+carData/UN | I(infantMortality/1000) ~ pctUrban + np.log(ppgdp)
 """
 COUNTS = """
 pscl/bioChemists | art ~ fem + mar + kid5 + phd + ment
@@ -57,9 +73,19 @@ AER/DoctorVisits | visits ~ gender + age + income + reduced + illness
 wooldridge/crime1 | narr86 ~ pcnv + black + hispan + inc86
 AER/Medicaid1986 | visits ~ children + age + access + health1
 AER/RecreationDemand | trips ~ ski + income + userfee + np.log(costS) + quality
+COUNT/badhealth | numvisit ~ badh + age
+COUNT/mdvis | numvisit ~ reform + badh + age + loginc
+COUNT/rwm1984 | docvis ~ outwork + female + hhninc + educ + age
+COUNT/rwm1984 | hospvis ~ outwork + female + hhninc + age
+MASS/quine | Days ~ Eth + Sex + Age + Lrn
+AER/CreditCard | reports ~ age + income + expenditure + owner + active
+Ecdat/Doctor | doctor ~ children + access + health
+wooldridge/smoke | cigs ~ lincome + restaurn + white + educ + age
+carData/Ornstein | interlocks ~ nation + assets
+wooldridge/fertil2 | children ~ educ + urban + electric + age
 """
 REAL = dict.fromkeys(KINDS, COUNTS) | {"ordered": RATINGS, "beta": SHARES}
-RESPONSE_CODES = dict.fromkeys(KINDS, 999) | {"ordered": 99, "beta": 0.9999}
+RESPONSE_CODES = dict.fromkeys(KINDS, 999) | {"beta": 0.9999}
 
 
 def fit(kind, y, X, eps=0.2):
