@@ -13,8 +13,10 @@ from scipy.special import expit, logit, softmax
 from robustmodels.arrays import Array, PerRow, common_value, pick, weighted_sum
 from robustmodels.backends.storage import column_blocks, column_of, with_column
 from robustmodels.calibration.tails import (
+    NEAREST,
     SIZES,
     SLIP,
+    WIDE_GAP,
     fit_candidates,
     histogram,
     interpolate,
@@ -30,6 +32,9 @@ MOST_GROUPS = 10
 ROW_PENALTY = 0.4
 # Labels say little row by row, so under them it must first gain this much by the column alone.
 LEAST_GAIN_FOR_LABELS = 4.0
+# A column is skewed if one outer decile is this many times as far from the median as the other.
+# Its long tail can pass for errors, but in real columns gains no more than about 6 by that.
+SKEWED, PLAIN_GAIN = 1.3, 8.0
 # The responses can tell slips one by one, so the column may speak against them by this much.
 SLIP_FAVOUR = 2.0
 # The log-odds that a group which stands apart is wrong, before the response is heard: one of
@@ -61,6 +66,8 @@ class Suspects(NamedTuple):
         That they are wrong, by the column alone.
     are_slips : bool
         Whether they lie where slipped decimals would, and so overlap the rest.
+    is_tail : bool
+        Whether they may be no more than the long tail of a skewed column.
     limit : float
         The size past which values belong to another group, beyond a wide gap.
     """
@@ -72,6 +79,7 @@ class Suspects(NamedTuple):
     ordinary: Array
     log_odds: float
     are_slips: bool
+    is_tail: bool
     limit: float = np.inf
 
     def sizes(self, covariates: Array) -> Array:
@@ -142,9 +150,9 @@ def _suspects_in(column: int, values: Array, eps: float, least_gain: float) -> l
         table[(LEAST_DEVIATIONS - 1) * (best < 2) > SIZES] = 1
         inside = values[(values - centre) / signed < limits[side]]
         if group := _group(column, inside, centre, signed, table):
-            rows = counts[side] @ (table < 0.5)
-            most = [np.inf, gains[1] - ROW_PENALTY * rows, gains[2]][best]
-            log_odds = min(group.log_odds, most)
+            gains[1] -= ROW_PENALTY * (counts[side] @ (table < 0.5))
+            log_odds = min(group.log_odds, gains[best] if best else np.inf)
+            group = group._replace(is_tail=group.is_tail and gains.max() < PLAIN_GAIN)
             found.append(group._replace(log_odds=log_odds, are_slips=best == 2, limit=limits[side]))
     return [group for group in found if group]
 
@@ -170,7 +178,10 @@ def _group(column: int, values: Array, centre: float, unit: float, kept: Array) 
     log_odds = CODE_LOG_ODDS if is_code or nearest > GROSS else LOG_ODDS
     rest = values[~apart]
     ordinary = rest[(np.arange(1, 10, 2) * len(rest)) // 10]
-    return Suspects(column, centre, unit, table, ordinary, log_odds, False)
+    near, far = np.abs(np.quantile(sizes, [0.1, 0.9]))
+    adjoins = not is_code and nearest < WIDE_GAP * max(levels[-1], NEAREST)
+    is_tail = adjoins and far >= SKEWED * near
+    return Suspects(column, centre, unit, table, ordinary, log_odds, False, is_tail)
 
 
 def confirm(

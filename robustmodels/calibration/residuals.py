@@ -110,9 +110,10 @@ def calibrate(problem: Estimating, bulk: Bulk, assume: Assumptions, control: Con
 
     wrong = suspects
     if suspects:
-        fit, scale = run.params.fit, _mean_square(run.params.fit)
+        fit, scale = run.params.fit, max(_mean_square(run.params.fit), problem.least_scale)
         held = problem.given(fit.params, fit.predictor)
         wrong = covariates.confirm(held, suspects, fit.weights, fit.params, scale)
+        wrong = [group for group in wrong if not (problem.has_weak_rows and group.is_tail)]
     for _ in range(covariates.SLIP_ROUNDS if wrong else len(suspects[:1])):
         params, scale = run.params.fit.params, run.params.noise.variance * run.params.scales**2
         held = problem.given(params, run.params.fit.predictor)

@@ -186,8 +186,12 @@ class Estimating(BaseProblem):
         What stands for `endog` where ties are looked for, if rows can be tied in another way.
     size : ndarray or float
         Each row's prior weight.
+    least_scale : float
+        The least variance by which the loss may be divided, however small the residuals.
     has_cells : bool
         Whether `with_covariates` works, so that errors in a covariate can be looked for.
+    has_weak_rows : bool
+        Whether a few responses cannot tell wrong values from an effect that levels off.
     is_wide : bool
         Whether the model can fit its own outliers, so that rows must be judged held out.
     has_covariance : bool
@@ -201,7 +205,8 @@ class Estimating(BaseProblem):
     endog: Any = None
     tied_response: Any = None
     size: PerRow = 1.0
-    has_cells = False
+    least_scale = 0.0
+    has_cells = has_weak_rows = False
     is_wide = False
     has_covariance = True
     has_unit_scales = keeps_design = False
