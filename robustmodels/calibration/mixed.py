@@ -1,12 +1,11 @@
 """Calibrate a mixed model: first its groups, and then the rows of the groups that are kept.
 
-Both are calibrations by residuals. What is new here is their start, a fit in which each group
-follows the majority of its own rows, however far those lie from the other groups.
+Both start from a fit in which each group follows the majority of its own rows, however far those
+lie from the other groups.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ import numpy as np
 from robustmodels.arrays import Array, quantile
 from robustmodels.calibration import residuals
 from robustmodels.calibration.alternation import START_SIZE, Assumptions
-from robustmodels.calibration.groups import FREE_RATIO, judge_groups
+from robustmodels.calibration.groups import FREE_RATIO, suspect_groups, wrong_groups
 from robustmodels.calibration.studentise import left_out
 from robustmodels.core.driver import Control
 from robustmodels.core.fit import Bulk, Fit
@@ -36,8 +35,7 @@ def calibrate(problem: Mixed, bulk: Bulk, assume: Assumptions, control: Control)
         return residuals.calibrate(rows, begun, assume, control)
 
     start = _start(problem, bulk, bulk.run.params, None, START_STEPS)
-    groups = partial(judge_groups, eps=bulk.eps, assume=assume, control=control)
-    return _judge(*start, groups, weigh_rows, assume)
+    return _judge(*start, bulk.eps, control, weigh_rows)
 
 
 def extend(problem: Mixed, pilot: GroupedFit, control: Control) -> GroupedFit:
@@ -48,35 +46,39 @@ def extend(problem: Mixed, pilot: GroupedFit, control: Control) -> GroupedFit:
         return residuals.extend(rows, replace(pilot, params=params), control)
 
     start = _start(problem, pilot.bulk, pilot.params, pilot.ratios, EXTEND_STEPS)
-    groups = partial(judge_groups, eps=pilot.bulk.eps, assume=pilot.assume, control=control)
-    return _judge(*start, groups, weigh_rows, pilot.assume)
+    return _judge(*start, pilot.bulk.eps, control, weigh_rows)
 
 
 def _judge(
     start: Solution,
     effects: Array,
-    weigh_groups: Callable[[Solution], tuple[list[Array], Solution]],
+    eps: float,
+    control: Control,
     weigh_rows: Callable[[Conditional, Array], Fit],
-    assume: Assumptions,
 ) -> GroupedFit:
-    problem, (groups, clean) = start.rows.problem, weigh_groups(start)
-    codes = [grouping.codes for grouping in problem.effects.groupings]
-    inside = np.all([honest[c] >= 0.5 for honest, c in zip(groups, codes, strict=True)], axis=0)
-    part = problem if inside.all() else problem.take(np.flatnonzero(inside))
-    trusted = start.rows.weights[inside] > 0
-    fit = weigh_rows(Conditional(part, effects[inside], trusted, clean.ratios), start.params)
+    problem, (wrong, ratios) = start.rows.problem, suspect_groups(start, eps, control)
+    while True:
+        inside, weights = ~problem.rows_of(wrong), start.rows.weights.copy()
+        part = problem if inside.all() else problem.take(np.flatnonzero(inside))
+        rows = Conditional(part, effects[inside], weights[inside] > 0, ratios)
+        fit = weigh_rows(rows, start.params)
+        weights[inside], ratios = fit.weights, fit.state.fit.work
+        # Only now are the groups of high leverage back, beside which a suspect may be ordinary.
+        suspects, wrong = wrong, wrong_groups(problem, weights, ratios, wrong)
+        if all(map(np.array_equal, suspects, wrong)):
+            break
 
-    weights, high_leverage = np.zeros(problem.nobs), np.zeros(problem.nobs, bool)
-    weights[inside], high_leverage[inside] = fit.weights, fit.high_leverage
-    for honest, c in zip(groups, codes, strict=True):
-        lost = np.bincount(c, inside & (weights < 0.5))
-        ruined = (lost >= LEAST_WRONG_ROWS) & (2 * lost > np.bincount(c, inside))
-        honest[ruined], weights[ruined[c]] = 0, 0
-        inside &= ~ruined[c]
+    high_leverage = np.zeros(problem.nobs, bool)
+    high_leverage[inside] = fit.high_leverage
+    for marks, (codes, _) in zip(wrong, problem.effects.groupings, strict=True):
+        lost = np.bincount(codes, inside & (weights < 0.5))
+        marks |= (lost >= LEAST_WRONG_ROWS) & (2 * lost > np.bincount(codes, inside))
+        inside &= ~marks[codes]
+    weights *= inside
     shares = {"contamination": 1 - weights.mean(), "rejected_share": np.mean(weights == 0)}
     fields: dict[str, Any] = vars(fit) | shares
     fields |= {"weights": weights, "high_leverage": high_leverage}
-    return GroupedFit(**fields, ratios=fit.state.fit.work, groups=groups, assume=assume)
+    return GroupedFit(**fields, ratios=ratios, groups=[1.0 * ~marks for marks in wrong])
 
 
 def _start(

@@ -1,9 +1,9 @@
-"""A linear mixed model as a problem, and the two regressions by which it is calibrated."""
+"""A linear mixed model as a problem, and the two regressions by which it is judged."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -36,14 +36,11 @@ class GroupedFit(Fit):
     ratios : ndarray or None
         Θ, or a value near it.
     groups : list of ndarray
-        For each grouping, the probability that each level is free of error.
-    assume : Assumptions or None
-        Those under which the groups were judged.
+        For each grouping, one for a level that is kept, and zero for an outlying one.
     """
 
     ratios: Array | None
     groups: list[Array]
-    assume: Any = None
 
 
 class Mixed(Regression):
@@ -89,6 +86,11 @@ class Mixed(Regression):
         """Fit the weighted rows, from Θ = `ratios`; if `rough`, only well enough to judge them."""
         tol = ROUGH_FALL * min(levels for levels, _ in self.effects.shapes) if rough else SETTLED
         return maximise(Weighted(self, weights), ratios, tol)
+
+    def rows_of(self, marks: list[Array]) -> Array:
+        """Mark the rows that lie in a marked level of any grouping."""
+        pairs = zip(marks, self.effects.groupings, strict=True)
+        return np.any([each[grouping.codes] for each, grouping in pairs], axis=0)
 
     def least_noise(self, params: Array) -> float:
         """Return the variance under which noise is lost in rounding, or beside the effects."""
@@ -212,9 +214,6 @@ class BetweenGroups(Regression):
 
     def robust_distance(self, rng: np.random.Generator) -> RobustDistance:
         return no_distance  # The columns are mixtures, in which a dummy would pass for a cluster.
-
-    def residuals_if(self, factor: float, state: Linearisation, rows: Array) -> Any:
-        return np.full(len(rows), np.nan)  # An effect is no recorded number, with a decimal point.
 
 
 def _orthonormal(grouping: Grouping) -> Array:
