@@ -1,6 +1,7 @@
 """Absorbed effects and instruments: real data, coverage in simulation, and speed.
 
     python benchmarks/panels.py real [NAME ...]       as they are, against the ordinary fit
+    python benchmarks/panels.py further [NAME ...]    the same, on grouped_models.txt
     python benchmarks/panels.py errors [REPS] [NAME ...]   with 5% errors, against an oracle
     python benchmarks/panels.py coverage [REPS] [linear | Poisson | Gamma | instruments]
     python benchmarks/panels.py speed [ROWS]          beside pyfixest, if it is installed
@@ -14,6 +15,7 @@ import tracemalloc
 import warnings
 from dataclasses import replace
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -57,8 +59,8 @@ def fit(formula, frame, family=None, cluster=None, eps=0.2):
     return rm.RobustModel.from_formula(formula, frame, eps, family=family).fit(**errors)
 
 
-def real_models(names):
-    for line in MODELS.strip().splitlines():
+def real_models(names, models=MODELS):
+    for line in models.strip().splitlines():
         name, family, cluster, formula = (part.strip() for part in line.split(";"))
         if not names or name.split("/")[1] in names:
             frame = data(*name.split("/"))
@@ -68,12 +70,17 @@ def real_models(names):
             yield title, formula, frame, FAMILIES[family], cluster, ordinary
 
 
-def real(*names):
+def real(*names, models=MODELS):
     print("| data | rows | down-weighted | largest shift, in standard errors |")
-    for title, formula, frame, family, cluster, ordinary in real_models(names):
+    for title, formula, frame, family, cluster, ordinary in real_models(names, models):
         robust = fit(formula, frame, family, cluster)
         shift = ((robust.params - ordinary.params) / ordinary.bse).abs().max()
         print(f"| {title} | {len(frame)} | {len(robust.outliers)} | {shift:.2f} |")
+
+
+def further(*names):
+    """Fit a second list of models, mixed ones among them."""
+    real(*names, models=Path(__file__).with_name("grouped_models.txt").read_text())
 
 
 def spoiled(ordinary, family, signs, rng):
@@ -84,7 +91,7 @@ def spoiled(ordinary, family, signs, rng):
     return response + signs * sizes * np.sqrt(ordinary.scale)
 
 
-def errors(reps=3, *names):
+def errors(reps=10, *names):
     """Compare root mean squared errors, in the ordinary fit's standard errors.
 
     The truth is unknown, so a squared error is that of the ordinary fit to the data as it is, which
@@ -204,4 +211,4 @@ def speed(rows=1_000_000):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     part, *arguments = sys.argv[1:] or ["real"]
-    {"real": real, "errors": errors, "coverage": coverage, "speed": speed}[part](*arguments)
+    {each.__name__: each for each in (real, further, errors, coverage, speed)}[part](*arguments)

@@ -72,6 +72,7 @@ def group_keys(frame: pd.DataFrame) -> pd.Index:
 
 def number_groups(frame: pd.DataFrame) -> tuple[pd.Index, Array]:
     """Return the sorted labels of the groups that these columns form, and each row's group."""
+    frame = frame.reset_index(drop=True)  # An index may bear a column's name.
     codes = frame.groupby(list(frame), observed=True).ngroup().to_numpy()
     members = np.empty(codes.max() + 1, int)
     members[codes] = np.arange(len(codes))

@@ -13,7 +13,7 @@ from robustmodels.data.data import RegressionData
 from robustmodels.data.formula import read_formula
 from robustmodels.data.grouping import Grouping, MixedData, number_groups
 from robustmodels.data.rows import first_label
-from robustmodels.data.syntax import split
+from robustmodels.data.syntax import read_parts, split
 
 # The ways to write a grouping's column: as a factor, quoted, or bare.
 COLUMN = re.compile(r"""(?:C|factor)\((.*)\)|Q\(["'](.*)["']\)|`(.*)`""")
@@ -31,7 +31,7 @@ def has_random_terms(formula: Any) -> bool:
     """Tell whether a formula has a bracketed term with a bar."""
     return isinstance(formula, str) and any(
         _bar_sides(part)
-        for term in split(split(formula, "~")[-1], "+")
+        for term in split(split(split(formula, "|")[0], "~")[-1], "+")
         for part in split(term, "-")
     )
 
@@ -86,6 +86,11 @@ def _refuse_options(options: dict[str, Any]) -> None:
 
 def _parse(formula: str, columns: Collection[Any]) -> tuple[str, str, list[RandomTerm]]:
     """Return the response, the fixed part and the random terms."""
+    if read_parts(formula):
+        raise ValueError(
+            "random terms do not go with absorbed effects or instruments; write a fixed effect as "
+            "C(g), or absorb the groups in place of their random term"
+        )
     if len(sides := split(formula, "~")) != 2 or not sides[0]:
         raise ValueError(f"the formula must have two sides, as 'y ~ x' has, but is {formula!r}")
     fixed, terms = [], []

@@ -345,17 +345,16 @@ class Absorbed(Centred):
         """Fit the effects to the rows near their levels' medians; return eta and the votes."""
         family, effects, few = self.family, self.effects, few_rows(self.nobs)
         eta, observed = self._levelled(params), self._observed()
-        last = np.inf
-        for _ in range(MOST_ROUNDS if len(effects.codes) > 1 else 1):
+        for _ in range(MOST_ROUNDS):
             is_median = np.zeros(self.nobs, bool)
             for codes, sizes in reversed(list(zip(effects.codes, effects.sizes, strict=True))):
                 if codes is effects.codes[0] or sizes.min() < LONG_LEVEL:
                     gaps = observed - eta
                     medians = _nearer(*middle_rows(codes, gaps), observed)
                     eta, is_median[medians] = eta + gaps[medians].take(codes), True
+            rows = few[~is_median[few]]
+            scale = self._deviation(rows, eta[rows])
             residuals = blockwise(family.residuals, self.endog, eta, self.size)
-            spread = np.abs(residuals[few][~is_median[few]])
-            scale = quantile(spread, 0.5) / MAD_OF_NORMAL if len(spread) else np.inf
             votes = 1 / (1 + np.square(np.square(residuals / (REMOTE * scale + 1e-300))))
             if family.is_linear:
                 gaps = np.where(votes > 0, observed - eta, 0)
@@ -363,10 +362,17 @@ class Absorbed(Centred):
                 eta = eta + gaps - left[:, 0]
             else:
                 eta = self._sweep(self.with_events(votes), eta)
-            if not scale < FALLING_SCALE * last:
+            # The same medians show nearly the scale that another round would find.
+            middle = medians[effects.codes[0][rows]]
+            after = self._deviation(rows, eta[rows] + (observed[middle] - eta[middle]))
+            if not after < FALLING_SCALE * scale:
                 break
-            last = scale
         return eta, votes
+
+    def _deviation(self, rows: Array, eta: Array) -> float:
+        """Estimate the noise from the median residual of some rows, whose `eta` is given."""
+        sizes = np.abs(self.family.residuals(self.endog[rows], eta, pick(self.size, rows)))
+        return quantile(sizes, 0.5) / MAD_OF_NORMAL if len(rows) else np.inf
 
     def _centre_empty_levels(self, mass: Array, eta: Array, within: Array) -> None:
         """Move each level that has no weight to its median row, in place."""

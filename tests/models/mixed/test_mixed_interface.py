@@ -175,3 +175,9 @@ def test_plots(results):
     with pytest.raises(ValueError, match="no grouping 'h'"):
         results.plot_groups(grouping="h")
     plt.close("all")
+
+
+def test_the_index_may_bear_the_name_of_a_grouping():
+    frame = grouped()
+    indexed = fit(INTERCEPT, frame.set_index("g", drop=False), 0)
+    pd.testing.assert_series_equal(indexed.params, fit(INTERCEPT, frame, 0).params)
