@@ -91,7 +91,7 @@ def spoiled(ordinary, family, signs, rng):
     return response + signs * sizes * np.sqrt(ordinary.scale)
 
 
-def errors(reps=10, *names):
+def errors(reps=6, *names):
     """Compare root mean squared errors, in the ordinary fit's standard errors.
 
     The truth is unknown, so a squared error is that of the ordinary fit to the data as it is, which

@@ -20,8 +20,8 @@ ROUNDS = 3
 FREE_RATIO = 1e6
 # A direction of β is refitted to the groups if they hold this share of its information.
 BETWEEN_SHARE = 0.5
-# A wrong group lies this many deviations out. A dozen groups may well overstate their spread by
-# half, so a higher figure would miss errors of ten.
+# A wrong group lies this many deviations out. Noise and few groups blur an effect, so a higher
+# figure would often miss errors of ten.
 GROSS = 5.0
 
 # One effect of each level over its own deviation, or NaN with no data; and its slopes in -β.
@@ -57,7 +57,7 @@ def wrong_groups(
             others = [each & (j != k) for j, each in enumerate(wrong)]
             rows = Weighted(problem, weights * ~problem.rows_of(others))
             effects = _without(rows, ratios, k, marks)[1]
-            wrong[k] = marks & np.any([_gross(*each, marks) for each in effects], axis=0)
+            wrong[k] = marks & np.any([_gross(*each, np.sum(~marks)) for each in effects], axis=0)
             if np.array_equal(wrong[k], marks):
                 break
             marks = wrong[k]
@@ -102,10 +102,7 @@ def _apart(problem: Mixed, effects: Array, exog: Array, eps: float, control: Con
     return marks
 
 
-def _gross(effects: Array, exog: Array, left_out: Array) -> Array:
-    """Mark the effects that lie grossly far out, allowing for the error of β and for skew."""
-    known = ~left_out & np.isfinite(effects)
-    centred = effects - np.median(effects[known])
-    sides = 1 * (centred > 0)
-    variances = np.bincount(sides[known], centred[known] ** 2, 2) / (known.sum() / 2)
-    return effects**2 > GROSS**2 * (variances.clip(1)[sides] + np.vecdot(exog, exog))
+def _gross(effects: Array, exog: Array, others: int) -> Array:
+    """Mark the effects that lie grossly far out, allowing for the errors of β and of Θ."""
+    student = max(others - 1, 2) / max(others - 3, 0.5)  # The variance of t, where it has one.
+    return effects**2 > GROSS**2 * student * (1 + np.vecdot(exog, exog))
