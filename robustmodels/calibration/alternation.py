@@ -40,7 +40,8 @@ GAP_BONUS, GAP_SIZES = 3.0, (2.5, 4.0)
 class Assumptions(NamedTuple):
     """The ``tails`` and ``labels`` of `RobustModel`, and whether a normal core counts as evidence.
 
-    It does not under unequal sampling, which thins some honest values out, nor among groups.
+    It does not under unequal sampling, which thins some honest values out, nor in a stage of
+    two-stage least squares, where the honest rows that any stage trims are lost to all.
     """
 
     tails: str = "learned"

@@ -48,6 +48,7 @@ def estimate(
                     "two-stage least squares minimises no loss, so calibrate=False, constraints on "
                     "the weights and starting parameters do not apply"
                 )
+            assume = assume._replace(tests_core=False)
             pipelines = (Pipeline(s, rule, assume, control, start, seed) for s in problem.stages)
             fit = with_inference(problem, combined(problem, [p.fit(rule.eps) for p in pipelines]))
         elif form := calibrated_form(problem, rule, calibrate):
@@ -76,10 +77,12 @@ def with_inference(problem: BaseProblem, fit: Fit) -> Fit:
     form = problem.calibratable()
     if form and (labels := form.classifier()):
         inferred = averaged.infer(labels, fit)
+    elif isinstance(form, Mixed):
+        inferred = satterthwaite.infer(form, fit)
     elif isinstance(form, Estimating):
         inferred = sandwich.infer(form, fit)
     else:
-        return satterthwaite.infer(form, fit) if isinstance(form, Mixed) else fit
+        return fit
     return inferred if problem.sampling is None else survey.reweighted(problem, inferred)
 
 

@@ -101,8 +101,7 @@ class MixedResults(PredictiveResults):
     def outlying_groups(self) -> pd.DataFrame:
         """The groups that were left out whole, worst first, under the data's own labels.
 
-        The columns are the ``grouping``, the number of ``rows``, their mean ``residual``, and as
-        ``weight`` the probability that the group is clean.
+        The columns are the ``grouping``, the number of ``rows`` and their mean ``residual``.
         """
         tables = []
         for grouping, honest in zip(self.problem.declared, self.fit_.groups, strict=True):
@@ -110,9 +109,9 @@ class MixedResults(PredictiveResults):
             columns = {"grouping": grouping.name, "rows": rows}
             columns |= {"residual": np.bincount(grouping.codes, self._residuals) / rows}
             labels = pd.Index(grouping.levels.to_flat_index(), object, name="group")
-            tables.append(pd.DataFrame(columns | {"weight": honest}, labels)[honest < 0.5])
+            tables.append(pd.DataFrame(columns, labels)[honest < 0.5])
         table = pd.concat(tables)
-        return table.iloc[np.lexsort((-table["residual"].abs(), table["weight"]))]
+        return table.sort_values("residual", key=abs, ascending=False)
 
     @cached_property
     def fittedvalues(self) -> Any:
@@ -341,7 +340,7 @@ class MixedResults(PredictiveResults):
             return Table(footer="No group is outlying.")
         rest = len(table) - most
         footer = f"... and {rest} more; all are in `outlying_groups`." if rest > 0 else ""
-        return Table(table[:most], "Outlying groups, left out whole", {"weight": ".3f"}, footer)
+        return Table(table[:most], "Outlying groups, left out whole", footer=footer)
 
     def _errors_sentence(self) -> str:
         tests = ", and tests use Satterthwaite's degrees of freedom" * self.use_t
