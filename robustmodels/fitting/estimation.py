@@ -48,6 +48,7 @@ def estimate(
                     "two-stage least squares minimises no loss, so calibrate=False, constraints on "
                     "the weights and starting parameters do not apply"
                 )
+            assume = assume._replace(tests_core=False)
             pipelines = (Pipeline(s, rule, assume, control, start, seed) for s in problem.stages)
             fit = with_inference(problem, combined(problem, [p.fit(rule.eps) for p in pipelines]))
         elif form := calibrated_form(problem, rule, calibrate):
