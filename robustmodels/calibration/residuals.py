@@ -25,8 +25,9 @@ from robustmodels.core.fit import Bulk, Fit
 from robustmodels.core.outlyingness import MAD_OF_NORMAL
 from robustmodels.core.problem import Estimating
 
-# So many outliers as a wide budget allows inflate even a median, which is then taken again.
-WIDE_BUDGET, RETRIMS = 0.3, 3
+# So many outliers as a wide budget allows inflate even a median, which is then taken again. With
+# few rows a coefficient it is not: their residuals are too small already.
+WIDE_BUDGET, RETRIMS, ROWS_TO_RETRIM = 0.3, 3, 15
 
 
 class ResidualModel(NamedTuple):
@@ -156,8 +157,9 @@ def _start(model: Standardised, rule: Posterior, params: Array) -> State:
     variance = model.variance_of(residuals[model.ordinary], predictor)
     scales = variance.scales(problem.covariates, predictor, problem.size)
     sizes = np.abs(residuals / scales)
+    retrims = rule.eps >= WIDE_BUDGET and problem.nobs >= ROWS_TO_RETRIM * problem.dimension
     pool = sizes[model.ordinary] if len(model.ordinary) else sizes
-    unit = _unit(pool, RETRIMS * (rule.eps >= WIDE_BUDGET))
+    unit = _unit(pool, RETRIMS * retrims)
     honest = rule.ties.honest(rule.response)
 
     def fits(trial: Array) -> Array:
