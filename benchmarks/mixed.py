@@ -158,9 +158,9 @@ def panel(nobs):
 def seconds(work, runs):
     times = []
     for _ in range(runs):
-        start = time.process_time()
+        start = time.perf_counter()
         work()
-        times.append(time.process_time() - start)
+        times.append(time.perf_counter() - start)
     return min(times)
 
 
@@ -169,12 +169,12 @@ def lmer_seconds(formula, frame):
         frame.to_csv(Path(folder, "data.csv"))
         script = f"""
             suppressMessages(library(lme4)); data <- read.csv("data.csv")
-            cat(min(replicate(2, sum(system.time(lmer({formula}, data))[1:2]))))"""
+            cat(min(replicate(2, system.time(lmer({formula}, data))[["elapsed"]])))"""
         return float(subprocess.check_output(["Rscript", "-e", script], cwd=folder))
 
 
 def speed():
-    """Time our robust fit and the peers' ordinary one, in processor seconds from the table."""
+    """Time our robust fit and the peers' ordinary one, in seconds from the table."""
     frame, formula = panel(100_000), f"{SPEED} + (x1 | g)"
     results = fit(formula, frame)
     assert np.abs((results.params - 1) / results.bse).max() < 4

@@ -181,9 +181,9 @@ def large(kind, n):
 def seconds(work, repeats):
     times = []
     for _ in range(repeats):
-        start = time.process_time()
+        start = time.perf_counter()
         work()
-        times.append(time.process_time() - start)
+        times.append(time.perf_counter() - start)
     return min(times)
 
 

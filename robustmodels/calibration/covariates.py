@@ -186,7 +186,7 @@ def confirm(
     apart = [group.weights(problem.covariates) < 0.5 for group in suspects]
     weights = weights * ~np.any(apart, axis=0)
     params, is_numeric = problem.solve(weights, params), problem.classifier() is None
-    losses, wrong = problem.loss(params) / scale, []
+    losses, wrong, lost = problem.loss(params) / scale, [], np.zeros(problem.nobs, bool)
     limit = UNEXPLAINED + problem.penalty(params) / scale if is_numeric else np.inf
     for group, marks in zip(suspects, apart, strict=True):
         rows = np.flatnonzero(marks)
@@ -203,7 +203,14 @@ def confirm(
             is_numeric and _miss_together(problem.take(rows[telling]), params, scale, cost)
         ):
             wrong.append(group)
-    return wrong
+            lost |= marks * (group.log_odds == CODE_LOG_ODDS)
+    # A code shows in each term of its variable, and the responses may speak in only one of them.
+    return [
+        group
+        for group, marks in zip(suspects, apart, strict=True)
+        if any(group is each for each in wrong)
+        or (group.log_odds == CODE_LOG_ODDS and np.any(marks & lost))
+    ]
 
 
 def _miss_together(group: Any, params: Array, scale: float, cost: float) -> bool:

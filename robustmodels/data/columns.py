@@ -36,6 +36,18 @@ def column_names(data: Any) -> list[Any]:
     return list(data.schema.names if hasattr(data, "num_rows") else data.columns)
 
 
+def named_or_given(values: Any, table: Any, name: str) -> Any:
+    """Return the column of `table` that an argument names, or else the argument itself."""
+    if not isinstance(values, str):
+        return values
+    if table is None:
+        raise ValueError(
+            f"{name} names the column {values!r}, but this model keeps no table to find it in; "
+            "pass the column itself"
+        )
+    return as_frame(table, [values])[values]
+
+
 def as_frame(data: Any, wanted: Collection[Any] | None = None) -> pd.DataFrame:
     """Give the wanted columns of a table (by default all) as a pandas frame, without copying."""
     refuse_dask(data, "the data")

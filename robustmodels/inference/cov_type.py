@@ -12,7 +12,7 @@ from statsmodels.stats.sandwich_covariance import weights_bartlett, weights_unif
 from robustmodels.arrays import Array, total
 from robustmodels.core.problem import BaseProblem
 from robustmodels.data import Labels, align
-from robustmodels.data.columns import as_frame
+from robustmodels.data.columns import named_or_given
 from robustmodels.data.rows import first_label
 
 # The ``cov_kwds`` that each ``cov_type`` takes.
@@ -210,7 +210,7 @@ def _count_drawn(given: Any, clusters: Any, strata: Array, labels: Labels, table
     for name, values in [("stratum", given), ("unit", clusters)]:
         if values is not None:
             values = values[0] if isinstance(values, list | tuple) and len(values) == 1 else values
-            values = as_frame(table, [values])[values] if isinstance(values, str) else values
+            values = named_or_given(values, table, name)
             if not len(values) == len(rows) == labels.supplied:
                 return 0
             design[name] = align(values, every, name).ravel()
@@ -225,14 +225,8 @@ def _read_groups(
     several = isinstance(groups, list | tuple) and 0 < len(groups) < min(len(labels.rows), 5)
     ways = []
     for values in groups if several else [groups]:
-        if isinstance(values, str):
-            if table is None:
-                raise ValueError(
-                    f"{name} names the column {values!r}, but this model keeps no table to find "
-                    "it in; pass the column itself"
-                )
-            values = as_frame(table, [values])[values]
-        elif isinstance(values, list):
+        values = named_or_given(values, table, name)
+        if isinstance(values, list):
             values = np.array(values, dtype=object)  # NumPy would write a NaN among text as "nan".
         if name == "time" and isinstance(values, pd.Series) and values.dtype == "category":
             values = values.cat.codes.where(values.notna())  # Months are not in alphabetical order.

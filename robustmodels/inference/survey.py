@@ -20,7 +20,7 @@ from robustmodels.core.equations import Influence
 from robustmodels.core.fit import InferredFit
 from robustmodels.core.problem import BaseProblem, Estimating
 from robustmodels.data import align, as_floats
-from robustmodels.data.columns import as_frame
+from robustmodels.data.columns import named_or_given
 from robustmodels.data.rows import first_label
 from robustmodels.exceptions import EstimabilityWarning
 from robustmodels.inference.averaged import without_flips
@@ -57,13 +57,7 @@ def with_sampling_weights(problem: BaseProblem, weights: Any, table: Any) -> Bas
         )
     if problem.counts is not None:
         raise ValueError("pass sampling_weights or freq_weights, not both; they may be multiplied")
-    if isinstance(weights, str):
-        if table is None:
-            raise ValueError(
-                f"sampling_weights names the column {weights!r}, but this model keeps no table to "
-                "find it in; pass the column itself"
-            )
-        weights = as_frame(table, [weights])[weights]
+    weights = named_or_given(weights, table, "sampling_weights")
     values = as_floats(align(weights, problem.labels, "sampling_weights"), "sampling_weights")
     if values.size != problem.nobs:
         raise ValueError(f"sampling_weights must have one value per row, not shape {values.shape}")

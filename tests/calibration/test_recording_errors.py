@@ -264,3 +264,12 @@ def test_slips_in_a_column_about_zero_are_weighed_one_by_one():
         results = rm.RobustModel(sm.OLS(x + noise, sm.add_constant(recorded))).fit()
         kept.append(results.weights[:20].mean())
     assert np.mean(kept) < 0.275
+
+
+def test_a_code_in_a_variable_is_wrong_in_every_term_that_it_enters():
+    for rng in map(np.random.default_rng, range(15)):
+        arm, age = rng.integers(0, 3, 400), rng.normal(60, 10, 400)
+        data = {"arm": arm, "age": np.where(np.arange(400) < 16, 999, age)}
+        data["y"] = rng.normal(size=400)
+        results = rm.RobustModel.from_formula("y ~ C(arm) * age", data).fit()
+        assert np.all(np.asarray(results.weights)[:16] < 0.5)
