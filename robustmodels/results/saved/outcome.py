@@ -107,7 +107,8 @@ def _write_likelihood(model: Any, ncols: int) -> Record:
         return record | {"cumulative_shares": model.shares, "missing_codes": model.codes}
     if isinstance(model, Hurdle):
         record["hurdle_power"] = _power(model.hurdle)
-    return record | {"power": _power(model.count), "tail_end": model.reach}
+    record["power"] = _power(model.count)
+    return record | {"tail_end": model.reach, "least_log_zero": model.least_zero}
 
 
 def _read_likelihood(record: Record) -> Outcome:
@@ -130,6 +131,7 @@ def _read_likelihood(record: Record) -> Outcome:
     if isinstance(model, Hurdle):
         model.hurdle = _count(record["hurdle_power"])
     model.count, model.reach = _count(record["power"]), record["tail_end"]
+    model.least_zero = record["least_log_zero"]
     return model
 
 

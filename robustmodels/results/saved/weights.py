@@ -109,9 +109,10 @@ def _read_wrong(record: Record) -> Suspects:
         table=_table(record),
         are_slips=record["slipped_decimals"],
         limit=record["limit"],
-        # These two served to decide that the group is wrong.
+        # These served to decide that the group is wrong.
         ordinary=np.empty(0),
         log_odds=np.inf,
+        is_tail=False,
     )
 
 
