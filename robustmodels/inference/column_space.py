@@ -57,7 +57,9 @@ def restrictions_to(design: Design, columns: Array) -> Array:
     lengths = np.linalg.norm(design.exog, axis=0)[used]
     spanned = coordinates[used] * lengths[:, None]
     spanned /= np.linalg.norm(spanned, axis=0).clip(1e-300)
-    rows = null_space(np.where(np.abs(spanned) > IN_SPAN**2, spanned, 0).T, IN_SPAN**1.5).T
+    # A column of zeros spans nothing, and SciPy 1.13 cannot factor an empty matrix.
+    spanned = np.pad(np.where(np.abs(spanned) > IN_SPAN**2, spanned, 0), [(0, 0), (0, 1)])
+    rows = null_space(spanned.T, IN_SPAN**1.5).T
     return np.where(np.abs(rows) > IN_SPAN**2, rows, 0) * lengths @ np.eye(design.ncols)[used]
 
 

@@ -18,8 +18,8 @@ import robustmodels as rm
 @pytest.mark.parametrize("name", VARIANTS)
 def test_every_prediction_is_that_of_statsmodels(name):
     results, model = fit(name, table(), 0), VARIANTS[name](table())
-    if "hurdle" in name:  # It cannot predict until it has been fitted.
-        model.fit(results.params.to_numpy(), disp=0)
+    if "hurdle" in name:  # Its own fit would count each part's dispersion, for `predict`.
+        model.k_extra1, model.k_extra2 = int("zeros" in name), int(name == "hurdle")
     for which in results.problem.model.predictions:
         if which == "prob" and results.problem.data.log_exposure is not None:
             continue  # statsmodels mistakes the exposure here.
