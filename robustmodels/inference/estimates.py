@@ -82,6 +82,13 @@ class Estimates:
         columns |= {"p_value": self.pvalues, "conf_low": low, "conf_high": high}
         return pd.DataFrame(columns, index=pd.Index(self.names, name="term"))
 
+    def ratios(self, name: str, alpha: float) -> pd.DataFrame:
+        """Tabulate the exponentials, under this `name`, with their intervals and p-values."""
+        table = self.tidy(alpha)
+        with np.errstate(over="ignore"):
+            ratios = np.exp(table[["estimate", "conf_low", "conf_high"]])
+        return ratios.rename(columns={"estimate": name}).assign(p_value=table["p_value"].to_numpy())
+
     def transformed(self, names: list[str], values: Array, jacobian: Array) -> "Estimates":
         """Describe functions of the first so many estimates, by the delta method."""
         used, df = slice(jacobian.shape[1]), self.df

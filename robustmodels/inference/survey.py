@@ -78,7 +78,8 @@ def reweighted(problem: Any, fit: InferredFit) -> InferredFit:
     """Carry a fit made without the problem's sampling weights over to the population."""
     form, sampling = problem.calibratable(), problem.sampling
     clean = _with_strata_kept(form, fit, sampling)
-    solved = _solve(problem, clean * sampling, fit.params)
+    mass = clean * sampling
+    solved = _solve(problem, mass, fit.params)
     params, moves = solved.params, solved.moves
     if fit.calibration:
         plain = _solve(problem, fit.weights, fit.params)
@@ -86,7 +87,7 @@ def reweighted(problem: Any, fit: InferredFit) -> InferredFit:
             moves = moves + rows @ np.linalg.lstsq(solved.root, root)[0].T
         if form.classifier() and form.is_free:  # A flipped label informs the fit as its opposite.
             params = params + fit.params - plain.params
-    rank, mass = moves.shape[1], clean * sampling
+    rank = moves.shape[1]
     inverse = np.vstack([np.zeros((len(solved.root), rank)), np.eye(rank)])
     return replace(
         _with_unweighted_levels(problem, fit, solved, sampling),

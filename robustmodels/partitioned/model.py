@@ -10,8 +10,9 @@ import numpy as np
 
 from robustmodels.data.columns import abridged
 from robustmodels.data.lazy import Deferred, cannot_run, refuse_dask
+from robustmodels.data.mixed_formula import has_random_terms
 from robustmodels.data.survival import is_survival_formula
-from robustmodels.data.syntax import read_parts, read_sides, split
+from robustmodels.data.syntax import read_parts, read_sides
 from robustmodels.fitting.settings import Settings
 from robustmodels.inference.cov_type import read_request
 from robustmodels.models.multivariate.covariance import Covariance
@@ -131,7 +132,7 @@ def _read_formula(model: Deferred) -> tuple[Any, FormulaReader]:
         raise cannot_run("a Cox model, Surv(...),")
     if read_parts(formula):
         raise cannot_run("a formula with | or instruments")
-    if isinstance(formula, str) and _has_random_effects(formula):
+    if has_random_terms(formula):
         raise cannot_run("a formula with | for random effects")
     options = {name: value for name, value in model.options.items() if value is not None}
     for name in options.keys() - {"family", "missing", *PER_ROW}:
@@ -143,11 +144,6 @@ def _read_formula(model: Deferred) -> tuple[Any, FormulaReader]:
     for name in [name for name in PER_ROW if name in options]:
         table, extras[name] = _as_column(table, options.pop(name), name, f"<{name}>")
     return table, FormulaReader(formula, sides, extras, options)
-
-
-def _has_random_effects(formula: str) -> bool:
-    terms = [term for side in split(formula, "~") for term in split(side, "+")]
-    return any(len(split(term[1:-1], "|")) > 1 for term in terms if term.startswith("("))
 
 
 def _as_column(table: Any, values: Any, name: str, alias: str) -> tuple[Any, str]:

@@ -41,7 +41,4 @@ def ratios(results: Any, name: str, link: str, alpha: float) -> pd.DataFrame:
             f"{name}s needs the {link} link, and this model has {results._family.link.name}; "
             "effects() suits any link"
         )
-    table = results._estimates.tidy(alpha).iloc[: results._regression.design.ncols]
-    with np.errstate(over="ignore"):
-        ratios = np.exp(table[["estimate", "conf_low", "conf_high"]])
-    return ratios.rename(columns={"estimate": name}).assign(p_value=table["p_value"].to_numpy())
+    return results._estimates.ratios(name, alpha).iloc[: results._regression.design.ncols]

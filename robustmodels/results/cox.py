@@ -57,11 +57,7 @@ class CoxResults(PredictiveResults):
 
     def hazard_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return exp(params), with intervals of level 1 - `alpha`."""
-        table = self._estimates.tidy(alpha)
-        with np.errstate(over="ignore"):
-            ratios = np.exp(table[["estimate", "conf_low", "conf_high"]])
-        ratios = ratios.rename(columns={"estimate": "hazard_ratio"})
-        return ratios.assign(p_value=table["p_value"].to_numpy())
+        return self._estimates.ratios("hazard_ratio", alpha)
 
     def predict(
         self,
