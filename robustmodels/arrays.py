@@ -1,11 +1,13 @@
 """Array types, and the few operations on rows that every layer needs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
+
+from robustmodels.threads import threaded
 
 Array: TypeAlias = NDArray[Any]
 # A design may be stored either way; `backends/storage.py` reads both.
@@ -18,7 +20,9 @@ BLOCK_NUMBERS = 2**17
 # Thinner blocks of a wide matrix would starve BLAS.
 MIN_BLOCK_ROWS = 1024
 # Elementwise work keeps a dozen or so vectors alive at once.
-VECTOR_BLOCK = 12_000
+VECTOR_BLOCK = 2**14
+# Threads take the blocks in at most this many runs, whatever their number, so sums round alike.
+MOST_RUNS = 16
 # The relative step at which a central difference loses as much to rounding as to curvature.
 DIFFERENCE = 1e-5
 
@@ -29,36 +33,65 @@ def blocks(nrows: int, ncols: int = 1) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, nrows, step))
 
 
+def map_blocks(function: Callable[[slice], Any], slices: Iterable[slice]) -> list[Any]:
+    """Apply a function to each slice of rows, on threads, and list the results in order."""
+    runs = threaded(lambda run: [function(rows) for rows in run], _runs(slices))
+    return [result for run in runs for result in run]
+
+
+def sum_blocks(function: Callable[[slice], Any], slices: Iterable[slice]) -> Any:
+    """Like `map_blocks`, but add the results up as they come."""
+    return sum(threaded(lambda run: sum(map(function, run)), _runs(slices)))
+
+
+def _runs(slices: Iterable[slice]) -> list[list[slice]]:
+    every = list(slices)
+    length = max(-(-len(every) // MOST_RUNS), 2)
+    return [every[start : start + length] for start in range(0, len(every), length)]
+
+
 def blockwise(function: Callable[..., Any], *columns: Any) -> Any:
     """Apply an elementwise `function` of per-row arguments, one cache-sized block at a time.
 
     It returns a `PerRow` or a tuple of them. Temporaries as long as the data would cost more in
     page faults than in arithmetic.
     """
-    nrows = np.shape(columns[0])[0]
+    nrows = columns[0].shape[0]
     if nrows <= 2 * VECTOR_BLOCK:
         return function(*columns)
-    outputs: list[Any] = []
-    for rows, result in _each_block(function, columns):
-        parts = result if isinstance(result, tuple) else (result,)
-        outputs = outputs or [np.empty(nrows) if np.ndim(part) else part for part in parts]
-        for output, part in zip(outputs, parts, strict=True):
+
+    def parts(rows: slice) -> Any:
+        return function(*[pick(column, rows) for column in columns])
+
+    def fill(rows: slice, result: Any = None) -> None:
+        result = parts(rows) if result is None else result
+        for output, part in zip(outputs, result if is_tuple else (result,), strict=True):
             if np.ndim(output):
                 output[rows] = part
-    return tuple(outputs) if isinstance(result, tuple) else outputs[0]
+
+    head, *rest = _vector_blocks(nrows)
+    is_tuple = isinstance(first := parts(head), tuple)
+    outputs = [
+        np.empty(nrows) if np.ndim(part) else part for part in (first if is_tuple else (first,))
+    ]
+    fill(head, first)
+    map_blocks(fill, rest)
+    return tuple(outputs) if is_tuple else outputs[0]
 
 
 def by_block(function: Callable[..., Any], *columns: Any) -> Array:
     """Like `blockwise`, for a `function` that reduces its rows; returns one result per block."""
-    if len(columns[0]) <= 2 * VECTOR_BLOCK:
+    if (nrows := len(columns[0])) <= 2 * VECTOR_BLOCK:
         return np.array([function(*columns)])
-    return np.array([result for _, result in _each_block(function, columns)])
+
+    def reduced(rows: slice) -> Any:
+        return function(*[pick(column, rows) for column in columns])
+
+    return np.array(map_blocks(reduced, _vector_blocks(nrows)))
 
 
-def _each_block(function: Callable[..., Any], columns: tuple[Any, ...]) -> Iterator[Any]:
-    for start in range(0, np.shape(columns[0])[0], VECTOR_BLOCK):
-        rows = slice(start, start + VECTOR_BLOCK)
-        yield rows, function(*[pick(column, rows) for column in columns])
+def _vector_blocks(nrows: int) -> Iterator[slice]:
+    return (slice(start, start + VECTOR_BLOCK) for start in range(0, nrows, VECTOR_BLOCK))
 
 
 def spaced(nrows: int, count: int) -> Array:

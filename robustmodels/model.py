@@ -13,6 +13,7 @@ from robustmodels.fitting.settings import DEFAULT_MAXITER, Settings, read_assump
 from robustmodels.inference.survey import with_sampling_weights
 from robustmodels.models.declare import model_from_formula, problem_for
 from robustmodels.results import fit_results
+from robustmodels.threads import row_threads
 from robustmodels.weighting import Entropy, Quadratic, Rule, Trimmed
 from robustmodels.weighting.rule import DEFAULT_EPS, Unset, check_eps
 
@@ -76,7 +77,8 @@ class RobustModel:
 
             self.problem: Any = PartitionedModel(model, backend)
         else:
-            self.problem = problem_for(model, backend, caller_scope())
+            with row_threads():
+                self.problem = problem_for(model, backend, caller_scope())
         # A formula's table, in which `cov_kwds` may name a column; the results do not keep it.
         self._table = getattr(getattr(model, "data", None), "frame", None)
         self._columns: dict[str, str] = {}
@@ -120,7 +122,8 @@ class RobustModel:
         if is_dask(data):
             declared = Deferred(formula, data, (), options, caller_scope())
         else:
-            declared = model_from_formula(formula, data, caller_scope(), options)
+            with row_threads():
+                declared = model_from_formula(formula, data, caller_scope(), options)
         model = cls(declared, eps, weighting=weighting, backend=backend, tails=tails, labels=labels)
         model._table = data
         model._weigh(sampling_weights)

@@ -1,11 +1,20 @@
 """Linear algebra on a design matrix, as sums over row blocks with no n × p temporary."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack, qr
 
-from robustmodels.arrays import Array, Matrix, blocks
+from robustmodels.arrays import (
+    BLOCK_NUMBERS,
+    MIN_BLOCK_ROWS,
+    Array,
+    Matrix,
+    blocks,
+    map_blocks,
+    sum_blocks,
+)
 from robustmodels.backends import sparse
 from robustmodels.backends.storage import column_blocks, dense, joined
 
@@ -40,6 +49,20 @@ class Design:
         # `take` is several times faster than indexing, but would copy a matrix in column order.
         in_rows = not self.is_sparse and self.exog.flags.c_contiguous
         return self.like(self.exog.take(rows, 0) if in_rows else self.exog[rows])
+
+    def times(self, params: Array) -> Array:
+        """Return X · params."""
+        if self.is_sparse or self.exog.size <= 2 * BLOCK_NUMBERS:
+            return self.exog @ params
+        product = np.empty((self.nobs, *params.shape[1:]))
+        map_blocks(lambda rows: np.matmul(self.exog[rows], params, product[rows]), self._blocks)
+        return product
+
+    def sums(self, weights: Array) -> Array:
+        """Return Σ w·x over the rows x; for several rows of weights, one for each."""
+        if self.is_sparse or self.exog.size <= 2 * BLOCK_NUMBERS:
+            return weights @ self.exog
+        return sum_blocks(lambda rows: np.dot(weights[..., rows], self.exog[rows]), self._blocks)
 
     def gram(self, weights: Array, basis: Array | None = None) -> Array:
         """XᵀWX, or BᵀXᵀWXB in the given basis. The weights may be negative."""
@@ -90,11 +113,14 @@ class Design:
         if self.is_sparse:
             return sparse.squared_norms(self.exog, root, centre)
         norms = np.empty(self.nobs)
-        for rows in blocks(self.nobs, self.ncols):
+
+        def fill(rows: slice) -> None:
             whitened = root.T @ self.exog[rows].T
             if centre is not None:
                 whitened -= (centre @ root)[:, None]
-            norms[rows] = np.einsum("ij,ij->j", whitened, whitened)
+            np.einsum("ij,ij->j", whitened, whitened, out=norms[rows])
+
+        map_blocks(fill, self._blocks)
         return norms
 
     def quadratic_forms(self, matrix: Array) -> Array:
@@ -146,6 +172,10 @@ class Design:
         """Evenly spaced rows, enough to show what the columns are like."""
         return self.exog[:: max(self.nobs // max(SUBSAMPLE_ROWS, 4 * self.ncols), 1)]
 
+    @property
+    def _blocks(self) -> Iterator[slice]:
+        return blocks(self.nobs, self.ncols)
+
     @cached_property
     def _basis(self) -> Array | None:
         """Columns in which Cholesky is safe, or None if X's own are."""
@@ -191,16 +221,17 @@ def inverse_root(gram: Array) -> Array | None:
 
 
 def _gram(exog: Array, weights: Array, basis: Array | None) -> Array:
-    size = exog.shape[1] if basis is None else basis.shape[1]
-    gram, signed = np.zeros((size, size)), weights.min(initial=0) < 0
-    for rows in blocks(*exog.shape):
+    signed = weights.min(initial=0) < 0
+
+    def of(rows: slice) -> Array:
         block = exog[rows] if basis is None else exog[rows] @ basis
+        # Unlike the operator, `dot` lets other threads run however small its result is.
         if signed:
-            gram += (block.T * weights[rows]) @ block
-        else:
-            block = block * np.sqrt(weights[rows])[:, None]
-            gram += block.T @ block
-    return gram
+            return np.dot(block.T * weights[rows], block)
+        block = block * np.sqrt(weights[rows])[:, None]
+        return np.dot(block.T, block)
+
+    return of(slice(None)) if len(exog) <= MIN_BLOCK_ROWS else sum_blocks(of, blocks(*exog.shape))
 
 
 def _compressed(exog: Matrix, weights: Array) -> Array:

@@ -43,7 +43,7 @@ class NewtonStep:
 
     def step(self, scores: Array, params: Array) -> Array:
         """Minimise the model, given each row's negative derivative in its linear predictor."""
-        return self.root @ (self.root.T @ (scores @ self.design.exog))
+        return self.root @ (self.root.T @ self.design.sums(scores))
 
 
 def minimise(

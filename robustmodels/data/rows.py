@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from robustmodels.arrays import Array
+from robustmodels.arrays import Array, blocks, sum_blocks
 from robustmodels.data.columns import as_frame, is_table
 from robustmodels.data.data import Labels
 from robustmodels.data.lazy import refuse_dask
@@ -34,10 +34,10 @@ def first_label(rows: pd.Index, mask: Array) -> str:
 
 
 def is_finite(values: Array) -> bool:
-    """Tell whether every value is finite, in one BLAS pass when it is so."""
+    """Tell whether every value is finite, in one pass when it is so."""
     with np.errstate(all="ignore"):
-        sums = np.ones(len(values)) @ values
-    return bool(np.isfinite(sums).all() or np.isfinite(values).all())
+        sums = sum_blocks(lambda rows: values[rows].sum(), blocks(len(values), values[:1].size))
+    return bool(np.isfinite(sums) or np.isfinite(values).all())
 
 
 def require_finite(values: Array, names: list[str], rows: pd.Index, gaps: bool = False) -> None:

@@ -14,6 +14,7 @@ from robustmodels.core.problem import BaseProblem
 from robustmodels.fitting.estimation import calibrated_form, reviewed, with_inference
 from robustmodels.fitting.pipeline import Pipeline
 from robustmodels.fitting.settings import CALIBRATED_TOLERANCE, Settings
+from robustmodels.threads import row_threads
 
 # Two fits that differ by less than this in every weight have settled at the same solution.
 SAME_WEIGHT = 0.1
@@ -40,7 +41,7 @@ def estimate_each(problem: BaseProblem, settings: Settings, budgets: list[float]
 def _calibrated(problem: Any, settings: Settings, budgets: list[float]) -> Iterator[Fit]:
     """Pass over all the rows only for a budget whose pilot differs from the last one's."""
     control = Control(settings.maxiter, settings.tol or CALIBRATED_TOLERANCE)
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), row_threads():
         form = problem.calibratable()
         pipeline = Pipeline(
             form, settings.rule, settings.assume, control, settings.start, settings.seed
@@ -51,7 +52,7 @@ def _calibrated(problem: Any, settings: Settings, budgets: list[float]) -> Itera
         return pipeline.begin(eps)
 
     while budgets:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), row_threads():
             first = pilot(budgets[0])
             fit = reviewed(problem, with_inference(problem, pipeline.finish(first)))
             served = 1 + _count_while(partial(_serves, problem, fit, first, pilot), budgets[1:])

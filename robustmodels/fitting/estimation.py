@@ -1,5 +1,6 @@
 """From a problem to its fit: classical, the papers' own, or calibrated."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -17,6 +18,7 @@ from robustmodels.fitting.pipeline import Pipeline
 from robustmodels.fitting.stages import combined
 from robustmodels.inference import averaged, sandwich, satterthwaite, survey
 from robustmodels.models.mixed.problem import Mixed
+from robustmodels.threads import row_threads
 from robustmodels.weighting import Rule
 
 NO_SPARE_ROWS = (
@@ -35,9 +37,11 @@ def estimate(
     seed: Any = 0,
 ) -> Fit:
     """Fit `problem` robustly. The arguments are those of `RobustModel.fit`."""
+    problem.check(rule.eps)
+    # A problem with no calibration is the user's own, whose solve may want BLAS's threads.
+    threads = row_threads() if problem.calibratable() else nullcontext()
     # Outliers overflow by nature; the results are checked, and not each operation.
-    with np.errstate(all="ignore"):
-        problem.check(rule.eps)
+    with np.errstate(all="ignore"), threads:
         if rule.is_classical:
             fit = with_inference(problem, problem.classical())
         elif not problem.has_spare_rows(rule.eps):

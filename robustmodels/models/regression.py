@@ -113,7 +113,7 @@ class Regression(Estimating):
 
     def predictor(self, params: Array) -> Array:
         """Return eta for every row."""
-        eta = self.design.exog @ params[: self.design.ncols]
+        eta = self.design.times(params[: self.design.ncols])
         return eta + self.offset if isinstance(self.offset, np.ndarray) else eta
 
     def design_at(self, params: Array) -> Design:

@@ -1,0 +1,47 @@
+"""Lend BLAS's threads to the blocks of rows, for as long as a fit lasts.
+
+A fit makes many thin products, on which BLAS gains little from threads and loses much when NumPy's
+and SciPy's pools contend. Blocks share the elementwise work too, and their sums have a fixed order.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar, copy_context
+from functools import cache
+from threading import Lock
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+_pool: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
+_lending = Lock()
+
+
+@contextmanager
+def row_threads() -> Iterator[None]:
+    """Hold BLAS to one thread, and let `threaded` use as many as BLAS was allowed."""
+    with ExitStack() as stack:
+        # The limit is the whole process's, so of fits that overlap only the first may restore it.
+        with _lending:
+            count = min((each["num_threads"] for each in _blas().info()), default=1)
+            if count > 1:
+                stack.enter_context(_blas().limit(limits=1))
+                pool = stack.enter_context(ThreadPoolExecutor(count))
+                stack.callback(_pool.reset, _pool.set(pool))
+        yield
+
+
+def threaded(function: Callable[[Any], Any], parts: Sequence[Any]) -> Iterator[Any]:
+    """Map a function over some parts, in order; within `row_threads`, several at once."""
+    if len(parts) < 2 or (pool := _pool.get()) is None:
+        return map(function, parts)
+    # The context carries NumPy's error state. A part that waited for the pool would block it.
+    context = copy_context()
+    context.run(_pool.set, None)
+    return pool.map(lambda part: context.copy().run(function, part), parts)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
