@@ -68,9 +68,14 @@ class Design:
         """XᵀWX, or BᵀXᵀWXB in the given basis. The weights may be negative."""
         if self.is_sparse:
             return sparse.gram(self.exog, weights, basis)
-        if self.nobs > SUBSAMPLE_ROWS and 4 * np.count_nonzero(weights != 0) < self.nobs:
+        if self.nobs <= SUBSAMPLE_ROWS:
+            return _gram(self.exog, weights, basis)
+        if 4 * np.count_nonzero(weights != 0) < self.nobs:
             rows = np.flatnonzero(weights != 0)
             return _gram(self.take(rows).exog, weights[rows], basis)
+        # A basis that is itself well conditioned can wait until the rows are summed.
+        if basis is not None and inverse_root(basis @ basis.T) is not None:
+            return basis.T @ _gram(self.exog, weights, None) @ basis
         return _gram(self.exog, weights, basis)
 
     def grams(self, weights: Array, basis: Array | None) -> Array:
@@ -133,12 +138,16 @@ class Design:
         """List the rows that have a value below its column's `low`, or above its `high`."""
         if self.is_sparse:
             return np.flatnonzero(sparse.outside(self.exog, low, high))
-        found = [np.empty(0, int)]
-        for rows in blocks(self.nobs, self.ncols):
-            outside = (self.exog[rows] < low) | (self.exog[rows] > high)
-            if outside.any():
-                found.append(rows.start + np.flatnonzero(outside.any(axis=1)))
-        return np.concatenate(found)
+        # Limits laid out like a block compare several times faster than ones that are broadcast.
+        lows, highs = np.empty_like(head := self.exog[next(self._blocks)]), np.empty_like(head)
+        lows[:], highs[:] = low, high
+
+        def find(rows: slice) -> Array:
+            block = self.exog[rows]
+            outside = (block < lows[: len(block)]) | (block > highs[: len(block)])
+            return rows.start + np.flatnonzero(outside.any(axis=1) if outside.any() else [])
+
+        return np.concatenate(map_blocks(find, self._blocks))
 
     def equilibrium(self) -> Array:
         """Return weights that shrink gross rows, next to which sound columns look collinear."""
@@ -221,12 +230,10 @@ def inverse_root(gram: Array) -> Array | None:
 
 
 def _gram(exog: Array, weights: Array, basis: Array | None) -> Array:
-    signed = weights.min(initial=0) < 0
-
     def of(rows: slice) -> Array:
         block = exog[rows] if basis is None else exog[rows] @ basis
         # Unlike the operator, `dot` lets other threads run however small its result is.
-        if signed:
+        if weights[rows].min(initial=0) < 0:
             return np.dot(block.T * weights[rows], block)
         block = block * np.sqrt(weights[rows])[:, None]
         return np.dot(block.T, block)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from robustmodels.arrays import Array, Matrix
+from robustmodels.arrays import BLOCK_NUMBERS, Array, Matrix, map_blocks
 
 # A sparse matrix is filled in this many numbers at a time, or 16 MB.
 FILLED_NUMBERS = 2**21
@@ -45,6 +45,24 @@ def column_blocks(matrix: Matrix) -> Iterator[tuple[int, Array]]:
     columns, width = matrix.tocsc(), max(FILLED_NUMBERS // max(matrix.shape[0], 1), 1)
     for first in range(0, matrix.shape[1], width):
         yield first, columns[:, first : first + width].toarray()
+
+
+def sorted_columns(matrix: Array) -> Array:
+    """Return each column in order, one per row."""
+    ordered = np.empty(matrix.shape[::-1])
+
+    def fill(columns: slice) -> None:
+        ordered[columns] = matrix.T[columns]
+        ordered[columns].sort()
+
+    map_blocks(fill, column_runs(matrix))
+    return ordered
+
+
+def column_runs(matrix: Array) -> list[slice]:
+    """Cut the columns into cache-sized slices."""
+    step = max(BLOCK_NUMBERS // max(len(matrix), 1), 1)
+    return [slice(first, first + step) for first in range(0, matrix.shape[1] or 1, step)]
 
 
 def column_ranges(matrix: Matrix) -> tuple[Array, Array]:

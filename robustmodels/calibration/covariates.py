@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import expit, logit, softmax
 
 from robustmodels.arrays import Array, PerRow, common_value, pick, weighted_sum
-from robustmodels.backends.storage import column_blocks, column_of, with_column
+from robustmodels.backends.storage import column_blocks, column_of, sorted_columns, with_column
 from robustmodels.calibration.tails import (
     NEAREST,
     SIZES,
@@ -98,7 +98,7 @@ def find_suspects(covariates: Array, eps: float, least_gain: float = 0.0) -> lis
     """Look over each column that has more than two values."""
     found = list[Suspects]()
     for first, block in column_blocks(covariates):
-        ordered = np.sort(block.T)
+        ordered = sorted_columns(block)
         for column in _far_reaching(ordered):
             found += _suspects_in(first + int(column), ordered[column], eps, least_gain)
     return sorted(found, key=lambda group: -group.log_odds)[:MOST_GROUPS]
@@ -109,14 +109,14 @@ def _far_reaching(ordered: Array) -> Array:
     nrows = ordered.shape[1]
     varied = np.count_nonzero(ordered[:, 1:] != ordered[:, :-1], axis=1) > 1
     # A normal column's outer deciles lie 1.3 deviations out; this passes over most columns.
-    least, low, centre, high, most = ordered[
-        :, [0, nrows // 10, nrows // 2, -1 - nrows // 10, -1]
-    ].T
-    reach = np.maximum(most - centre, centre - least)
-    inner = ordered[:, -1 - nrows // 4] - ordered[:, nrows // 4]
-    spread = np.minimum((high - low) / 2.56, inner / 1.35)
-    normal_reach = max(0.9 * LEAST_DEVIATIONS, np.sqrt(2 * np.log(nrows)))
-    return np.flatnonzero(varied & (reach > normal_reach * spread))
+    places = np.array([0, min(2, nrows - 1), nrows // 10, nrows // 4])
+    lower, upper, centre = ordered[:, places].T, ordered[:, -1 - places].T, ordered[:, nrows // 2]
+    first, third = np.maximum(upper[:2] - centre, centre - lower[:2])
+    spread = np.minimum((upper[2] - lower[2]) / 2.56, (upper[3] - lower[3]) / 1.35)
+    # One value passes the normal extreme in a sixth of normal columns, but three do not.
+    reach, least = np.sqrt(2 * np.log(nrows)), 0.9 * LEAST_DEVIATIONS
+    is_far = (first > max(reach + 1, least) * spread) | (third > max(reach, least) * spread)
+    return np.flatnonzero(varied & is_far)
 
 
 def _suspects_in(column: int, values: Array, eps: float, least_gain: float) -> list[Suspects]:
@@ -140,7 +140,7 @@ def _suspects_in(column: int, values: Array, eps: float, least_gain: float) -> l
     sides = np.flatnonzero(counts[:, SIZES > LEAST_DEVIATIONS].sum(axis=1) > 0.5)
     slips = histogram((SLIP * values[values != 0] - centre) / unit)
     models = fit_candidates(counts[sides], eps * len(values), known=slips[sides])
-    for side, evidence, weights in zip(sides, models.penalised(), models.weights, strict=True):
+    for side, evidence, weights in zip(sides, models.penalised(), models.weights(), strict=True):
         gains = np.logaddexp.reduce(evidence, axis=1)
         gains -= gains[0]
         best = int(np.argmax(gains - [0, least_gain, -SLIP_FAVOUR]))

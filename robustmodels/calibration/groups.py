@@ -96,7 +96,7 @@ def _apart(problem: Mixed, effects: Array, exog: Array, eps: float, control: Con
     if between.has_spare_rows(eps):
         rng = np.random.default_rng(0)
         search = Search(subsample(between, search_size(between), rng), None, rng)
-        bulk = search.find_bulk(Entropy(eps), control, search.starts(eps))
+        bulk = search.find_bulk(Entropy(eps), control)
         residuals = between.residuals(bulk.run.params)[0]
         marks[known] = column_margin(residuals, None, eps)(residuals) < 0.5
     return marks

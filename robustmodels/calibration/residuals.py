@@ -103,9 +103,9 @@ def calibrate(problem: Estimating, bulk: Bulk, assume: Assumptions, control: Con
     rule = Posterior(bulk.eps, True, ties, response, prior * _inside(ties, response), high_leverage)
     start = _start(model, rule, bulk.run.params)
     run = alternate(model, rule, start, first_control(control), "calibration")
-    ties = _with_codes(ties, response, run.params.scores, remote)
+    ties = _with_codes(ties, response, scores := run.params.scores(), remote)
     inside, tests_core = _inside(ties, response), assume.tests_core and not problem.has_unit_scales
-    normal = assume.tails == "family" or tests_core and _is_textbook(rule, run)
+    normal = assume.tails == "family" or tests_core and _is_textbook(rule, run, scores)
     model = replace(model, strict=normal)
     rule = replace(rule, normal=normal, ties=ties, prior=prior * inside)
     run = run_under(rule, run)
@@ -178,11 +178,11 @@ def _unit(sizes: Array, retrims: int) -> float:
     return unit
 
 
-def _is_textbook(rule: Posterior, run: Run) -> bool:
+def _is_textbook(rule: Posterior, run: Run, scores: Array) -> bool:
     state, tails = run.params, run.weighting.state.learned.tails
     if not np.isnan(rule.ties.common) or len(rule.ties.bounds) == 2:
         return False
-    return is_textbook(rule.histogram(state.scores, rule.prior), tails, rule.eps, state.fit.used)
+    return is_textbook(rule.histogram(scores, rule.prior), tails, rule.eps, state.fit.used)
 
 
 def _with_codes(ties: Ties, response: Array, scores: Array, remote: Array | bool) -> Ties:

@@ -1,7 +1,9 @@
 """The two halves of the calibration by residuals: normal scores out, and weights back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
@@ -27,18 +29,25 @@ HALF_NORMAL = histogram(ndtri(np.linspace(0.5, 1, 502)[1:-1]), 1 / 500)[1]
 
 
 class State(NamedTuple):
-    """A refit, with the scale of each row's noise and its normal score.
-
-    `slips` is the histogram of the scores that the rows would have with a slipped decimal.
-    """
+    """A refit, with the scale of each row's noise."""
 
     fit: Linearisation
     variance: VarianceFunction
     noise: Noise
     scales: PerRow
-    scores: Array
-    slips: Array
     passes: int
+
+    def scores(self, rows: Array | slice = slice(None)) -> Array:
+        """Return the normal scores of these rows."""
+        columns = self.fit.residuals, self.scales, self.fit.leverage, self.fit.weights
+        return blockwise(self.noise.normal_scores, *(pick(each, rows) for each in columns))
+
+
+class Scored(NamedTuple):
+    """The rows' normal scores, and how to find their histogram were each decimal slipped."""
+
+    scores: Array
+    slips: Callable[[], Array]
 
 
 @dataclass(frozen=True)
@@ -67,8 +76,8 @@ class Standardised:
     def counts(self) -> Array | None:
         return self.problem.counts
 
-    def loss(self, state: State) -> State:
-        return state
+    def loss(self, state: State) -> Scored:
+        return Scored(state.scores(), partial(self._slips, state))
 
     def solve(self, weights: Array, start: State) -> State:
         fit = self.problem.refit(weights, start.fit.params, start.fit)
@@ -79,7 +88,7 @@ class Standardised:
         return 0.0 if is_exact else float(np.sqrt(new.fit.travel / new.noise.variance))
 
     def standardise(self, fit: Linearisation, variance: VarianceFunction, passes: int) -> State:
-        """Learn the scale of a refit's residuals, and score them."""
+        """Learn the scale of a refit's residuals."""
         problem, rows = self.problem, self.ordinary
         predictor = problem.variance_predictor(fit.predictor)
         if self.terms and passes <= FREE_PASSES:
@@ -87,20 +96,21 @@ class Standardised:
             variance = self.variance_of(residuals, predictor)
         scales = blockwise(variance.scales, problem.covariates, predictor, problem.size)
 
-        def sums(residuals: Array, scales: PerRow, mass: Array, tied: Array) -> Array:
-            squares = np.minimum((residuals / scales) ** 2, 1e290)
-            return np.array([mass, mass * ~tied]) @ np.array([squares, np.ones(len(mass))]).T
+        def sums(residuals: Array, scales: PerRow, mass: Array, tied: Array) -> list[float]:
+            squares, untied = np.minimum((residuals / scales) ** 2, 1e290), np.where(tied, 0, mass)
+            return [mass.dot(squares), mass.sum(), untied.dot(squares), untied.sum()]
 
         mass = counted(fit.weights, problem.counts)
-        every, untied = by_block(sums, fit.residuals, scales, mass, self.tied).sum(axis=0)
+        totals = by_block(sums, fit.residuals, scales, mass, self.tied).sum(axis=0)
+        every, untied = totals[:2], totals[2:]
         # Ties say nothing about spread, and could pull it to zero.
         spent = max(every[0], every[1] * untied[0] / max(untied[1], 1))
         df = max(every[1] - fit.used, 1e-3)
         noise = Noise(max(spent / df, fit.least), df, fit.least, fit.slack)
-        scores = blockwise(noise.normal_scores, fit.residuals, scales, fit.leverage, fit.weights)
-        return State(fit, variance, noise, scales, scores, self._slips(fit, noise, scales), passes)
+        return State(fit, variance, noise, scales, passes)
 
-    def _slips(self, fit: Linearisation, noise: Noise, scales: PerRow) -> Array:
+    def _slips(self, state: State) -> Array:
+        fit, noise, scales = state.fit, state.noise, state.scales
         rows = self.problem.spaced_rows(SLIP_ROWS)
         residuals = self.problem.residuals_if(SLIP, fit, rows)
         scores = noise.normal_scores(residuals, pick(scales, rows), fit.leverage[rows], 0.0)
@@ -145,7 +155,7 @@ class Posterior:
     prior: PerRow
     high_leverage: Array
 
-    def reweight(self, losses: Any, counts: Array | None, last: Weighting | None) -> Weighting:
+    def reweight(self, losses: Scored, counts: Array | None, last: Weighting | None) -> Weighting:
         learned = held(last) or self._learn(losses.scores, losses.slips, counts)
         if last and last.state and last.state.passes >= TWO_WAY_PASSES:
             learned = _no_shorter(learned, last.state.learned, histogram(losses.scores))
@@ -153,16 +163,17 @@ class Posterior:
 
     def weights(self, scores: Array, learned: Learned) -> Array:
         """Weigh the rows by their normal scores."""
-        weights = learned.tails(scores)
-        # At high leverage a small weight has nearly the pull of a whole one.
-        weights[self.high_leverage] = (2 * weights[self.high_leverage] - 1).clip(0)
-        rows = np.flatnonzero((weights < 1) & ~self.high_leverage)
-        least = 1.0 * self.ties.honest(self.response[rows])
-        for value, weight in learned.bounds.items():
-            least = np.maximum(least, weight * (self.response[rows] == value))
-        weights[rows] = np.maximum(weights[rows], least)
-        weights *= self.prior
-        return weights
+
+        def weigh(scores: Array, response: Array, prior: PerRow, high_leverage: Array) -> Array:
+            weights = learned.tails(scores)
+            # At high leverage a small weight has nearly the pull of a whole one.
+            weights[high_leverage] = (2 * weights[high_leverage] - 1).clip(0)
+            least = self.ties.honest(response)
+            for value, weight in learned.bounds.items():
+                least = np.maximum(least, weight * (response == value))
+            return np.maximum(weights, least * ~high_leverage) * prior
+
+        return blockwise(weigh, scores, self.response, self.prior, self.high_leverage)
 
     def histogram(self, scores: Array, mass: PerRow) -> Array:
         """Count the scores. A common response's would be a spike, and count as normal ones."""
@@ -173,7 +184,7 @@ class Posterior:
         spikes = np.bincount(scores > 0, mass * tied, 2)
         return counts + np.minimum(spikes, counts.sum(axis=1))[:, None] * HALF_NORMAL
 
-    def _learn(self, scores: Array, slips: Array, counts: Array | None) -> Learned:
+    def _learn(self, scores: Array, slips: Callable[[], Array], counts: Array | None) -> Learned:
         def typical(rows: Array) -> float:
             return quantile(np.abs(scores[rows]), 0.5, pick(counts, rows))
 
@@ -184,7 +195,7 @@ class Posterior:
             mass = mass * np.ones(len(scores))
         for rows, _ in heaps:  # Out in a tail, they would pass for a component.
             mass[rows[np.abs(scores[rows]) > 2]] = 0  # type: ignore[index]
-        known = None if self.normal else slips
+        known = None if self.normal else slips()
         tails = learn_tails(self.histogram(scores, mass), self.eps, self.normal, known=known)
         bounds = {
             self.response[rows[0]]: np.average(tails(scores[near]), weights=pick(counts, near))

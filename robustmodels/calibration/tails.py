@@ -9,6 +9,7 @@ alone and with each component, and the fits are averaged.
 The values enter only as a histogram, so the cost is free of their number.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -72,14 +73,14 @@ class Candidates(NamedTuple):
         The log-likelihood, less every penalty but that for each row.
     claimed : ndarray
         The expected number of rows in the component, discounted if its shape is known.
-    weights : ndarray
-        With a further axis for the nodes: the probability that a value there is honest.
+    weights : callable
+        Gives, with a further axis for the nodes, the probability that a value there is honest.
     """
 
     evidence: Array
     claimed: Array
     sigmas: Array
-    weights: Array
+    weights: Callable[[], Array]
 
     def penalised(self, row_penalty: float = ROW_PENALTY) -> Array:
         """Return the evidence, less a penalty for each row claimed."""
@@ -157,7 +158,7 @@ def learn_tails(
         seen = counts * (weights > 0)
         models = fit_candidates(seen, eps * seen.sum(), nshapes, known, censored)
         odds = softmax(models.evidence if normal else models.penalised(row_penalty), axis=(1, 2))
-        weights = np.minimum(weights, rounded(np.einsum("scm,scmk->sk", odds, models.weights)))
+        weights = np.minimum(weights, rounded(np.einsum("scm,scmk->sk", odds, models.weights())))
         rest = counts * (weights > 0)
         if (seen - rest).sum() < 0.5 or rest[:, SIZES > NEAREST].sum() < 0.5:
             break
@@ -223,9 +224,12 @@ def fit_candidates(
     if known is not None:
         evidence[:, 2] -= _imbalance(claimed[:, 2], evidence[:, 2], known)
         claimed[:, 2] *= KNOWN_SHARE
-    # A wide component has a trace near zero, and a heavy tail outlasts a narrow component.
-    weights = np.where(SIZES < NEAREST / 2, 1, _posterior(*fitted, shapes, slice(None))[1])
-    weights = np.minimum.accumulate(weights, axis=-1)
+
+    def weights() -> Array:
+        # A wide component has a trace near zero, and a heavy tail outlasts a narrow component.
+        honest = np.where(SIZES < NEAREST / 2, 1, _posterior(*fitted, shapes, slice(None))[1])
+        return np.minimum.accumulate(honest, axis=-1)
+
     return Candidates(evidence, claimed, sigma[..., 0], weights)
 
 

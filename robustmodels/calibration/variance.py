@@ -4,12 +4,13 @@ The logarithm of the scale is a sum of terms, chosen one at a time. Rejected row
 noisy group would never get back in; so sizes are capped, and a term must show in both signs.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from robustmodels.arrays import Array, Matrix, PerRow
-from robustmodels.backends.storage import column_blocks, column_of
+from robustmodels.arrays import Array, Matrix, PerRow, map_blocks
+from robustmodels.backends.storage import column_blocks, column_of, column_runs
 
 # A size counts for at most this many times this quantile of the sizes.
 CAP, CAP_QUANTILE = 1.5, 0.7
@@ -77,7 +78,9 @@ class Columns(NamedTuple):
 
 def covariate_terms(covariates: Matrix) -> Columns:
     """Gather the candidate terms among the columns of a design."""
-    parts = [candidate_terms(block.T, first) for first, block in column_blocks(covariates)]
+    parts = []
+    for first, block in column_blocks(covariates):
+        parts += map_blocks(partial(_terms_of, block, first), column_runs(block))
     if len(parts) == 1:
         return parts[0]
     terms, knots, features, means, lengths = zip(*parts, strict=True)
@@ -86,7 +89,11 @@ def covariate_terms(covariates: Matrix) -> Columns:
     )
 
 
-def candidate_terms(columns: Array, first: int = 0, folded: int = -1) -> Columns:
+def _terms_of(block: Array, first: int, columns: slice) -> Columns:
+    return _candidate_terms(np.ascontiguousarray(block.T[columns]), first + columns.start)
+
+
+def _candidate_terms(columns: Array, first: int, folded: int = -1) -> Columns:
     """Transform columns, given one per row and numbered from `first`; drop the useless ones."""
     shares = np.array([0.01, 0.25, 0.5, 0.75, 0.99]) * columns.shape[1]
     low, lower, centre, upper, high = np.sort(columns)[:, shares.astype(int)].T
@@ -108,31 +115,35 @@ def fit_variance(
     residuals: Array, covariates: Columns, ncols: int, predictor: Array, size: PerRow, strict: bool
 ) -> VarianceFunction:
     """Choose among the terms of `ncols` covariates, the predictor and the prior weights."""
-    others = candidate_terms(np.array(_others(predictor, size)), ncols, ncols + 1)
+    others = _candidate_terms(np.array(_others(predictor, size)), ncols, ncols + 1)
     terms, means, lengths = (np.append(covariates[k], others[k]) for k in (0, 3, 4))
-    features = np.vstack([covariates.features, others.features])
-    sizes, signs = np.abs(residuals), 1.0 * np.array([residuals > 0, residuals < 0])
+    features, sizes = [*covariates.features, *others.features], np.abs(residuals)
+    least = STRICT_SQUARED_T if strict else LEAST_SQUARED_T
+    least += np.log(len(features) + 1e-9) + SMALL_SAMPLE / len(sizes)
 
-    chosen, slopes = list[int](), np.empty(0)
-    least = (
-        (STRICT_SQUARED_T if strict else LEAST_SQUARED_T)
-        + np.log(len(features) + 1e-9)
-        + SMALL_SAMPLE / len(sizes)
-    )
-    unexplained, excess = features, _excess(sizes)
-    while len(chosen) < min(MOST_TERMS, len(features)):
-        strengths = _strengths(unexplained, excess, signs)
-        best = int(strengths.argmax())
-        if not strengths[best] > least:
+    def products(values: Array) -> Array:
+        return np.append(covariates.features @ values, others.features @ values)
+
+    # An orthonormal basis of the chosen features, and every feature's coordinates in it.
+    basis, loadings = np.empty((0, len(sizes))), np.empty((len(features), 0))
+    chosen, slopes, excess = list[int](), np.empty(0), _excess(sizes)
+    while len(chosen) < MOST_TERMS:
+        spreads = (1 - np.vecdot(loadings, loadings)).clip(0) * excess.dot(excess) / len(sizes)
+        t = (products(excess) - loadings @ (basis @ excess)) / np.sqrt(spreads + 1e-6)
+        for best in np.argsort(-(t**2))[: np.sum(t**2 > least)]:
+            unexplained = features[best] - loadings[best] @ basis
+            if _shows_in_both_signs(unexplained * np.sign(t[best]), excess, residuals):
+                break
+        else:
             break
-        chosen.append(best)
-        direction = unexplained[best] / np.linalg.norm(unexplained[best])
-        unexplained = unexplained - np.outer(unexplained @ direction, direction)
-        used, slopes = features[chosen], np.append(slopes, 0)
-        regression = np.linalg.solve(used @ used.T, used)
+        chosen.append(int(best))
+        basis = np.vstack([basis, unexplained / np.linalg.norm(unexplained)])
+        loadings = np.column_stack([loadings, products(basis[-1])])
+        used, slopes = np.array([features[j] for j in chosen]), np.append(slopes, 0)
+        regression = np.linalg.inv(used @ used.T)
         # The cap shortens each scoring step, so a group five times as noisy takes several.
         for _ in range(MOST_STEPS):
-            slopes = slopes + (step := regression @ excess)
+            slopes = slopes + (step := regression @ (used @ excess))
             excess = _excess(sizes / np.exp(slopes @ used))
             if step @ step < 0.02:
                 break
@@ -161,12 +172,10 @@ def _excess(sizes: Array) -> Array:
     return capped * (len(sizes) / (capped.sum() + 1e-300)) - 1
 
 
-def _strengths(features: Array, excess: Array, signs: Array) -> Array:
-    """Return each feature's squared t, or zero unless residuals of both signs show it."""
-    noise, squares = excess @ excess / len(excess), features * features
-    t = features @ excess / np.sqrt(squares.sum(axis=1) * noise + 1e-6)
-    rows = signs.sum(axis=1, keepdims=True) + 1e-9
-    spreads = signs @ squares.T - (signs @ features.T) ** 2 / rows
-    centred = signs * (excess - signs @ excess[:, None] / rows)
-    by_sign = centred @ features.T / np.sqrt(spreads.clip(0) * noise + 1e-6)
-    return t**2 * ((by_sign * np.sign(t)).min(axis=0) > LEAST_T_OF_A_SIGN)
+def _shows_in_both_signs(feature: Array, excess: Array, residuals: Array) -> bool:
+    """Tell whether the sizes rise with a feature among the residuals of each sign."""
+    signs = 1.0 * np.array([residuals > 0, residuals < 0])
+    rows, sums = signs.sum(axis=1) + 1e-9, signs @ feature
+    spreads = (signs @ feature**2 - sums**2 / rows).clip(0) * excess.dot(excess) / len(excess)
+    slopes = signs @ (feature * excess) - sums * (signs @ excess) / rows
+    return bool(np.all(slopes > LEAST_T_OF_A_SIGN * np.sqrt(spreads + 1e-6)))

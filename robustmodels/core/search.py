@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from robustmodels.arrays import Array, total
-from robustmodels.core.driver import Control, Run, Status, alternate
+from robustmodels.core.driver import Control, Status, alternate
 from robustmodels.core.fit import Bulk, beyond_cutoff
 from robustmodels.core.problem import BaseProblem
 from robustmodels.weighting import Rule
@@ -14,10 +14,10 @@ from robustmodels.weighting import Rule
 # The search only has to land near the bulk, and this many rows place it well enough.
 SEARCH_ROWS = 1000
 SEARCH_ROWS_PER_PARAMETER = 15
-# After three steps a start's objective shows which basin it is in.
-RACE_STEPS = 3
+# After two steps a start's objective shows which basin it is in.
+RACE_STEPS = 2
 # Later stages refine the winner, so it need not settle closely.
-WINNER_STEPS = 6
+WINNER_STEPS = 7
 WINNER_TOLERANCE = 0.05
 
 P = TypeVar("P", bound=BaseProblem)
@@ -31,24 +31,23 @@ class Search:
         self.robust_distance = problem.robust_distance(rng)
         self._scores = self.robust_distance(problem)
 
-    def starts(self, eps: float) -> list[Any]:
-        """Return the parameters to race. Every call draws the same random numbers."""
-        near = self._low_leverage_rows(eps).rough()
+    def race(self, rule: Rule, control: Control) -> list[Any]:
+        """Take each start a few steps. Every call draws the same random numbers."""
+        near = self._low_leverage_rows(rule.eps).rough()
         starts = list(near.starts(deepcopy(self.rng))) if self.start is None else [self.start]
         # A value near the limit of floating point can leave a start with no finite loss.
-        return [start for start in starts if np.isfinite(near.loss(start).min())] or starts
+        starts = [start for start in starts if np.isfinite(near.loss(start).min())] or starts
+        control = control._replace(maxiter=RACE_STEPS, tol=WINNER_TOLERANCE)
+        runs = [alternate(near, rule, start, control, "search") for start in starts]
+        return [run.params for run in runs if run.status is not Status.NONFINITE] or starts
 
-    def find_bulk(self, rule: Rule, control: Control, starts: list[Any]) -> Bulk:
-        """Run each start for a few steps, and continue the one with the least objective."""
-        near = self._low_leverage_rows(rule.eps).rough()
-        sprint = control._replace(maxiter=RACE_STEPS, tol=WINNER_TOLERANCE)
-        runs = [alternate(near, rule, start, sprint, "search") for start in starts]
-        objectives = tuple(map(_objective, runs))
-        best = runs[int(np.argmin(objectives))]
-        if best.status is Status.MAXITER:
-            rest = sprint._replace(maxiter=WINNER_STEPS)
-            best = alternate(near, rule, best, rest, "search")
-        return Bulk(best, self.problem, rule.eps, self.robust_distance, objectives)
+    def find_bulk(self, rule: Rule, control: Control, raced: list[Any] | None = None) -> Bulk:
+        """Continue the start of least objective. They may have been `raced` under another eps."""
+        near, raced = self._low_leverage_rows(rule.eps).rough(), raced or self.race(rule, control)
+        objectives = [rule.reweight(near.loss(each), near.counts, None).objective for each in raced]
+        control = control._replace(maxiter=WINNER_STEPS, tol=WINNER_TOLERANCE)
+        run = alternate(near, rule, raced[int(np.argmin(objectives))], control, "search")
+        return Bulk(run, self.problem, rule.eps, self.robust_distance, tuple(objectives))
 
     def _low_leverage_rows(self, eps: float) -> BaseProblem:
         near = np.flatnonzero(~beyond_cutoff(self._scores, eps, None))
@@ -113,7 +112,3 @@ def rows_of(problem: BaseProblem, copies: Array) -> Array:
     if problem.counts is None:
         return copies
     return np.searchsorted(np.cumsum(problem.counts), copies + 0.5).clip(max=problem.nobs - 1)
-
-
-def _objective(run: Run) -> float:
-    return np.inf if run.status is Status.NONFINITE else run.history[-1].objective

@@ -85,12 +85,12 @@ class Family(ABC):
         """Return the mean and its slope in eta, which is zero where eta gives no valid mean."""
         usable = self._usable(eta)
         mean = self.link.mean(usable)
-        slope, invalid = self.link.slope(usable, mean), self._invalid(eta)
+        slope, invalid = self.link.slope(usable, mean), self.invalid(eta)
         return mean, slope if invalid is None else np.where(invalid, 0.0, slope)
 
     def loss(self, endog: Array, eta: Array, size: PerRow) -> Array:
         """Return the deviance from the linear predictor; infinite if it gives no valid mean."""
-        loss, invalid = self._deviance_at(endog, eta, size), self._invalid(eta)
+        loss, invalid = self._deviance_at(endog, eta, size), self.invalid(eta)
         return loss if invalid is None else np.where(invalid, np.inf, loss)
 
     def score_and_curvature(self, endog: Array, eta: Array, size: PerRow) -> tuple[Array, PerRow]:
@@ -116,6 +116,12 @@ class Family(ABC):
         least = np.median(positive) / 10 if len(positive) else 1.0
         return self.link.predictor(np.where(endog > 0, endog, least))
 
+    def invalid(self, eta: Array) -> Array | None:
+        """Mark the predictors that give no valid mean; None if the link has no such values."""
+        if not self.has_walls:
+            return None
+        return (eta < self._limits[0][0]) | (eta > self._limits[0][1])
+
     def at_boundary(self, endog: Array) -> Array:
         """Mark the responses that only a mean at an end of the support fits exactly."""
         return np.isin(endog, self.support.ends if self.support else ())
@@ -136,11 +142,6 @@ class Family(ABC):
             return eta
         low, high = self._limits[1]
         return eta.clip(low, high)
-
-    def _invalid(self, eta: Array) -> Array | None:
-        if not self.has_walls:
-            return None
-        return (eta < self._limits[0][0]) | (eta > self._limits[0][1])
 
     @cached_property
     def _limits(self) -> list[list[float]]:

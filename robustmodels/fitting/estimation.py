@@ -104,7 +104,7 @@ def _uncalibrated(problem: BaseProblem, rule: Rule, control: Control, start: Any
         # Constraints on the weights name rows of the whole data, so the race runs without them.
         free, rng = rule.adjusted(constraints=None, solver=None), np.random.default_rng(seed)
         search = Search(subsample(problem, search_size(problem), rng), None, rng)
-        bulk = search.find_bulk(free, control, search.starts(rule.eps))
+        bulk = search.find_bulk(free, control)
         start = bulk.run.params
     params, weighting, status, history = alternate(problem, rule, start, control, "search")
     return Fit(params=params, weights=weighting.weights, status=status, history=history, bulk=bulk)

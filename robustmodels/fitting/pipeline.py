@@ -66,14 +66,14 @@ class Pipeline:
     def fit(self, eps: float) -> Fit:
         """Fit all the rows, under a wider budget if the data proves to need one."""
         probes = self._can_probe(eps)
-        starts = self.search.starts(PROBE_EPS if probes else eps)
-        if probes and (wide := self._probe(eps, starts)):
+        raced = self.search.race(self.rule.adjusted(eps=PROBE_EPS if probes else eps), self.control)
+        if probes and (wide := self._probe(eps, raced)):
             return self.finish(wide)
-        return self._extend(self._learn(self.pilot, self._bulk(eps, starts)))
+        return self._extend(self._learn(self.pilot, self._bulk(eps, raced)))
 
     def begin(self, eps: float) -> Fit:
         """Search and calibrate the sample alone."""
-        return self._learn(self.sample, self._bulk(eps, self.search.starts(eps)))
+        return self._learn(self.sample, self._bulk(eps))
 
     def finish(self, begun: Fit) -> Fit:
         """Go on from the fit to the sample to that of all the rows."""
@@ -87,9 +87,9 @@ class Pipeline:
         # So may the rows of a few groups, by chance.
         return eps < PROBE_EPS and spare >= PROBE_SPARE_ROWS and self.calibration is residuals
 
-    def _probe(self, eps: float, starts: list[Any]) -> Fit | None:
+    def _probe(self, eps: float, raced: list[Any]) -> Fit | None:
         """Look again with a wider budget, since a fit broken by outliers flags few of them."""
-        bulk = self._bulk(PROBE_EPS, starts)
+        bulk = self._bulk(PROBE_EPS, raced)
         if self.calibration.doubtful_share(self.sample, bulk) <= eps:
             return None
         fit = self._learn(self.sample, bulk)
@@ -99,8 +99,8 @@ class Pipeline:
         lost, anyway = (self.sample.review(f).inestimable for f in (fit, self.sample.classical()))
         return fit if lost.sum() <= anyway.sum() else None
 
-    def _bulk(self, eps: float, starts: list[Any]) -> Bulk:
-        return self.search.find_bulk(self.rule.adjusted(eps=eps), self.control, starts)
+    def _bulk(self, eps: float, raced: list[Any] | None = None) -> Bulk:
+        return self.search.find_bulk(self.rule.adjusted(eps=eps), self.control, raced)
 
     def _learn(self, rows: BaseProblem, bulk: Bulk) -> Fit:
         fit = self.calibration.calibrate(rows, bulk, self.assume, self._control_for(rows))

@@ -105,7 +105,8 @@ def _row_terms(
 def _falling_weights(fit: Any) -> tuple[Array, Array]:
     """Return the rows that lose weight as their residual r grows, and (∂w/∂r) / r for each."""
     state, tails = fit.state, fit.calibration.learned.tails
-    rows = np.flatnonzero((fit.weights > 0) & (fit.weights < 1) & (np.abs(state.scores) > 1))
-    scores = state.scores[rows]
+    rows = np.flatnonzero((fit.weights > 0) & (fit.weights < 1))
+    scores = state.scores(rows)
+    rows, scores = rows[np.abs(scores) > 1], scores[np.abs(scores) > 1]
     elasticity = tails.elasticity(scores) * np.minimum(fit.weights[rows] / tails(scores), 1)
     return rows, elasticity / state.fit.residuals[rows] ** 2

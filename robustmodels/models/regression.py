@@ -148,9 +148,9 @@ class Regression(Estimating):
 
     def solve(self, weights: Array, start: Array | None = None) -> Array:
         mass = counted(weights, self.counts)
+        if self.is_linear and (self.is_free or self.is_rough):
+            return self._least_squares(mass, start)
         params = self._cold_start(mass) if start is None else start
-        if self.is_rough and self.is_linear:
-            return params if start is None else params + self._newton(mass, params)[0]
 
         def loss(params: Array) -> float:
             return weighted_sum(mass, self.loss(params))
@@ -250,6 +250,15 @@ class Regression(Estimating):
     def review(self, fit: Fit) -> Fit:
         return estimability.review(self, fit)
 
+    def _least_squares(self, weights: Array, start: Array | None) -> Array:
+        """Solve a linear model, and unless it is rough, take out the rounding by a second step."""
+        params = np.zeros(self.design.ncols) if start is None else start
+        model = self.newton(fitted := weights * self.size, params, weights.sum())
+        for _ in range(1 if self.is_rough else 2):
+            scores = np.where(fitted > 0, fitted * (self.endog - self.predictor(params)), 0)
+            params = params + model.step(scores, params)
+        return params
+
     def _newton(self, weights: Array, params: Array) -> tuple[Array, float]:
         """Return the scoring step, and the fall in the loss that it predicts."""
         eta = self.predictor(params)
@@ -263,10 +272,7 @@ class Regression(Estimating):
         zero = np.zeros(self.design.ncols)
         observed = self.family.observed_predictor(self.endog, self.size)
         if self.is_linear:
-            fitted = weights * self.size
-            model = self.newton(fitted, zero, weights.sum())
-            return model.step(fitted * (observed - self.offset), zero)
-
+            return self._least_squares(weights, None)
         # Outliers would dominate if each row had the curvature at its own response.
         typical = np.full(1, np.median(observed))
         fitted = weights * self.family.score_and_curvature(self.endog, typical, self.size)[1]

@@ -10,9 +10,9 @@ from robustmodels.backends.newton import NewtonStep, backtrack
 from robustmodels.core.equations import Equations, Linearisation
 from robustmodels.families import Family
 
-# The Hessian is factored anew once the rows could have moved it by this share in some direction.
-# At large n one factor serves every pass.
-STALE_DRIFT = 0.1
+# The Hessian is factored anew once changes in the rows' curvatures, beyond this share of each, may
+# have moved it by this share in some direction. At large n one factor serves every pass.
+STALE_DRIFT = 0.05
 # Most deviances are differences of terms of the mean's size, so a residual has half the digits.
 DEVIANCE_ROUNDING = 3e-8
 # Under this leverage, the uncertainty of a prediction is small enough to treat as linear.
@@ -24,6 +24,14 @@ class Factor(NamedTuple):
 
     model: NewtonStep
     norms: Array
+
+
+class Point(NamedTuple):
+    """Parameters, with the rows' predictors and, where they are known, their residuals."""
+
+    params: Array
+    eta: Array
+    residuals: Any
 
 
 def refit(problem: Any, weights: Array, params: Array, last: Linearisation | None) -> Linearisation:
@@ -40,14 +48,11 @@ def refit(problem: Any, weights: Array, params: Array, last: Linearisation | Non
         model = problem.newton(curvature, params, mass.sum())
         factor = Factor(model, model.design.squared_norms(model.root))
     del curvature
-    refitted, moved = _descend(
-        problem, family, params, eta, factor.model.step(scores, params), mass
-    )
+    start = Point(params, eta, last and last.residuals)
+    refitted, moved, residuals = _descend(problem, start, factor.model.step(scores, params), mass)
     travel = abs(by_block(lambda s, a, b: weighted_sum(s, b - a), scores, eta, moved).sum())
     del scores
-
     cancellation = 0.0 if family.is_normal else DEVIANCE_ROUNDING
-    residuals = blockwise(family.residuals, problem.endog, moved, problem.size)
     return Linearisation(
         refitted,
         weights,
@@ -86,31 +91,37 @@ def _weighted(
 
 def _is_stale(factor: Factor, curvature: Array) -> bool:
     def drift(new: Array, old: Array, norms: Array) -> float:
-        return np.abs(new - old) @ norms
+        return (np.abs(new - old) - STALE_DRIFT * old).clip(0).dot(norms)
 
     return not by_block(drift, curvature, factor.model.curvature, factor.norms).sum() < STALE_DRIFT
 
 
-def _descend(
-    problem: Any, family: Family, params: Array, eta: Array, step: Array, mass: Array
-) -> tuple[Array, Array]:
-    """Shorten a step until it lowers the weighted deviance; return the parameters and eta."""
+def _descend(problem: Any, start: Point, step: Array, mass: Array) -> Point:
+    """Shorten a step until it lowers the weighted deviance."""
+    family = problem.family_at(start.params)
     # Parameters of the family's own follow the coefficients, and stay as they are.
-    step = np.append(step, np.zeros(len(params) - len(step)))
-    full = problem.predictor(params + step)
+    step = np.append(step, np.zeros(len(start.params) - len(step)))
 
-    def merit(trial: Array, moved: Array) -> float:
-        losses = blockwise(family.loss, problem.endog, moved, problem.size)
-        return weighted_sum(mass, losses) + mass.sum() * problem.penalty(trial)
+    def at(params: Array, eta: Array) -> Point:
+        return Point(params, eta, blockwise(family.residuals, problem.endog, eta, problem.size))
 
-    def attempt(length: float) -> tuple[float, tuple[Array, Array]]:
-        trial = params + length * step
-        moved = full if length == 1 else problem.predictor(trial)
-        return merit(trial, moved), (trial, moved)
+    def merit(point: Point) -> float:
+        deviance = by_block(partial(_deviance, family), point.eta, point.residuals, mass).sum()
+        return deviance + mass.sum() * problem.penalty(point.params)
+
+    def attempt(length: float) -> tuple[float, Point]:
+        point = at(params := start.params + length * step, problem.predictor(params))
+        return 0.0 if problem.is_linear else merit(point), point
 
     if problem.is_linear:
-        return params + step, full
-    return backtrack(attempt, merit(params, eta)) or (params, eta)
+        return attempt(1.0)[1]
+    current = merit(at(*start[:2]) if start.residuals is None else start)
+    return backtrack(attempt, current) or at(*start[:2])
+
+
+def _deviance(family: Family, eta: Array, residuals: Array, mass: Array) -> float:
+    invalid = family.invalid(eta)
+    return np.inf if invalid is not None and mass[invalid].any() else mass.dot(residuals**2)
 
 
 def leverage(
