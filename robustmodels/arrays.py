@@ -15,8 +15,8 @@ Matrix: TypeAlias = Array | csr_array
 # One value per row, or one number that stands for all rows.
 PerRow: TypeAlias = Array | float
 
-# A block of this many numbers stays in the processor's cache through several operations.
-BLOCK_NUMBERS = 2**17
+# A block of this many numbers and a copy of it stay in one core's cache.
+BLOCK_NUMBERS = 48_000
 # Thinner blocks of a wide matrix would starve BLAS.
 MIN_BLOCK_ROWS = 1024
 # Elementwise work keeps a dozen or so vectors alive at once.
@@ -121,7 +121,7 @@ def mean_of(values: Array, counts: Array | None) -> float:
 
 def weighted_sum(weights: Array, values: Array) -> float:
     """Sum `weights * values`, where a row of weight zero adds nothing even if it is infinite."""
-    result = weights @ values
+    result = weights.dot(values)
     return float(result if np.isfinite(result) else weights[weights != 0] @ values[weights != 0])
 
 

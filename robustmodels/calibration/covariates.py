@@ -173,7 +173,9 @@ def _group(column: int, values: Array, centre: float, unit: float, kept: Array) 
     log_odds = CODE_LOG_ODDS if is_code or nearest > GROSS else LOG_ODDS
     rest = values[~apart]
     ordinary = rest[(np.arange(1, 10, 2) * len(rest)) // 10]
-    near, far = np.abs(np.quantile(sizes, [0.1, 0.9]))
+    # The values are in order, so their deciles can be read off.
+    places = np.array([0.1, 0.9]) * (len(sizes) - 1)
+    near, far = np.abs(np.interp(places, np.arange(len(sizes)), sizes[:: 1 if unit > 0 else -1]))
     adjoins = not is_code and nearest < WIDE_GAP * max(edge, NEAREST)
     is_tail = adjoins and far >= SKEWED * near
     return Suspects(column, centre, unit, table, ordinary, log_odds, False, is_tail)

@@ -65,7 +65,7 @@ def student_to_normal(t_squared: Array, df: PerRow) -> Array:
     This is Wallace's (1959) approximation: within 0.03, and far faster than the exact one.
     """
     square, stretch = df * np.log1p(t_squared / df), 8 * df + 3
-    if np.min(df, initial=np.inf) > MANY_DF:
+    if np.all(df > MANY_DF):
         return np.sqrt(square) * (1 - 2 / stretch)
     bend = np.sqrt(-np.expm1(-((0.184 * stretch) ** 2) / (df * square)))
     return np.sqrt(square) * (1 - 2 * bend / stretch)

@@ -129,13 +129,17 @@ def histogram(values: Array, mass: PerRow = 1.0) -> Array:
 
 
 def interpolate(table: Array, values: Array) -> Array:
-    """Read a table of shape (2, nodes) at signed values."""
+    """Read a table of probabilities, of shape (2, nodes), at signed values."""
     heights = table.ravel()
-    rises = np.diff(heights)
+    rises = heights[1:] - heights[:-1]
+    # Most values lie in the core, where the table is still one.
+    low, high = SIZES[np.maximum(np.cumprod(table == 1, axis=1).sum(axis=1) - 1, 0)]
 
     def read(values: Array) -> Array:
-        node, past = locate(values)
-        return heights[node] + past * rises[node]
+        rows, found = np.flatnonzero(~((-low < values) & (values < high))), np.ones(len(values))
+        node, past = locate(values.take(rows))
+        found[rows] = heights.take(node) + past * rises.take(node)
+        return found
 
     return blockwise(read, values)
 
@@ -293,22 +297,24 @@ def _posterior(
     nodes: Array | slice,
 ) -> tuple[Array, Array, Array]:
     """Return the density at the nodes times √(2π), and the honest and the component's shares."""
-    deviations, slopes = _STRETCHED[shapes, nodes] / sigma, _SLOPES[shapes, nodes] / sigma
-    honest = 2 * (1 - share) * slopes * _bell(deviations)
+    deviations = _STRETCHED[shapes, nodes] / sigma
     # A lone outlier has a Pareto density, so that no size is too gross for it.
     beyond = np.maximum(deviations, NEAREST)
-    lone = np.sqrt(2 * np.pi) * NEAREST * LONE_ROWS / np.maximum(rows, PRIOR_ROWS)
-    lone = lone * slopes / (beyond * beyond) * _bell(NEAREST * (beyond - deviations))
-    apart = share / (2 * spread) / _ROOTS[nodes] * _bell((_ROOTS[nodes] - centre) / spread)
+    lone = np.exp(-(NEAREST**2) / 2 * np.square(beyond - deviations)) / np.square(beyond)
+    lone *= np.sqrt(2 * np.pi) * NEAREST * LONE_ROWS / np.maximum(rows, PRIOR_ROWS) / sigma
+    honest, apart = _bell(deviations) * (2 * (1 - share) / sigma), np.zeros(lone.shape)
+    roots, slopes = _ROOTS[nodes], _SLOPES[shapes, nodes]
+    free = _bell((roots - centre[:, 1]) / spread[:, 1])
+    apart[:, 1] = free * (share[:, 1] / spread[:, 1]) / (2 * roots)
     if fixed is not None:
         apart[:, 2] = share[:, 2] * fixed[:, None, nodes]
-    density = honest + lone + apart
-    return density, honest / density, apart / density
+    density = (honest + lone) * slopes + apart
+    return density, honest * slopes / density, apart / density
 
 
 def _bell(values: Array) -> Array:
     # Underflow is many times slower than arithmetic.
-    return np.exp(np.maximum(-0.5 * values * values, -200))
+    return np.exp(-0.5 * np.minimum(np.square(values), 400))
 
 
 def locate(values: Array) -> tuple[Array, Array]:

@@ -52,11 +52,12 @@ class VarianceFunction(NamedTuple):
             return 1.0
         ncols, others = covariates.shape[1], _others(predictor, size)
         columns = [column_of(covariates, j) if j < ncols else others[j - ncols] for j in self.terms]
-        values, folded = np.array(columns), self.terms == ncols + 1
+        low, centre, spread, high = self.knots[..., None]
+        free, folded = np.arcsinh((np.array(columns) - centre) / spread), self.terms == ncols + 1
+        held = free.clip(np.arcsinh((low - centre) / spread), np.arcsinh((high - centre) / spread))
         # The largest units are the noisiest, so a rising scale goes on rising beyond the ends.
-        held = self.slopes @ _features(values, self.knots, folded)
-        free = self.slopes @ _features(values, self.knots, folded, clipped=False)
-        logs = np.maximum(held, free) - self.level
+        logs = np.maximum(*(self.slopes.dot(_folded(each, folded)) for each in (held, free)))
+        logs -= self.level
         return np.exp(logs.clip(np.log(LEAST_SCALE), np.log(MOST_SCALE)))
 
     def causes(self, ncols: int, names: list[str]) -> list[str]:
@@ -100,7 +101,8 @@ def _candidate_terms(columns: Array, first: int, folded: int = -1) -> Columns:
     # Most values may tie, as in a dummy, or along the flat base of a peak.
     spread = np.maximum(upper - lower, (high - low) / 30) + 1e-300
     knots, terms = np.array([low, centre, spread, high]), first + np.arange(len(columns))
-    features = _features(columns, knots, terms == folded)
+    features = (columns.clip(low[:, None], high[:, None]) - centre[:, None]) / spread[:, None]
+    features = _folded(np.arcsinh(features), terms == folded)
     means = features.mean(axis=1)
     features -= means[:, None]
     squares = features * features
@@ -158,11 +160,8 @@ def _others(predictor: Array, size: PerRow) -> list[Array]:
     return [predictor, predictor, size] if isinstance(size, np.ndarray) else [predictor, predictor]
 
 
-def _features(columns: Array, knots: Array, folded: Array, clipped: bool = True) -> Array:
-    low, centre, spread, high = knots[..., None]
-    features = np.arcsinh(((columns.clip(low, high) if clipped else columns) - centre) / spread)
-    features[folded] = np.abs(features[folded])
-    return features
+def _folded(features: Array, folded: Array) -> Array:
+    return np.abs(features, out=features, where=folded[:, None]) if folded.any() else features
 
 
 def _excess(sizes: Array) -> Array:

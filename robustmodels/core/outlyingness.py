@@ -72,7 +72,7 @@ def covariate_distance(exog: Matrix, rng: np.random.Generator) -> RobustDistance
         centred = Design(points - centre)
         root = centred.root(1.0 * inside)
         distances, rank = centred.squared_norms(root), root.shape[1]
-        unit = np.median(distances) / chdtri(rank, 0.5)
+        unit = _medians(distances) / chdtri(rank, 0.5)
         if not unit > 0:
             return no_distance
         inside &= distances < unit * chdtri(rank, CONCENTRATION_TAIL)
@@ -118,7 +118,7 @@ def outlyingness(points: Array, rng: np.random.Generator) -> Array:
     from every distance. Along that direction a median and a MAD still see it.
     """
     n = len(points)
-    offsets = points - np.median(points, axis=0)
+    offsets = points - _medians(points.T)
     design = Design(np.column_stack([np.ones(n), offsets]))
     whitened = (design.exog @ design.root(np.ones(n)))[:, 1:]
     if not whitened.size:
@@ -131,7 +131,13 @@ def outlyingness(points: Array, rng: np.random.Generator) -> Array:
         top = along >= np.sort(along)[lines, ranks, None]
         along = (top @ whitened) @ whitened.T
     # The columns themselves expose gross rows, which squeeze the others in whitened data.
-    along = np.abs(np.vstack([along - np.median(along, axis=1)[:, None], offsets.T]))
-    spread = np.median(along, axis=1) / MAD_OF_NORMAL
+    along = np.abs(np.vstack([along - _medians(along)[:, None], offsets.T]))
+    spread = _medians(along) / MAD_OF_NORMAL
     scores = (along[spread > 0] / spread[spread > 0, None]).max(axis=0, initial=0)
     return scores**2 / chdtri(whitened.shape[1], CUTOFF_TAIL)
+
+
+def _medians(values: Array) -> Array:
+    """Find the medians along the last axis; to sort is several times faster than `numpy.median`."""
+    ordered, n = np.sort(values), values.shape[-1]
+    return ordered[..., (n - 1) // 2] / 2 + ordered[..., n // 2] / 2

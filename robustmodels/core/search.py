@@ -90,7 +90,7 @@ def subsample(problem: P, size: int, rng: np.random.Generator) -> P:
         rows = _whole_units(problem.units, size, rng)
     sample = problem.take(rows)
     rare = problem.rare_rows(sample, rng)
-    rare = rare[~np.isin(rare, rows)]
+    rare = rare[~np.isin(rare, rows)] if len(rare) else rare
     return problem.take(np.append(rows, rare)) if len(rare) else sample
 
 

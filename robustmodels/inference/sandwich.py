@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from robustmodels.arrays import Array, PerRow, blockwise, counted, pick, weighted_sum
+from robustmodels.arrays import Array, PerRow, blockwise, by_block, counted, pick, weighted_sum
 from robustmodels.core.equations import SOLE_SUPPORT, Equations, Influence
 from robustmodels.core.fit import Fit, InferredFit
 from robustmodels.core.problem import Estimating
@@ -54,52 +54,67 @@ def infer(problem: Estimating, fit: Fit) -> InferredFit:
 def _sandwich(
     problem: Estimating, fit: Fit, equations: Equations, df: float
 ) -> tuple[Array, Influence]:
-    design, scores, root, curvature, factored, leverage, *_ = equations
-    variances = _modelled_variances(fit.state) if fit.state else 0.0
-    terms = partial(_row_terms, df, root.shape[1])
-    psi, meat, slopes = blockwise(terms, fit.weights, scores, curvature, leverage, variances)
-    if fit.state:
-        rows, falls = _falling_weights(fit)
-        slopes[rows] += falls * scores[rows] ** 2 / pick(equations.unit, rows)
-
-    # In the basis of the root, the factored Jacobian is the identity.
-    slopes = counted(slopes, problem.counts)
-    slopes -= factored
-    values, vectors = np.linalg.eigh(np.eye(root.shape[1]) + design.gram(slopes, root))
-    bread = (vectors / np.maximum(values, LEAST_BREAD)) @ vectors.T
+    design, scores, root, curvature, _, leverage, *_ = equations
+    bread, variance, scales, largest = _bread(problem, fit, equations), 0.0, 1.0, 1.0
+    if state := fit.state:
+        variance, scales = state.noise.variance, state.scales
+        largest = _largest_scale(state) if np.ndim(scales) else 1.0
+    terms = partial(_row_terms, df, root.shape[1], variance, largest)
+    psi, meat = blockwise(terms, fit.weights, scores, curvature, leverage, scales)
     spread = covariance_root(design.gram(counted(meat, problem.counts), root))
     return root @ bread @ spread, Influence(psi, root @ bread, root)
 
 
-def _modelled_variances(state: Any) -> PerRow:
-    """Return each row's variance; a variance function can overshoot every residual at its ends."""
-    largest = np.max(np.abs(state.fit.residuals), where=state.fit.weights > 0.5, initial=0)
-    scales = np.minimum(state.scales, max(largest / np.sqrt(state.noise.variance) / 2, 1))
-    return state.noise.variance * scales**2
+def _bread(problem: Estimating, fit: Fit, equations: Equations) -> Array:
+    """Invert the Jacobian in the basis of the root, in which the factored one is the identity."""
+    slopes = blockwise(_slopes, fit.weights, equations.curvature)
+    if fit.state:
+        rows, falls = _falling_weights(fit)
+        slopes[rows] += falls * equations.scores[rows] ** 2 / pick(equations.unit, rows)
+    slopes = counted(slopes, problem.counts)
+    slopes -= equations.factored
+    change = equations.design.gram(slopes, equations.root)
+    values, vectors = np.linalg.eigh(np.eye(len(change)) + change)
+    return (vectors / np.maximum(values, LEAST_BREAD)) @ vectors.T
+
+
+def _slopes(weights: Array, curvature: PerRow) -> Array:
+    return np.where(weights == 0, 0, weights * curvature)
+
+
+def _largest_scale(state: Any) -> float:
+    """Bound the scales, since a variance function can overshoot every residual at its ends."""
+
+    def reach(residuals: Array, weights: Array) -> float:
+        return np.where(weights > 0.5, np.abs(residuals), 0).max()
+
+    largest = by_block(reach, state.fit.residuals, state.fit.weights).max()
+    return max(largest / np.sqrt(state.noise.variance) / 2, 1)
 
 
 def _row_terms(
     df: float,
     rank: int,
+    variance: float,
+    largest: float,
     weights: Array,
     scores: Array,
     curvature: PerRow,
     leverage: Array,
-    variances: PerRow,
-) -> tuple[Array, Array, Array]:
-    """Return each row's weighted score, its variance for the meat, and its slope for the bread."""
+    scales: PerRow,
+) -> tuple[Array, Array]:
+    """Return each row's weighted score, and its variance for the meat."""
     own = np.fmin(weights * leverage, np.sign(weights))
     psi = np.where((weights == 0) | (own > 1 - SOLE_SUPPORT), 0, weights * scores)
-    slopes = np.where(weights == 0, 0, weights * curvature)
     # Leaving rows out overstates the variance by n / (n - p) if the noise is even, and is about
     # right if it is not; this splits the difference.
     meat = (psi / np.maximum(1 - own, SOLE_SUPPORT)) ** 2 * np.sqrt(df / (df + rank))
     # Few rows lie near one of unusual leverage, so a small residual there may be luck.
-    unusual = np.minimum(np.maximum(own * (df + rank) - rank, 0) / df, 1)
-    expected = weights * slopes * variances
+    unusual = (own * (1 + rank / df) - rank / df).clip(0, 1)
+    expected = weights * _slopes(weights, curvature) * (variance * np.minimum(scales, largest) ** 2)
     meat += unusual * np.maximum(expected - meat, 0)
     meat += PRIOR_DF / (PRIOR_DF + df) * (expected > 0) * (expected - meat)
-    return psi, meat, slopes
+    return psi, meat
 
 
 def _falling_weights(fit: Any) -> tuple[Array, Array]:

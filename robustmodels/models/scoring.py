@@ -47,11 +47,11 @@ def refit(problem: Any, weights: Array, params: Array, last: Linearisation | Non
     else:
         model = problem.newton(curvature, params, mass.sum())
         factor = Factor(model, model.design.squared_norms(model.root))
-    del curvature
+    step = factor.model.step(scores, params)
+    del scores, curvature
     start = Point(params, eta, last and last.residuals)
-    refitted, moved, residuals = _descend(problem, start, factor.model.step(scores, params), mass)
-    travel = abs(by_block(lambda s, a, b: weighted_sum(s, b - a), scores, eta, moved).sum())
-    del scores
+    refitted, moved, residuals = _descend(problem, start, step, mass)
+    travel = by_block(_squared_move, factor.model.curvature, eta, moved).sum()
     cancellation = 0.0 if family.is_normal else DEVIANCE_ROUNDING
     return Linearisation(
         refitted,
@@ -117,6 +117,10 @@ def _descend(problem: Any, start: Point, step: Array, mass: Array) -> Point:
         return attempt(1.0)[1]
     current = merit(at(*start[:2]) if start.residuals is None else start)
     return backtrack(attempt, current) or at(*start[:2])
+
+
+def _squared_move(curvature: Array, old: Array, new: Array) -> float:
+    return weighted_sum(curvature, (new - old) ** 2)
 
 
 def _deviance(family: Family, eta: Array, residuals: Array, mass: Array) -> float:

@@ -4,8 +4,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from robustmodels.arrays import Array, blockwise
-from robustmodels.backends.design import Design
+from robustmodels.arrays import Array, blockwise, spaced
+from robustmodels.backends.design import SUBSAMPLE_ROWS, Design
 
 # A direction that moves the predictor by this share of its own terms moves it only by rounding.
 LEAST_EFFECT = 1e-12
@@ -73,9 +73,18 @@ class SeparableRegression:
         return np.empty((self.design.ncols, 0)) if rows.all() else self.design.null_space(rows)
 
     def unseen(self, params: Array, rows: Array, deviance: float) -> Array:
-        problem = self.problem
-        losses = blockwise(problem.family.loss, problem.endog, self.predictor(params), problem.size)
-        return self.null_space(params, rows & ~(self.extreme & (losses < deviance)))
+
+        def informative(problem: Any, at: Array | slice) -> Array:
+            eta = problem.predictor(params)
+            losses = blockwise(problem.family.loss, problem.endog, eta, problem.size)
+            return rows[at] & ~(self.extreme[at] & (losses < deviance))
+
+        # What a few of the rows inform, all of them do.
+        if len(some := spaced(len(rows), SUBSAMPLE_ROWS)) < len(rows):
+            part = self.problem.take(some)
+            if part.design.root(1.0 * informative(part, some)).shape[1] == self.design.ncols:
+                return np.empty((self.design.ncols, 0))
+        return self.null_space(params, informative(self.problem, slice(None)))
 
     def run_out(self, params: Array, limit: Array, directions: Array) -> Array:
         exog, ncols = self.design.exog[self.extreme], self.design.ncols
