@@ -19,6 +19,8 @@ PerRow: TypeAlias = Array | float
 BLOCK_NUMBERS = 48_000
 # Thinner blocks of a wide matrix would starve BLAS.
 MIN_BLOCK_ROWS = 1024
+# A block's rows are a multiple of this, so that it can be reshaped into longer rows.
+ROW_MULTIPLE = 32
 # Elementwise work keeps a dozen or so vectors alive at once.
 VECTOR_BLOCK = 2**14
 # Threads take the blocks in at most this many runs, whatever their number, so sums round alike.
@@ -29,7 +31,7 @@ DIFFERENCE = 1e-5
 
 def blocks(nrows: int, ncols: int = 1) -> Iterator[slice]:
     """Cut the rows into cache-sized slices."""
-    step = max(BLOCK_NUMBERS // max(ncols, 1), MIN_BLOCK_ROWS)
+    step = max(BLOCK_NUMBERS // max(ncols, 1) // ROW_MULTIPLE * ROW_MULTIPLE, MIN_BLOCK_ROWS)
     return (slice(start, start + step) for start in range(0, nrows, step))
 
 

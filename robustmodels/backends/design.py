@@ -16,7 +16,7 @@ from robustmodels.arrays import (
     sum_blocks,
 )
 from robustmodels.backends import sparse
-from robustmodels.backends.storage import column_blocks, dense, joined
+from robustmodels.backends.storage import column_blocks, column_ranges, dense, joined
 
 # With unit columns, Cholesky loses the square of this factor, which leaves eight digits.
 CHOLESKY_CONDITION = 1e4
@@ -138,14 +138,12 @@ class Design:
         """List the rows that have a value below its column's `low`, or above its `high`."""
         if self.is_sparse:
             return np.flatnonzero(sparse.outside(self.exog, low, high))
-        # Limits laid out like a block compare several times faster than ones that are broadcast.
-        lows, highs = np.empty_like(head := self.exog[next(self._blocks)]), np.empty_like(head)
-        lows[:], highs[:] = low, high
 
         def find(rows: slice) -> Array:
-            block = self.exog[rows]
-            outside = (block < lows[: len(block)]) | (block > highs[: len(block)])
-            return rows.start + np.flatnonzero(outside.any(axis=1) if outside.any() else [])
+            least, most = column_ranges(block := self.exog[rows])
+            if np.all((low <= least) & (most <= high)):
+                return np.empty(0, int)
+            return rows.start + np.flatnonzero(((block < low) | (block > high)).any(axis=1))
 
         return np.concatenate(map_blocks(find, self._blocks))
 

@@ -3,13 +3,14 @@
 Products, `abs` and the choice of rows or columns are spelt alike for both, and need nothing here.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from robustmodels.arrays import BLOCK_NUMBERS, Array, Matrix, map_blocks
+from robustmodels.arrays import BLOCK_NUMBERS, ROW_MULTIPLE, Array, Matrix, map_blocks
 
 # A sparse matrix is filled in this many numbers at a time, or 16 MB.
 FILLED_NUMBERS = 2**21
@@ -67,7 +68,12 @@ def column_runs(matrix: Array) -> list[slice]:
 
 def column_ranges(matrix: Matrix) -> tuple[Array, Array]:
     """Return the least and the greatest value of each column."""
-    return dense(matrix.min(axis=0)).ravel(), dense(matrix.max(axis=0)).ravel()
+    nrows, ncols = matrix.shape
+    if isinstance(matrix, np.ndarray) and matrix.flags.c_contiguous:
+        # NumPy is slow to reduce along short rows, so several are laid side by side.
+        matrix = matrix.reshape(-1, ncols * math.gcd(nrows, ROW_MULTIPLE))
+    low, high = (dense(ends).reshape(-1, ncols) for ends in (matrix.min(0), matrix.max(0)))
+    return low.min(axis=0), high.max(axis=0)
 
 
 def joined(left: Array, right: Matrix) -> Matrix:
