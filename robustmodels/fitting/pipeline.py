@@ -95,6 +95,9 @@ class Pipeline:
         fit = self._learn(self.sample, bulk)
         if (fit.rejected_share - eps) * self.sample.nobs <= PROBE_SPARE_ROWS:
             return None
+        # A minority that fits closely is the peak of the honest rows, and not their bulk.
+        if fit.contamination >= 0.5:
+            return None
         # So wide a budget can leave a level nothing but its zeros.
         lost, anyway = (self.sample.review(f).inestimable for f in (fit, self.sample.classical()))
         return fit if lost.sum() <= anyway.sum() else None
