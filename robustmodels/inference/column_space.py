@@ -94,7 +94,8 @@ def inestimable_directions(fit: InferredFit, problem: Any) -> Array:
 
 def spans_constant(exog: Array) -> bool:
     """Tell whether the columns hold an intercept, if only as the sum of a factor's dummies."""
-    if any(column[0] != 0 and (column == column[0]).all() for column in exog.T):
+    candidates = np.flatnonzero((exog[0] != 0) & (exog[0] == exog[-1]))
+    if any((exog[:, j] == exog[0, j]).all() for j in candidates):
         return True
     return _coordinates(Design(exog), np.ones((len(exog), 1))) is not None
 

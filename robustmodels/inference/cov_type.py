@@ -96,18 +96,14 @@ class CovarianceRequest:
             units, count = f"{clusters} clusters" if self.groups else "rows", self.strata.max() + 1
             within = f" within {count} strata" if count > 1 else ""
             return f"Standard errors are design-based, for {units} drawn with replacement{within}."
+        counts = self.nclusters if self.periods is None else [self.periods.max() + 1]
+        caveat = " With so few they are only rough." * any(n < FEW_CLUSTERS for n in counts)
         if self.kind == "cluster":
-            caveat = (
-                " With so few they are only rough." if min(self.nclusters) < FEW_CLUSTERS else ""
-            )
             return f"Standard errors allow for correlation within {clusters} clusters.{caveat}"
         if self.periods is not None:
-            count = self.periods.max() + 1
             return (
-                f"Standard errors allow for correlation within each of {count} periods, and "
-                f"between them up to lag {self.maxlags} (Driscoll-Kraay)."
-                + " With so few they are only rough."
-                * int(count < FEW_CLUSTERS)
+                f"Standard errors allow for correlation within each of {counts[0]} periods, and "
+                f"between them up to lag {self.maxlags} (Driscoll-Kraay).{caveat}"
             )
         if self.kind == "HAC":
             return f"Standard errors allow for autocorrelation up to lag {self.maxlags}."
@@ -137,9 +133,8 @@ def read_request(
         raise TypeError(f"use_correction must be True or False; got {correction!r}")
     groups = options.pop("groups", None)
     if groups is not None:
-        options["groups"] = _read_groups(
-            groups, problem.labels, table, 1 if kind == "bootstrap" else 2
-        )
+        ways = 1 if kind == "bootstrap" else 2
+        options["groups"] = _read_groups(groups, problem.labels, table, ways)
     elif kind == "bootstrap" and problem.units is not None:
         options["groups"] = (problem.units,)
     elif kind == "cluster":
@@ -237,8 +232,8 @@ def _read_groups(
     codes = tuple(pd.factorize(way, sort=unit == "period")[0] for way in ways)
     for way in codes:
         if way.min() < 0:
-            row = labels.rows[way < 0].tolist()[0]
-            raise ValueError(f"{name} is missing at row {row!r}; fill it or drop the row")
+            row = first_label(labels.rows, way < 0)
+            raise ValueError(f"{name} is missing at row {row}; fill it or drop the row")
         if way.max() < 1 and name != "strata":
             raise ValueError(f"{name} holds a single {unit}; at least two are needed")
     return codes

@@ -1,17 +1,20 @@
 """Clustered, autocorrelated and White's covariances, from each row's influence on the fit."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array
 
-from robustmodels.arrays import Array, counted, total
+from robustmodels.arrays import VECTOR_BLOCK, Array, counted, pick, sum_blocks, total
 from robustmodels.backends.design import Design
 from robustmodels.core.equations import SOLE_SUPPORT, Equations
 from robustmodels.core.fit import Fit, InferredFit
 from robustmodels.core.problem import Estimating
 from robustmodels.inference.cov_type import CovarianceRequest
+from robustmodels.models.multinomial import Multinomial
+from robustmodels.models.regression import Regression
 
 # The power of 1 - leverage that each of White's estimators divides a squared score by.
 # The classical fit has no sandwich of its own, and gets HC3.
@@ -47,9 +50,10 @@ class RowInfluence(NamedTuple):
     jacobian: Array | None = None
     effects: int | None = None
 
-    def deletions(self) -> Array:
+    def deletions(self, rows: Array | slice = slice(None)) -> Array:
         """Return the parameters less those of the fit without each row, in shape (n, p)."""
-        return self.moves @ self.basis.T / np.maximum(1 - self.leverage, SOLE_SUPPORT)[:, None]
+        spare = np.maximum(1 - self.leverage[rows], SOLE_SUPPORT)
+        return (np.dot(self.basis, self.moves[rows].T) / spare).T
 
 
 def equations_at(problem: Estimating, fit: Fit) -> Equations:
@@ -58,20 +62,33 @@ def equations_at(problem: Estimating, fit: Fit) -> Equations:
         return problem.equations(problem.refit(fit.weights * fit.sampling, fit.params, None))
 
 
-def row_influence(problem: Estimating, fit: InferredFit, jackknife: bool = False) -> RowInfluence:
-    """Find the rows' influence in any model with scores."""
-    equations, basis = equations_at(problem, fit), fit.influence.basis
-    exog, leverage = equations.design.exog, fit.weights * fit.leverage
-    influence = RowInfluence(fit.influence.rows(exog), basis, leverage, basis.shape[1])
-    if not jackknife:
-        return influence
-    rows = exog @ basis
+def row_moves(problem: Any, fit: InferredFit) -> Array:
+    """Return how far one copy of each row moves the fit, in the basis of its influence."""
+    influence = fit.influence
+    if isinstance(problem, Multinomial):
+        terms = problem.row_gradients(influence.scores)
+        return influence._replace(scores=np.ones(problem.nobs)).rows(terms)
+    # A regression's equations are in its own columns, unless it has further parameters or effects.
+    is_plain = isinstance(problem, Regression) and problem.design.ncols == len(fit.params)
+    if is_plain and not problem.keeps_design:
+        return influence.rows(problem.design_at(fit.params).exog)
+    return influence.rows(equations_at(problem, fit).design.exog)
+
+
+def row_influence(problem: Any, fit: InferredFit, jackknife: bool = False) -> RowInfluence:
+    """Find the rows' influence in any model with scores. A multinomial has no jackknife."""
+    basis, leverage = fit.influence.basis, fit.weights * fit.leverage
+    if not jackknife or isinstance(problem, Multinomial):
+        return RowInfluence(row_moves(problem, fit), basis, leverage, basis.shape[1])
+    equations = equations_at(problem, fit)
+    moves, rows = fit.influence.rows(equations.design.exog), equations.design.times(basis)
     curvature = equations.factored / counted(np.ones(problem.nobs), problem.counts)
     if not np.any(curvature):
         # As in a GLM, a row's Jacobian is taken to lie along its score, and to have its leverage.
         norms = np.vecdot(rows, rows)
         curvature = leverage / np.where(norms > 0, norms, np.inf)
-    return influence._replace(jacobian=rows * np.sqrt(curvature.clip(0))[:, None])
+    rows *= np.sqrt(curvature.clip(0))[:, None]
+    return RowInfluence(moves, basis, leverage, basis.shape[1], rows)
 
 
 def summed(request: CovarianceRequest, rows: RowInfluence, counts: Array | None) -> Array:
@@ -82,7 +99,7 @@ def summed(request: CovarianceRequest, rows: RowInfluence, counts: Array | None)
     spare_rows = max(nobs - rows.used - (rows.effects or 0), 1)
     inflation = nobs / spare_rows
     if request.periods is not None:
-        sums = _members(request.periods, counts) @ rows.moves
+        sums = _cluster_sums(lambda at: rows.moves[at], request.periods, counts)
         correction = len(sums) / (len(sums) - 1) * (nobs - 1) / spare_rows
         covariance = sums.T @ _smoothed(sums, None, request.window)
         return covariance * (correction if request.use_correction else 1)
@@ -113,7 +130,9 @@ def effective_clusters(rows: RowInfluence, codes: Array, counts: Array | None) -
 
 def cluster_shares(rows: RowInfluence, codes: Array, counts: Array | None, root: Array) -> Array:
     """Return each cluster's part of each parameter's variance, were the rows independent."""
-    return _members(codes, counts) @ (rows.jacobian @ root @ (rows.basis @ root).T) ** 2
+    jacobian, inverse = rows.jacobian, root @ (rows.basis @ root).T
+    assert jacobian is not None
+    return _cluster_sums(lambda at: np.dot(jacobian[at], inverse) ** 2, codes, counts)
 
 
 def jacobian_root(rows: RowInfluence, counts: Array | None) -> Array:
@@ -121,19 +140,24 @@ def jacobian_root(rows: RowInfluence, counts: Array | None) -> Array:
     return Design(rows.jacobian).root(counted(np.ones(len(rows.moves)), counts))
 
 
-def _members(codes: Array, counts: Array | None) -> csr_array:
-    return csr_array((counted(np.ones(len(codes)), counts), (codes, np.arange(len(codes)))))
+def _cluster_sums(terms: Callable[[slice], Array], codes: Array, counts: Array | None) -> Array:
+    """Sum, within each cluster, the `terms` of each block of rows."""
+    nclusters = codes.max() + 1
+    step = max(nclusters, VECTOR_BLOCK)  # A block's sums are no larger than the block.
+
+    def sums(at: slice) -> Array:
+        copies = counted(np.ones(size := len(codes[at])), pick(counts, at))
+        return csc_array((copies, codes[at], np.arange(size + 1)), (nclusters, size)) @ terms(at)
+
+    return sum_blocks(sums, (slice(first, first + step) for first in range(0, len(codes), step)))
 
 
 def _clustered(
     request: CovarianceRequest, rows: RowInfluence, codes: Array, counts: Array | None
 ) -> Array:
-    moves = left_out(
-        rows if request.use_correction else rows._replace(jacobian=None), codes, counts
-    )
-    return (
-        moves.T @ moves * cluster_correction(request, rows, len(moves), total(len(codes), counts))
-    )
+    rows = rows if request.use_correction else rows._replace(jacobian=None)
+    moves, nobs = left_out(rows, codes, counts), total(len(codes), counts)
+    return moves.T @ moves * cluster_correction(request, rows, len(moves), nobs)
 
 
 def cluster_correction(
@@ -158,13 +182,16 @@ def left_out(
 
     `root` is the `jacobian_root` of all the rows, if these are only some of the clusters.
     """
-    members = _members(codes, counts)
-    moves = sums = members @ rows.moves
-    if rows.jacobian is not None:
-        root = jacobian_root(rows, counts) if root is None else root
-        for _ in range(JACKKNIFE_TERMS):
-            own = members @ (rows.jacobian * np.vecdot(rows.jacobian, moves[codes])[:, None])
-            moves = sums + own @ root @ root.T
+    moves = sums = _cluster_sums(lambda at: rows.moves[at], codes, counts)
+    if (jacobian := rows.jacobian) is None:
+        return moves
+
+    def own(at: slice) -> Array:
+        return jacobian[at] * np.vecdot(jacobian[at], moves.take(codes[at], axis=0))[:, None]
+
+    root = jacobian_root(rows, counts) if root is None else root
+    for _ in range(JACKKNIFE_TERMS):
+        moves = sums + _cluster_sums(own, codes, counts) @ root @ root.T
     return moves
 
 
@@ -175,7 +202,8 @@ def _stratified(
     codes = np.arange(len(strata)) if codes is None else codes
     moves, homes = left_out(rows, codes, None), np.empty(codes.max() + 1, int)
     homes[codes] = strata
-    means, inflation = _members(homes, None) @ moves / drawn[:, None], drawn / (drawn - 1)
+    means = _cluster_sums(lambda at: moves[at], homes, None) / drawn[:, None]
+    inflation = drawn / (drawn - 1)
     moves -= means[homes]
     # A unit that was drawn, but has no row in use, moves the fit by nothing.
     absent = (drawn - np.bincount(homes)) * inflation

@@ -14,7 +14,7 @@ from robustmodels.inference.estimates import Estimates
 from robustmodels.inference.predictors import Mean, Predictor, Quantity
 from robustmodels.models.likelihoods.problem import OutcomeProblem
 
-# The step of each difference. A slope's gradient is a second difference, so it cannot be shorter.
+# The step of a difference, over its scale. A slope's gradient is a second one, and needs as much.
 STEP = 1e-4
 
 

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, ndtr, softmax
-from statsmodels.genmod.families import Binomial
+from statsmodels.genmod.families import Binomial, Gaussian, Poisson
 
 from robustmodels.arrays import Array, blocks
 from robustmodels.families import Family, read_family
@@ -116,7 +117,27 @@ class Prediction:
         return ends
 
 
-def class_prediction(estimates: Estimates, exog: Array, index: pd.Index | None) -> Prediction:
+def family_of(link: str) -> Family:
+    """Return a family with this link, in which a prediction's interval is to be symmetric."""
+    kind = {"identity": Gaussian, "log": Poisson, "logit": Binomial}[link]
+    return read_family(kind(), np.arange(2.0), 1.0)
+
+
+def mean_prediction(
+    family: Family, linpred: Array, errors: Array, df: float, index: Any, outcomes: pd.Index
+) -> Prediction:
+    """Describe means alone. With a column for each of the `outcomes`, a row has several lines."""
+    if linpred.ndim == 2:
+        rows = pd.RangeIndex(len(linpred)) if index is None else index.to_flat_index()
+        index = pd.MultiIndex.from_product([rows, outcomes], names=[None, outcomes.name])
+    unknown = np.full(len(linpred), np.nan)
+    return Prediction(family, linpred, errors, unknown, unknown, float(df), index, "mean")
+
+
+@np.errstate(all="ignore")
+def class_prediction(
+    estimates: Estimates, exog: Array, index: Any, classes: pd.Index
+) -> Prediction:
     """Predict a multinomial's probabilities, each as that of one class against the rest."""
     odds = np.pad(exog @ estimates.values.reshape(-1, exog.shape[1]).T, [(0, 0), (1, 0)])
     logits, errors = np.empty(odds.shape), np.empty(odds.shape)
@@ -127,9 +148,7 @@ def class_prediction(estimates: Estimates, exog: Array, index: pd.Index | None) 
         for rows in blocks(len(exog), len(estimates.values)):
             gradients = slopes[rows, :, None] * exog[rows, None]
             errors[rows, k] = estimates.errors(gradients.reshape(len(gradients), -1))
-    df = float(np.max(estimates.df))
-    family, unknown = read_family(Binomial(), np.arange(2.0), 1.0), np.full(len(exog), np.nan)
-    return Prediction(family, logits, errors, unknown, unknown, df, index, "mean")
+    return mean_prediction(family_of("logit"), logits, errors, np.max(estimates.df), index, classes)
 
 
 def _quantile(family: Family, mean: Array, size: Array, dispersion: Array, share: float) -> Array:

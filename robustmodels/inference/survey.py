@@ -25,9 +25,8 @@ from robustmodels.data.rows import first_label
 from robustmodels.exceptions import EstimabilityWarning
 from robustmodels.inference.averaged import without_flips
 from robustmodels.inference.estimates import covariance_root
-from robustmodels.inference.influence import equations_at
+from robustmodels.inference.influence import row_moves
 from robustmodels.inference.predictors import alias_directions
-from robustmodels.models.mixed.problem import Mixed
 from robustmodels.models.multinomial import Multinomial
 
 
@@ -48,9 +47,9 @@ class Solved(NamedTuple):
 
 def with_sampling_weights(problem: BaseProblem, weights: Any, table: Any) -> BaseProblem:
     """Return a copy of the problem that has these weights. `table` holds a column they may name."""
-    form = problem.calibratable()
+    form: Any = problem.calibratable()
     has_equations = isinstance(form, Estimating | Multinomial) and form.has_covariance
-    if not has_equations or isinstance(form, Mixed):
+    if not has_equations or form.has_dependent_rows:
         raise ValueError(
             f"sampling_weights do not apply to {type(problem).__name__}, which has no "
             "design-based standard errors"
@@ -82,8 +81,8 @@ def reweighted(problem: Any, fit: InferredFit) -> InferredFit:
     solved = _solve(problem, mass, fit.params)
     params, moves = solved.params, solved.moves
     if fit.calibration:
-        plain = _solve(problem, fit.weights, fit.params)
-        for rows, root in [(_moves(form, fit), fit.influence.basis), (-plain.moves, plain.root)]:
+        own, plain = row_moves(form, fit), _solve(problem, fit.weights, fit.params)
+        for rows, root in [(own, fit.influence.basis), (-plain.moves, plain.root)]:
             moves = moves + rows @ np.linalg.lstsq(solved.root, root)[0].T
         if form.classifier() and form.is_free:  # A flipped label informs the fit as its opposite.
             params = params + fit.params - plain.params
@@ -152,11 +151,3 @@ def _solve(problem: Any, weights: Array, start: Array) -> Solved:
     design, scores, root, _, _, leverage, squares, _ = form.equations(state)
     moves = np.where(weights > 0, weights * scores, 0)[:, None] * (design.exog @ root)
     return Solved(state.params, design.exog, root, moves, state.predictor, leverage, squares)
-
-
-def _moves(form: Any, fit: InferredFit) -> Array:
-    """Return how far each row moves the fit without sampling weights, in that fit's basis."""
-    if isinstance(form, Multinomial):
-        terms = form.row_gradients(fit.influence.scores)
-        return fit.influence._replace(scores=np.ones(form.nobs)).rows(terms)
-    return fit.influence.rows(equations_at(form, fit).design.exog)

@@ -1,8 +1,8 @@
 """What `RobustModel.fit` returns: a class for each kind of problem, in a file of the same name.
 
 Every class has the weights, outliers and summary of `RobustResults`. Those with standard errors
-are `CoefficientResults`, and those of a data matrix `MultivariateResults`. The packages `text`,
-`plots` and `checks` do the longer jobs that these classes offer.
+are `CoefficientResults`, and those of a data matrix `MultivariateResults`. A longer job is a
+function of `results` in a file of its own, and each class names those that work for it as methods.
 """
 
 from dataclasses import replace
@@ -65,12 +65,18 @@ RESULTS: dict[type, type[RobustResults]] = {
 }
 
 
+def name_of(problem: BaseProblem) -> str:
+    """Name a problem as its user does."""
+    if isinstance(problem, Custom | LikelihoodProblem):
+        return problem.name
+    return type(problem).__name__
+
+
 def results_class(problem: BaseProblem, cov_type: str | None) -> type[RobustResults]:
     """Return the class that reports on a problem; refuse a `cov_type` that it cannot serve."""
     results = next(RESULTS[kind] for kind in type(problem).__mro__ if kind in RESULTS)
     if cov_type and not issubclass(results, CoefficientResults):
-        name = problem.name if isinstance(problem, Custom) else type(problem).__name__
-        raise ValueError(f"{name} has no standard errors, so cov_type does not apply")
+        raise ValueError(f"{name_of(problem)} has no standard errors, so cov_type does not apply")
     if cov_type and results is PenalizedResults:
         raise ValueError(f"cov_type does not apply: {NO_ERRORS}")
     if cov_type not in (None, "nonrobust") and results is MixedResults:

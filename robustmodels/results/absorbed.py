@@ -2,26 +2,26 @@
 
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from robustmodels.arrays import Array, weighted_sum
-from robustmodels.backends.design import Design
 from robustmodels.core.fit import InferredFit
+from robustmodels.core.problem import TRACE_WEIGHT
 from robustmodels.data.columns import abridged
+from robustmodels.data.panel import Grouping
 from robustmodels.data.variables import Variables
 from robustmodels.inference import column_space
 from robustmodels.inference.influence import RowInfluence
 from robustmodels.inference.predictors import AbsorbedPredictor, family_means
 from robustmodels.models.absorbed import Absorbed
 from robustmodels.models.regression import Regression
+from robustmodels.results.base import Unavailable
 from robustmodels.results.regression import RegressionResults
 from robustmodels.results.text.summary import number
 
-# Enough weight to centre a level that has none, and too little to move any other.
-TRACE = 1e-9
 # Where no cluster has this much leverage, the jackknife would change nothing.
 NEGLIGIBLE_LEVERAGE = 0.002
 REASONS = {"singleton": "alone in a level", "all zero": "in a level whose responses are all zero"}
@@ -36,26 +36,40 @@ class AbsorbedResults(RegressionResults):
     _title = "Robust Regression Results, with Absorbed Effects"
     _weighs_new_rows = False
 
+    get_prediction: Any = Unavailable(
+        "absorbed effects have no standard errors, so no intervals; use predict()"
+    )
+    means: Any = Unavailable(
+        "absorbed effects have no standard errors, so no means; use pairwise()"
+    )
+    plot_means: Any = means
+    get_margeff: Any = Unavailable("get_margeff does not apply to absorbed effects; use effects()")
+    # A row is judged with the other rows of its levels, and two fits may absorb different effects.
+    weights_for: Any = Unavailable(
+        "weights_for does not apply to absorbed effects; refit with the new rows"
+    )
+    compare_f_test: Any = Unavailable(
+        "compare_f_test does not apply to absorbed effects; use f_test"
+    )
+
     def fixef(self) -> dict[str, pd.Series]:
         """Return each factor's effects, by level.
 
         The formula's first factor holds the intercept, and the first level of each other is zero.
         """
-        names = [grouping.name for grouping in self._absorbed.groupings]
-        effects = dict(zip(names, self._effects, strict=True))
-        first, *others = groupings = self._absorbed.panel.groupings
+        effects, (first, *others) = self._effects, self._groupings
         origins = {grouping.name: effects[grouping.name][0] for grouping in others}
         origins[first.name] = -sum(origins.values())
         return {
             g.name: pd.Series(effects[g.name] - origins[g.name], g.levels, name="effect")
-            for g in groupings
+            for g in self._groupings
         }
 
     @cached_property
     def outlying_groups(self) -> pd.DataFrame:
         """The levels whose rows are all down-weighted, with their ``factor`` and ``rows``."""
         found = []
-        for grouping in self._absorbed.panel.groupings:
+        for grouping in self._groupings:
             lost = np.bincount(grouping.codes, self.fit_.kept) == 0
             columns = {"factor": grouping.name, "rows": np.bincount(grouping.codes)[lost]}
             found.append(pd.DataFrame(columns, grouping.levels[lost].to_flat_index()))
@@ -101,26 +115,6 @@ class AbsorbedResults(RegressionResults):
         left, whole = (weighted_sum(weights, each) for each in losses)
         return 1 - left / whole if whole > 0 else np.nan
 
-    def get_prediction(self, *args: Any, **options: Any) -> NoReturn:
-        """Refuse, since the effects have no standard errors."""
-        raise ValueError("absorbed effects have no standard errors, so no intervals; use predict()")
-
-    def get_margeff(self, *args: Any, **options: Any) -> NoReturn:
-        """Refuse, since there is no one row of average effects."""
-        raise ValueError("get_margeff does not apply to absorbed effects; use effects()")
-
-    def means(self, *args: Any, **options: Any) -> NoReturn:
-        """Refuse, since the effects have no standard errors."""
-        raise ValueError("absorbed effects have no standard errors, so no means; use pairwise()")
-
-    def weights_for(self, *args: Any, **options: Any) -> NoReturn:
-        """Refuse, since a row is judged with the other rows of its levels."""
-        raise ValueError("weights_for does not apply to absorbed effects; refit with the new rows")
-
-    def compare_f_test(self, restricted: RegressionResults) -> NoReturn:
-        """Refuse, since the two fits may absorb different effects."""
-        raise ValueError("compare_f_test does not apply to absorbed effects; use f_test")
-
     @property
     def _absorbed(self) -> Absorbed:
         return self.problem
@@ -134,26 +128,27 @@ class AbsorbedResults(RegressionResults):
         return problem.given(fit.params, eta)
 
     @cached_property
-    def _effects(self) -> list[Array]:
-        problem = self._absorbed
-        sums = self._eta - problem.offset - problem.uncentred @ self.fit_.params
-        return [c[:, 0] for c in problem.effects.regress(np.ones(len(sums)), sums[:, None])[0]]
+    def _groupings(self) -> list[Grouping]:
+        """The factors, in the formula's order."""
+        return self._absorbed.panel.groupings
 
     @cached_property
-    def _centres(self) -> list[Array]:
-        """How fast each level's effect falls as each slope rises."""
+    def _effects(self) -> dict[str, Array]:
         problem = self._absorbed
-        curvature = self._family.score_and_curvature(problem.endog, self._eta, problem.size)[1]
-        return problem.effects.regress((self._row_weights + TRACE) * curvature, problem.uncentred)[
-            0
-        ]
+        sums = self._eta - problem.offset - problem.uncentred @ self.fit_.params
+        effects = problem.effects.regress(np.ones(len(sums)), sums[:, None])[0]
+        return {g.name: own[:, 0] for g, own in zip(problem.groupings, effects, strict=True)}
 
     def _predictor(self) -> AbsorbedPredictor:
-        problem, data = self._absorbed, self._absorbed.data
-        pairs = zip(self._centres, problem.effects.codes, strict=True)
+        problem = self._absorbed
+        curvature = self._family.score_and_curvature(problem.endog, self._eta, problem.size)[1]
+        # A trace of weight centres a level that has none.
+        mass = (self._row_weights + TRACE_WEIGHT) * curvature
+        by_level = problem.effects.regress(mass, problem.uncentred)[0]
+        pairs = zip(by_level, problem.effects.codes, strict=True)
         centres = np.sum([centre[codes] for centre, codes in pairs], axis=0)
         return AbsorbedPredictor(
-            variables=Variables.of(data),
+            variables=Variables.of(self._data),
             exog=np.hstack([problem.uncentred, centres]),
             means=partial(family_means, self._family),
             offset=self._eta - (problem.uncentred - centres) @ self.fit_.params,
@@ -162,21 +157,15 @@ class AbsorbedResults(RegressionResults):
     def _locate(
         self, exog: Any, offset: Any, exposure: Any, transform: bool = True
     ) -> tuple[Any, Array, pd.Index | None]:
-        """Centre new rows too, so that their effects follow the slopes in `rows.predictor`."""
         if exog is not None and not transform:
             raise ValueError("transform=False does not apply: new rows must name their levels")
         rows, eta, index = super()._locate(exog, offset, exposure)
-        if exog is None:
-            return rows, eta, index
-        rows.uncentred, table = rows.design.exog, _as_table(exog)
-        for grouping, effects, centres in zip(
-            self._absorbed.groupings, self._effects, self._centres, strict=True
-        ):
-            codes = grouping.locate(table)
-            rows.design = Design(rows.design.exog - centres[codes])
-            shift = effects[codes] + centres[codes] @ self.fit_.params
-            rows.offset = rows.offset + np.where(codes < 0, np.nan, shift)
-        return rows, rows.predictor(self.fit_.params), index
+        table = pd.DataFrame(exog) if isinstance(exog, list) else exog
+        table = exog.to_frame().T if isinstance(exog, pd.Series) else table
+        for grouping in [] if exog is None else self._groupings:
+            # A level that the fit did not use has the code -1.
+            eta = eta + np.append(self._effects[grouping.name], np.nan)[grouping.locate(table)]
+        return rows, eta, index
 
     def _influence(self, jackknife: bool) -> RowInfluence:
         problem, fit = self._absorbed, self.fit_
@@ -211,15 +200,14 @@ class AbsorbedResults(RegressionResults):
         )
 
     def _inestimable(self) -> Array:
-        return np.eye(len(self._names))[:, list(self._marks())]
+        return np.eye(len(self._names))[:, list(self._marks)]
 
-    def _facts(self) -> dict[str, str]:
-        facts = super()._facts()
-        levels = {f"Levels of {g.name}": str(len(g.levels)) for g in self._absorbed.panel.groupings}
+    def _model_facts(self) -> dict[str, str]:
+        facts = super()._model_facts()
         if self.fit_.calibrated:
             name = "Within R-squared" if self._family.is_linear else "Explained within"
-            levels = {name: number(self.rsquared_within, ".3f")} | levels
-        return dict(list(facts.items())[: list(facts).index("Covariance Type")]) | levels | facts
+            facts[name] = number(self.rsquared_within, ".3f")
+        return facts | {f"Levels of {g.name}": str(len(g.levels)) for g in self._groupings}
 
     def _notes(self) -> list[str]:
         notes = [
@@ -239,9 +227,3 @@ def _is_nested(codes: Array, clusters: Array) -> bool:
     cluster_of = np.zeros(codes.max() + 1, clusters.dtype)
     cluster_of[codes] = clusters
     return np.array_equal(cluster_of[codes], clusters)
-
-
-def _as_table(data: Any) -> Any:
-    if isinstance(data, pd.Series):
-        return data.to_frame().T
-    return pd.DataFrame(data) if isinstance(data, list) else data

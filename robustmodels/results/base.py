@@ -1,9 +1,10 @@
 """The results of any problem: parameters, weights, outliers, convergence and a summary."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy, deepcopy
 from dataclasses import replace
 from functools import cached_property
+from inspect import getmembers_static
 from os import PathLike
 from typing import Any, Self
 
@@ -11,15 +12,14 @@ import cloudpickle
 import numpy as np
 import pandas as pd
 
-from robustmodels.arrays import Array, total
+from robustmodels.arrays import Array, counted, total
 from robustmodels.core.driver import Status, Step
 from robustmodels.core.problem import BaseProblem
 from robustmodels.fitting.settings import Settings
 from robustmodels.inference.cov_type import CovarianceRequest
-from robustmodels.results.checks.eps_path import EpsPath, trace_path
+from robustmodels.results.checks import eps_path
 from robustmodels.results.plots import diagnostics
-from robustmodels.results.plots.drawing import draw
-from robustmodels.results.text.paragraph import estimand, write_paragraph
+from robustmodels.results.text import paragraph
 from robustmodels.results.text.summary import Summary, Table
 
 LISTED_OUTLIERS = 10
@@ -28,10 +28,22 @@ LISTED_OUTLIERS = 10
 SAME_OBJECTIVE = 0.1
 # A user's problem may have any number of parameters, and a summary is meant to be read.
 MOST_PRINTED = 50
-OVERWRITTEN = (
-    "the data has been overwritten since the fit, which keeps no copy of it. Fit again, or give "
-    "the model a copy."
-)
+
+
+class UnavailableError(ValueError, AttributeError):
+    """A fit lacks this. As an AttributeError, it lets a tool that looks for the name go on."""
+
+
+class Unavailable:
+    """Takes an inherited name from a class that it does not work for, and says what to use."""
+
+    def __init__(self, message: str) -> None:
+        self.message = message
+
+    def __get__(self, results: Any, owner: type | None = None) -> Any:
+        if results is None:
+            return self
+        raise UnavailableError(self.message)
 
 
 class RobustResults:
@@ -55,6 +67,18 @@ class RobustResults:
     _subject = "the model's parameters"
     # Which rows the estimate describes, where the calibration alone does not say.
     _estimand: str | None = None
+    # The plots that `plot_diagnostics` draws before those of every fit.
+    _panels: Sequence[Callable[..., Any]] = ()
+    _overwritten = (
+        "the data has been overwritten since the fit, which keeps no copy of it. Fit again, or "
+        "give the model a copy."
+    )
+
+    eps_path = eps_path.eps_path
+    methods_paragraph = paragraph.methods_paragraph
+    plot_diagnostics = diagnostics.plot_diagnostics
+    plot_weights = diagnostics.plot_weights
+    plot_convergence = diagnostics.plot_convergence
 
     def __init__(self, problem: Any, fit: Any, settings: Settings) -> None:
         self.problem, self.fit_, self.settings = _snapshot(problem), fit, settings
@@ -152,30 +176,6 @@ class RobustResults:
         """
         return self._summarise(self._tables(), title, max_outliers)
 
-    def eps_path(self, eps: Any = None, alpha: float = 0.05) -> EpsPath:
-        """Refit under a range of budgets, to see whether a conclusion depends on eps.
-
-        Each budget is taken at its word, where `fit` would widen one that proves too small.
-        No warning is raised.
-
-        Parameters
-        ----------
-        eps : array_like, optional
-            The budgets. The default is 0, 0.05, ..., 0.45, as far as the rows allow.
-        alpha : float
-            The intervals have level 1 - `alpha`.
-
-        Returns
-        -------
-        EpsPath
-            Print it, call its ``plot``, or read its ``table``.
-        """
-        return trace_path(self, eps, alpha)
-
-    def methods_paragraph(self) -> str:
-        """Describe the fit, its settings and its findings for a paper, with the work to cite."""
-        return write_paragraph(self, self._errors_sentence())
-
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fit, without its data, to a file that `robustmodels.load` opens.
 
@@ -195,23 +195,15 @@ class RobustResults:
 
         save(self, path)
 
-    def plot_diagnostics(self, **options: Any) -> Any:
-        """Draw all the panels, and return the figure. `options` go to ``pyplot.figure``."""
-        return diagnostics.overview(self, self._panels(), options)
-
-    def plot_weights(self, ax: Any = None) -> Any:
-        """Plot each row's weight against its position, on `ax` if given; return the figure."""
-        return draw(diagnostics.weights, self, ax)
-
-    def plot_convergence(self, ax: Any = None) -> Any:
-        """Plot the size of each iteration's step, on `ax` if given; return the figure."""
-        return draw(diagnostics.convergence, self, ax)
-
     def __repr__(self) -> str:
         return (
             f"<{type(self).__name__}: {self.nobs:.10g} rows, {self._count_outliers()} "
             f"down-weighted, {self.status}; see summary()>"
         )
+
+    def __dir__(self) -> set[str]:
+        members = getmembers_static(type(self))
+        return {name for name, each in members if not isinstance(each, Unavailable)} | {*vars(self)}
 
     # Problems and rules may hold the user's lambdas and local classes, which pickle refuses.
     def __getstate__(self) -> bytes:
@@ -224,10 +216,6 @@ class RobustResults:
     def _weighs_new_rows(self) -> bool:
         """Whether a calibration has learned what makes a row an error."""
         return self.fit_.calibrated and not self.settings.is_classical
-
-    def _panels(self) -> list[Callable[[Any], Any]]:
-        """Return the methods that draw this class's own panels of `plot_diagnostics`."""
-        return []
 
     def _facts(self) -> dict[str, str]:
         """Return the summary's header. A subclass puts its own facts first."""
@@ -291,14 +279,25 @@ class RobustResults:
         """Rank rows of equal weight: the larger, the worse."""
         return self._losses[rows]
 
-    def _require_unchanged(self) -> None:
-        """Refuse to compute from data that the user has overwritten since the fit."""
+    def _is_unchanged(self) -> bool:
+        """Tell whether the user has left alone the data of which the fit keeps no copy."""
+        return True
 
-    def _by_row(self, values: Array, name: str | None = None) -> Any:
-        labels = self.problem.labels
-        if labels.pandas and values.ndim == 2:
-            return pd.DataFrame(values, labels.rows)
-        return pd.Series(values, labels.rows, name=name) if labels.pandas else values
+    def _require_unchanged(self) -> None:
+        if not self._is_unchanged():
+            raise ValueError(self._overwritten)
+
+    @property
+    def _row_weights(self) -> Array:
+        """How much each row counts in an average."""
+        return counted(self.fit_.weights * self.fit_.sampling, self.problem.counts)
+
+    def _labelled(self, values: Array, index: Any, names: Any = None) -> Any:
+        """Return the values `labelled`, if the data was."""
+        return labelled(values, index if self.problem.labels.pandas else None, names)
+
+    def _by_row(self, values: Array, names: Any = None) -> Any:
+        return self._labelled(values, self.problem.labels.rows, names)
 
     def _refit(self, **changes: Any) -> Self:
         self._require_unchanged()
@@ -310,11 +309,16 @@ class RobustResults:
         with np.errstate(all="ignore"):
             return self.problem.loss(self.fit_.params)
 
+    @property
+    def _listed(self) -> Array:
+        """Mark the rows of `outliers`."""
+        return ~self.fit_.kept
+
     def _count_outliers(self) -> int:
-        return int(np.count_nonzero(~self.fit_.kept))
+        return int(np.count_nonzero(self._listed))
 
     def _list_outliers(self, most: int | None) -> pd.DataFrame:
-        rows, weights = np.flatnonzero(~self.fit_.kept), self.fit_.weights
+        rows, weights = np.flatnonzero(self._listed), self.fit_.weights
         rows = rows[np.lexsort((-self._severity(rows), weights[rows]))[:most]]
         columns = self._describe(rows)
         columns.setdefault("weight", weights[rows])
@@ -324,26 +328,36 @@ class RobustResults:
         if not isinstance(most, int | np.integer) or most < 0:
             raise ValueError(f"max_outliers must be a whole number from 0; got {most!r}")
         if not self.settings.is_classical:
-            tables = [*tables, self._outlier_table(most)]
+            tables = tables + self._outlier_tables(most)
         warnings = [str(warning) for warning in self.fit_.warnings]
         return Summary(title or self._title, self._facts(), tables, self._all_notes(), warnings)
 
     def _all_notes(self) -> list[str]:
         with np.errstate(all="ignore"):
-            return self._notes() + ([estimand(self)] if self.fit_.calibration else [])
+            return self._notes() + ([paragraph.estimand(self)] if self.fit_.calibration else [])
 
-    def _outlier_table(self, most: int) -> Table:
+    def _outlier_tables(self, most: int) -> list[Table]:
         listed, count = self._list_outliers(most), self._count_outliers()
         if not count:
-            return Table(footer="No observation is down-weighted.")
+            return [Table(footer="No observation is down-weighted.")]
         title = "Down-weighted" if self.fit_.calibrated else "Lowest-weighted"
         rest = count - len(listed)
         footer = f"... and {rest} more; all {count} are in `outliers`." if rest else ""
-        blank = [name for name, column in listed.items() if (column == "").all()]
-        listed = listed.drop(columns=["leverage", *blank], errors="ignore")  # For room.
-        whole = (listed.filter(["observed"]).select_dtypes(float) % 1 == 0).all()
-        formats = dict.fromkeys(whole.index[whole], ".0f") | {"weight": ".3f"}
-        return Table(listed, f"{title} observations, worst first", formats, footer)
+        unused = [] if any(name != "" for name in listed.get("column", [])) else ["column"]
+        listed = listed.drop(columns=["leverage", *unused], errors="ignore")  # For room.
+        formats, observed = {"weight": ".3f"}, np.asarray(listed.get("observed"))
+        if observed.dtype.kind == "f" and (observed == observed.round()).all():
+            formats["observed"] = ".0f"
+        return [Table(listed, f"{title} observations, worst first", formats, footer)]
+
+
+def labelled(values: Array, index: Any, names: Any = None) -> Any:
+    """Give a vector its name, or a matrix its columns' names, under an index if there is one."""
+    if index is None:
+        return values
+    if values.ndim == 1:
+        return pd.Series(values, index, name=names)
+    return pd.DataFrame(values, index, names)
 
 
 def _snapshot(problem: BaseProblem) -> Any:

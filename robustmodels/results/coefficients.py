@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 
 from robustmodels.arrays import Array, PerRow
 from robustmodels.calibration.covariates import blamed_columns
@@ -17,11 +16,12 @@ from robustmodels.fitting.settings import CONSTRAINED_WEIGHTS, Settings
 from robustmodels.inference.bootstrap import bootstrap
 from robustmodels.inference.estimates import Estimates, added, covariance_root
 from robustmodels.inference.influence import RowInfluence, effective_clusters, row_influence, summed
+from robustmodels.results import hypotheses
 from robustmodels.results.base import LISTED_OUTLIERS, RobustResults
-from robustmodels.results.checks.notes import influential
+from robustmodels.results.checks import notes
 from robustmodels.results.plots import estimates as plots
-from robustmodels.results.plots.drawing import draw
 from robustmodels.results.text.summary import Summary, Table, estimates_table
+from robustmodels.threads import row_threads
 
 # What the methods paragraph says of each covariance that a fit has by default.
 ERRORS = {
@@ -34,6 +34,8 @@ ERRORS = {
 # A normal covariate that is constant within clusters is worth a third of them, which the jackknife
 # allows for. A coefficient that rests on under this share gets degrees of freedom of its own.
 LEAST_CLUSTER_SHARE = 0.25
+# Summing in another order moves a predictor by less than this share of its terms.
+SAME_PREDICTOR = 1e-9
 
 
 class CoefficientResults(RobustResults):
@@ -41,6 +43,10 @@ class CoefficientResults(RobustResults):
 
     A parameter with no valid standard error has NaN for it, and the summary says why.
     """
+
+    t_test, f_test = hypotheses.t_test, hypotheses.f_test
+    wald_test, wald_test_terms = hypotheses.wald_test, hypotheses.wald_test_terms
+    plot_coefficients = plots.plot_coefficients
 
     def __init__(self, problem: Any, fit: Any, settings: Settings) -> None:
         super().__init__(problem, fit, settings)
@@ -86,17 +92,15 @@ class CoefficientResults(RobustResults):
     @property
     def model(self) -> Any:
         """The names that statsmodels' ``summary_col`` looks for."""
-        return SimpleNamespace(endog_names=self._response_name, exog_names=self._names)
+        return SimpleNamespace(endog_names=self._response_name, exog_names=list(self._names))
 
     def conf_int(self, alpha: float = 0.05) -> Any:
         """Return confidence intervals of level 1 - `alpha`, one row per coefficient."""
-        ends = self._estimates.conf_int(alpha)
-        return pd.DataFrame(ends, self._names) if self.problem.labels.pandas else ends
+        return self._labelled(self._estimates.conf_int(alpha), self._names)
 
     def cov_params(self) -> Any:
         """Return the covariance matrix of the coefficients."""
-        covariance, names = self._joint().covariance, self._names
-        return pd.DataFrame(covariance, names, names) if self.problem.labels.pandas else covariance
+        return self._labelled(self._joint().covariance, self._names, self._names)
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return one row per coefficient, for further work or export.
@@ -104,97 +108,6 @@ class CoefficientResults(RobustResults):
         The columns are term, estimate, std_error, statistic, p_value, conf_low and conf_high.
         """
         return self._estimates.tidy(alpha).reset_index()
-
-    def t_test(self, r_matrix: Any, use_t: bool | None = None) -> ContrastResults:
-        """Test linear hypotheses one at a time.
-
-        Parameters
-        ----------
-        r_matrix : str, array_like or tuple
-            Text such as ``"x1 = x2, x3 = 1"``; a matrix R, for R·params = 0; or a pair (R, q).
-        use_t : bool, optional
-            Whether to use Student's t. The default is the attribute `use_t`.
-
-        Returns
-        -------
-        statsmodels.stats.contrast.ContrastResults
-        """
-        return self._for_tests(use_t).t_test(r_matrix)
-
-    def wald_test(
-        self, r_matrix: Any, use_f: bool | None = None, scalar: bool = True
-    ) -> ContrastResults:
-        """Test linear hypotheses jointly.
-
-        Parameters
-        ----------
-        r_matrix : str, array_like or tuple
-            As for `t_test`.
-        use_f : bool, optional
-            Whether to use the F distribution, and not chi-squared. The default is `use_t`.
-        scalar : bool
-            Accepted as in statsmodels; the statistic is always a number.
-
-        Returns
-        -------
-        statsmodels.stats.contrast.ContrastResults
-        """
-        return self._for_tests(use_f).wald_test(r_matrix)
-
-    def f_test(self, r_matrix: Any) -> ContrastResults:
-        """Test linear hypotheses jointly by the F distribution; see `wald_test`."""
-        return self.wald_test(r_matrix, use_f=True)
-
-    def wald_test_terms(
-        self,
-        skip_single: bool = False,
-        extra_constraints: list[tuple[str, Any]] | None = None,
-        combine_terms: list[str] | None = None,
-        scalar: bool = True,
-    ) -> WaldTestResults:
-        """Test each term of the formula, such as all the levels of a factor at once.
-
-        Coefficients without a standard error are left out of their term's test.
-
-        Parameters
-        ----------
-        skip_single : bool
-            Whether to leave out the terms of one column.
-        extra_constraints : list of (name, hypothesis), optional
-        combine_terms : list of str, optional
-            For each, test together all the terms whose names contain it.
-        scalar : bool
-            As for `wald_test`.
-
-        Returns
-        -------
-        statsmodels.stats.contrast.WaldTestResults
-            Its ``table`` is a DataFrame.
-        """
-        testable, terms = self._for_tests(None).bse > 0, self._terms()
-        chosen = [(name, at) for name, at in terms.items() if len(at) > 1 or not skip_single]
-        for part in combine_terms or []:
-            chosen.append((part, [j for name, at in terms.items() if part in name for j in at]))
-            if not chosen[-1][1]:
-                raise ValueError(f"no term contains {part!r}; the terms are {list(terms)}")
-        identity = np.eye(len(testable))
-        hypotheses = [(name, identity[at][testable[at]]) for name, at in chosen]
-        hypotheses += extra_constraints or []
-
-        def row(hypothesis: Any) -> list[float]:
-            if not len(hypothesis):
-                return [np.nan, np.nan, 0, np.max(self._estimates.df)]
-            test = self.wald_test(hypothesis)
-            # statsmodels keeps a chi-squared test's degrees of freedom in df_denom.
-            df = test.df_num if self.use_t else test.df_denom
-            return [test.statistic, float(test.pvalue), df, test.df_denom]
-
-        table = pd.DataFrame(
-            [row(hypothesis) for _, hypothesis in hypotheses],
-            index=[name for name, _ in hypotheses],
-            columns=["statistic", "pvalue", "df_constraint", "df_denom"],
-        ).iloc[:, : 4 if self.use_t else 3]
-        return WaldTestResults(None, "F" if self.use_t else "chi2", None, table=table)
 
     def summary(
         self,
@@ -224,34 +137,27 @@ class CoefficientResults(RobustResults):
         names = self._names if xname is None else list(xname)
         if len(names) != len(self._names):
             raise ValueError(f"xname must hold {len(self._names)} names; got {len(names)}")
-        table = estimates_table(replace(self._estimates, names=names), alpha, "coef", self._marks())
-        summary = self._summarise([self._abridged(table), *self._tables()], title, max_outliers)
+        table = estimates_table(replace(self._estimates, names=names), alpha, "coef", self._marks)
+        summary = self._summarise([self._adapted(table), *self._tables()], title, max_outliers)
         if yname:
             summary.facts["Dep. Variable"] = yname
         return summary
 
-    def plot_coefficients(self, terms: Any = None, ax: Any = None, *, alpha: float = 0.05) -> Any:
-        """Plot the robust and the ordinary coefficients side by side, with their intervals.
+    @cached_property
+    def _regression(self) -> Any:
+        """The problem that holds the design and the response."""
+        return self.problem
 
-        Parameters
-        ----------
-        terms : str or list of str, optional
-            The coefficients to show. The default is all but the intercept.
-        ax : matplotlib.axes.Axes, optional
-        alpha : float
-            The intervals have level 1 - `alpha`.
+    @cached_property
+    def _data(self) -> Any:
+        """The `RegressionData` that the model was read from; None if it has none."""
+        return self._regression.data
 
-        Returns
-        -------
-        matplotlib.figure.Figure
-        """
-        return draw(plots.coefficients, self, ax, terms, alpha)
-
-    @property
+    @cached_property
     def _response_name(self) -> str:
-        return "y"
+        return self._data.response_name if self._data else "y"
 
-    @property
+    @cached_property
     def _names(self) -> list[str]:
         """The name of each parameter."""
         return list(self.problem.labels.columns)
@@ -267,30 +173,33 @@ class CoefficientResults(RobustResults):
         fit = self.fit_
         return fit.cov_type if isinstance(fit, InferredFit) and len(fit.root) else None
 
+    @cached_property
     def _terms(self) -> dict[str, list[int]]:
-        """Return the positions of the parameters of each term."""
-        return {name: [j] for j, name in enumerate(self._names)}
+        """The positions of the parameters of each term."""
+        terms = self._data.terms if self._data else {}
+        return terms or {name: [j] for j, name in enumerate(self._names)}
 
     def _by_param(self, values: Array) -> Any:
         """Give a flat vector the shape and labels of `params`."""
-        return pd.Series(values, self._names) if self.problem.labels.pandas else values
+        return self._labelled(values, self._names)
 
-    def _abridged(self, coefficients: Table) -> Table:
-        """Cut the table of coefficients down, for a problem that may have thousands."""
+    def _adapted(self, coefficients: Table) -> Table:
+        """Add to the summary's table of coefficients, or cut it down if it may have thousands."""
         return coefficients
 
     def _tables(self) -> list[Table]:
         """Return the tables that follow the coefficients'."""
         return []
 
+    @cached_property
     def _marks(self) -> dict[int, str]:
-        """Say, in a word or two, why the parameters at these positions have no standard error."""
+        """In a word or two, why the parameters at these positions have no standard error."""
         return dict.fromkeys(np.flatnonzero(self.fit_.inestimable).tolist(), "not estimable")
 
     def _inestimable(self) -> Array:
         """Return the directions, one per column, in which the covariance is not valid."""
         # A fixed coefficient is known exactly, so it does not spoil a prediction's interval.
-        unknown = [j for j, mark in self._marks().items() if mark != "fixed"]
+        unknown = [j for j, mark in self._marks.items() if mark != "fixed"]
         return np.eye(len(self._names))[:, unknown]
 
     def _influence(self, jackknife: bool) -> RowInfluence:
@@ -299,13 +208,13 @@ class CoefficientResults(RobustResults):
     def _make_estimates(self) -> Estimates:
         names, values = self._names, np.ravel(self.fit_.params)
         if self.cov_type == "none":
-            return Estimates.of(names, values, np.full((len(names), 1), np.nan), self._df())
-        root, df = self._covariance(self._df())
+            return Estimates.of(names, values, np.full((len(names), 1), np.nan), self._df)
+        root, df = self._covariance(self._df)
         invalid = np.isnan(root.sum(axis=1))
         inestimable = np.hstack([self._inestimable(), np.eye(len(names))[:, invalid]])
         is_exact = isinstance(self.fit_, InferredFit) and self.fit_.is_exact
         root = np.where(invalid[:, None] | is_exact, 0, root)
-        invalid[list(self._marks())] = True
+        invalid[list(self._marks)] = True
         return Estimates(names, values, root, df, invalid, inestimable)
 
     def _covariance(self, df: float) -> tuple[Array, PerRow]:
@@ -325,10 +234,11 @@ class CoefficientResults(RobustResults):
             raise ValueError(
                 f'cov_type={request.kind!r} is not valid for this fit; use cov_type="bootstrap"'
             )
-        rows = self._influence(jackknife)
-        root = rows.basis @ covariance_root(summed(request, rows, self.problem.counts))
-        root = added(root, fit.between_models) if isinstance(fit, InferredFit) else root
-        return root, self._cluster_df(rows, df)
+        with row_threads():
+            rows = self._influence(jackknife)
+            root = rows.basis @ covariance_root(summed(request, rows, self.problem.counts))
+            root = added(root, fit.between_models) if isinstance(fit, InferredFit) else root
+            return root, self._cluster_df(rows, df)
 
     def _cluster_df(self, rows: RowInfluence, df: float) -> PerRow:
         """Lower the degrees of freedom of the coefficients that rest on a few of the clusters."""
@@ -346,22 +256,28 @@ class CoefficientResults(RobustResults):
             lowered[few] = np.minimum(lowered, np.where(worth < 1.5, 0.1, worth))[few]
         return lowered if (lowered < df).any() else df
 
-    def _df(self, use_t: bool | None = None) -> float:
-        """Return the usual degrees of freedom of tests, which are infinite for the normal."""
-        if not (self.use_t if use_t is None else use_t):
-            return np.inf
+    @cached_property
+    def _df_t(self) -> float:
+        """The usual degrees of freedom of Student's t."""
         return self.settings.covariance.df(self.df_resid, self.nobs, self.settings.is_classical)
+
+    @property
+    def _df(self) -> float:
+        """Those of tests and intervals, which are infinite for the normal."""
+        return self._df_t if self.use_t else np.inf
 
     def _joint(self) -> Estimates:
         """Return the estimates with their covariances, and not only their variances."""
         return self._estimates
 
-    def _for_tests(self, use_t: bool | None) -> Estimates:
+    def _for_tests(self, use_t: bool | None = None) -> Estimates:
         if self.cov_type == "none":
-            raise ValueError(f"this fit has no standard errors: {self._why_no_errors()}")
-        estimates = self._joint()
-        return estimates if use_t in (None, self.use_t) else replace(estimates, df=self._df(use_t))
+            raise ValueError(f"this fit has no standard errors: {self._why_no_errors}")
+        if use_t in (None, self.use_t):
+            return self._joint()
+        return replace(self._joint(), df=self._df_t if use_t else np.inf)
 
+    @cached_property
     def _why_no_errors(self) -> str:
         if self.settings.rule.constraints is not None:
             return CONSTRAINED_WEIGHTS
@@ -387,42 +303,64 @@ class CoefficientResults(RobustResults):
         fit = self.fit_
         if not (fit.calibration and self._own_cov_type) or fit.is_exact:
             return []
-        bse = self._estimates.bse
-        moves = np.abs(self._influence(False).deletions()) / np.where(bse > 0, bse, np.inf)
-        moves[~fit.kept] = 0
-        return influential(moves, self._names, self.problem.labels.rows)
+        rows = self._influence(False)
+        return notes.influential(rows, self._estimates, fit.kept, self.problem.labels.rows)
+
+    @cached_property
+    @row_threads()
+    def _checks(self) -> list[str]:
+        """Notes on what the down-weighted rows change, and then the `_row_notes`."""
+        if not self._is_unchanged():
+            return ["The covariates have changed since the fit, so it was not checked further."]
+        found = notes.disagreement(self.problem, self.fit_, self._estimates, self._terms)
+        # The search spends its budget wherever the loss is largest, even on clean rows.
+        return found + self._row_notes() if self.fit_.calibrated else found
+
+    def _row_notes(self) -> list[str]:
+        """Say where the down-weighted rows lie, and what the fit has learned of the others."""
+        return self._influential_rows()
 
     def _path_table(self, alpha: float) -> pd.DataFrame:
         return self._estimates.tidy(alpha)
 
+    def _model_facts(self) -> dict[str, str]:
+        """Return the facts that open the summary's header."""
+        return {}
+
     def _facts(self) -> dict[str, str]:
-        facts = {"Covariance Type": self.cov_type}
+        facts = self._model_facts() | {"Covariance Type": self.cov_type}
         if self.fit_.calibrated:
             facts["Df Residuals"] = f"{self.df_resid:.1f}".removesuffix(".0")
         return facts | super()._facts()
 
     def _notes(self) -> list[str]:
-        notes, (bse, df) = super()._notes(), (self._estimates.bse, self._df())
+        found, bse, df = super()._notes(), self._estimates.bse, self._df
         if self.cov_type == "none":
-            notes.append(f"No standard errors are shown: {self._why_no_errors()}.")
+            found.append(f"No standard errors are shown: {self._why_no_errors}.")
         if self.cov_type not in ERRORS or self.settings.covariance.strata is not None:
             tests = f" Tests and intervals use {df:.0f} degrees of freedom."
-            notes.append(self._errors_sentence() + tests * (df not in (self.df_resid, np.inf)))
+            found.append(self._errors_sentence() + tests * (df not in (self.df_resid, np.inf)))
         if few := np.flatnonzero(self._estimates.df < df).tolist():
-            terms = [name for name, at in self._terms().items() if set(at) & set(few)]
-            notes.append(
+            terms = [name for name, at in self._terms.items() if set(at) & set(few)]
+            found.append(
                 f"A small share of the clusters holds the information on {abridged(terms)}, so "
                 "those tests and intervals use fewer degrees of freedom."
             )
-        if self.cov_type == "bootstrap" and np.isnan(bse).sum() > len(self._marks()):
-            notes.append("A coefficient that most resamples cannot determine has no error.")
-        return notes
+        if self.cov_type == "bootstrap" and np.isnan(bse).sum() > len(self._marks):
+            found.append("A coefficient that most resamples cannot determine has no error.")
+        return found
 
 
-def suspect_columns(problem: Any, fit: Fit) -> pd.Series:
+def is_same(predictor: Array, fitted: Array) -> bool:
+    """Tell whether a predictor that is computed again is the `fitted` one."""
+    slack = SAME_PREDICTOR * np.median(np.abs(fitted[:1000]))
+    return np.allclose(predictor, fitted, SAME_PREDICTOR, slack, equal_nan=True)
+
+
+def suspect_columns(problem: Any, fit: Fit, names: list[str]) -> pd.Series:
     """Name, by each down-weighted row's position, the column in which it stands apart, or ""."""
     found, rows = fit.calibration, np.flatnonzero(~fit.kept)
     columns = np.full(len(rows), -1)
     if found and found.suspects:
         columns = blamed_columns(found.suspects, found.wrong, problem.covariates[rows])
-    return pd.Series(np.array([*problem.labels.columns, ""], dtype=object)[columns], rows, object)
+    return pd.Series(np.array([*names, ""], dtype=object)[columns], rows, object)

@@ -47,10 +47,11 @@ class ConstrainedResults(RegressionResults):
         free = null_space(rows) if len(rows) else np.eye(len(region.units))
         return region.units[:, None] * np.where(np.abs(free) > PINNED, free, 0)
 
+    @cached_property
     def _marks(self) -> dict[int, str]:
         active = {int(j): "active" for _, held in self._active for j in np.flatnonzero(held)}
         fixed = dict.fromkeys(np.flatnonzero(~self._unpinned.any(axis=1)).tolist(), "fixed")
-        return active | fixed | super()._marks()
+        return active | fixed | super()._marks
 
     @property
     def _subject(self) -> str:  # type: ignore[override]

@@ -25,7 +25,7 @@ class CovarianceResults(MultivariateResults):
     def covariance(self) -> Any:
         """The estimated covariance, of shape (p, p)."""
         names = self.problem.labels.columns
-        return self._as_table(self.fit_.params[1:].copy(), names, names)
+        return self._labelled(self.fit_.params[1:].copy(), names, names)
 
     @cached_property
     def correlation(self) -> Any:
@@ -33,7 +33,7 @@ class CovarianceResults(MultivariateResults):
         names, deviations = self.problem.labels.columns, self._deviations
         deviations = np.where(deviations > 0, deviations, np.nan)
         correlation = (self.fit_.params[1:] / deviations / deviations[:, None]).clip(-1, 1)
-        return self._as_table(correlation, names, names)
+        return self._labelled(correlation, names, names)
 
     @cached_property
     def rank(self) -> int:

@@ -1,6 +1,5 @@
 """The results of a Cox model."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -19,21 +18,24 @@ from robustmodels.inference.estimates import critical_value
 from robustmodels.inference.hazards import cumulative_hazards, proportionality_tests
 from robustmodels.inference.predictors import AbsorbedPredictor
 from robustmodels.models.cox import Cox
-from robustmodels.results.checks import notes
-from robustmodels.results.checks.bunching import bunching_notes
-from robustmodels.results.coefficients import suspect_columns
-from robustmodels.results.effects import PredictiveResults
+from robustmodels.results import averages
+from robustmodels.results.base import labelled
+from robustmodels.results.checks.bunching import column_bunches
+from robustmodels.results.coefficients import CoefficientResults, suspect_columns
 from robustmodels.results.plots import diagnostics, survival
-from robustmodels.results.plots.drawing import draw
-from robustmodels.results.predicting import per_row
+from robustmodels.results.predicting import read_offset
 
 PREDICTIONS = ("linear", "hazard_ratio", "cumulative_hazard", "survival")
 
 
-class CoxResults(PredictiveResults):
+class CoxResults(CoefficientResults):
     """A robust Cox model. Its `params` are log hazard ratios, and so are its `effects`."""
 
     _title = "Robust Cox Regression Results"
+
+    effects, means, pairwise = averages.effects, averages.means, averages.pairwise
+    plot_means = averages.plot_means
+    plot_survival, plot_times = survival.plot_survival, survival.plot_times
 
     @property
     def df_resid(self) -> float:
@@ -52,8 +54,7 @@ class CoxResults(PredictiveResults):
     def schoenfeld_residuals(self) -> Any:
         """Each event's columns less their mean over its risk set; NaN for a censored row."""
         residuals, event = self._likelihood.schoenfeld_residuals(), self.problem.spells.event
-        table = self._by_row(np.where(event[:, None], residuals, np.nan))
-        return table.set_axis(self._names, axis=1) if self.problem.labels.pandas else table
+        return self._by_row(np.where(event[:, None], residuals, np.nan), self._names)
 
     def hazard_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return exp(params), with intervals of level 1 - `alpha`."""
@@ -98,8 +99,13 @@ class CoxResults(PredictiveResults):
         rows, index = self._read_rows(exog, strata, offset, is_timed)
         if time is not None:
             rows = _at_times(rows, _each(time, "time", exog, index, rows.nobs))
-        values = self._predict(rows, which)
-        return values if index is None else pd.Series(values, index)
+        params = self._estimates.values
+        with np.errstate(all="ignore"):
+            if is_timed:
+                hazard = rows.cumulative_hazard(params, self._baseline)
+                return labelled(np.exp(-hazard) if which == "survival" else hazard, index)
+            linear = rows.covariates @ params + rows.offset
+            return labelled(linear if which == "linear" else np.exp(linear), index)
 
     def survival_curves(
         self,
@@ -130,10 +136,11 @@ class CoxResults(PredictiveResults):
             One row for each row of `exog` and each time: row (its label), time, survival,
             std_error, conf_low and conf_high.
         """
-        reach = critical_value(alpha, self._df())
+        reach = critical_value(alpha, self._df)
         rows, index = self._read_rows(exog, strata, offset, True)
         if times is None:
-            times = np.unique(np.append(0, self.problem.endog[self._kept_events]))
+            events = self.problem.spells.event & self.fit_.kept
+            times = np.unique(np.append(0, self.problem.endog[events]))
         times = as_floats(times, "times").ravel()
         each = np.repeat(np.arange(rows.nobs), len(times))
         grid = _at_times(rows.take(each), np.tile(times, rows.nobs))
@@ -170,32 +177,15 @@ class CoxResults(PredictiveResults):
         if not self.fit_.calibrated:
             raise ValueError("the test of proportional hazards needs a calibrated fit")
         lost = self.fit_.inestimable
-        terms = {term: [j for j in at if not lost[j]] for term, at in self._terms().items()}
+        terms = {term: [j for j in at if not lost[j]] for term, at in self._terms.items()}
         return proportionality_tests(self._likelihood, terms, transform)
-
-    def plot_survival(self, exog: Any, ax: Any = None, **options: Any) -> Any:
-        """Plot `survival_curves`, which takes `options`, on `ax` if given; return the figure."""
-        table = self.survival_curves(exog, **options)
-        count = len(self.problem.data.regression.encoder.exog(exog)[0])
-        return draw(survival.curves, self, ax, table, count)
-
-    def plot_times(self, ax: Any = None) -> Any:
-        """Plot each row's time against its risk, on `ax` if given; return the figure."""
-        return draw(survival.times, self, ax, self._residuals[1])
 
     def plot_qq(self, ax: Any = None) -> Any:
         """Plot the residuals against the learned tails, on `ax` if given; return the figure."""
-        values = self._residuals[0] / diagnostics.learned_scales(self.problem, self.fit_)
-        return draw(diagnostics.quantiles, self, ax, values)
+        values = diagnostics.standardised(self._residuals[0], self.problem, self.fit_)
+        return diagnostics.quantiles(self, ax, values)
 
-    def _predict(self, rows: Cox, which: str) -> Array:
-        params = self._estimates.values
-        with np.errstate(all="ignore"):
-            if which in PREDICTIONS[:2]:
-                linear = rows.covariates @ params + rows.offset
-                return linear if which == "linear" else np.exp(linear)
-            hazard = rows.cumulative_hazard(params, self._baseline)
-            return np.exp(-hazard) if which == "survival" else hazard
+    _panels = plot_times, plot_qq
 
     def _read_rows(
         self, exog: Any, strata: Any, offset: Any, is_timed: bool
@@ -209,12 +199,7 @@ class CoxResults(PredictiveResults):
         if strata is not None and data.strata is None:
             raise ValueError("strata does not apply, since the model has none")
         (matrix, index), codes = data.regression.encoder.exog(exog), None
-        nrows, column = len(matrix), self.settings.columns.get("offset")
-        if offset is None and is_table(exog) and column in column_names(exog):
-            offset = column
-        if offset is None and data.regression.offset is not None:
-            raise ValueError("the model has an offset, so new rows need one: pass offset=")
-        offset = per_row(0 if offset is None else offset, "offset", exog, index, nrows)
+        offset = read_offset(self, exog, index, nrows := len(matrix), offset)
         if is_timed and data.strata is not None:
             if strata is None and not data.stratifiers:
                 raise ValueError("the model has strata, so new rows need one: pass strata=")
@@ -224,19 +209,14 @@ class CoxResults(PredictiveResults):
         spells = Spells(np.zeros(nrows), np.zeros(nrows, bool), strata=codes)
         return problem.with_rows(Design(matrix), spells, offset), index
 
+    @cached_property
+    def _data(self) -> Any:
+        return self.problem.data.regression
+
     @property
     def _subject(self) -> str:  # type: ignore[override]
-        data = self.problem.data
-        model = data.regression.formula or self._response_name
-        return f"a Cox model of {model}, with {data.ties.capitalize()}'s rule for ties,"
-
-    @property
-    def _response_name(self) -> str:
-        return self.problem.data.regression.response_name
-
-    @property
-    def _kept_events(self) -> Array:
-        return self.problem.spells.event & self.fit_.kept
+        model, ties = self._data.formula or self._response_name, self.problem.data.ties
+        return f"a Cox model of {model}, with {ties.capitalize()}'s rule for ties,"
 
     @cached_property
     def _likelihood(self) -> PartialLikelihood:
@@ -256,17 +236,11 @@ class CoxResults(PredictiveResults):
         exog = self.problem.covariates
         centre = np.average(exog, axis=0, weights=self._row_weights)
         return AbsorbedPredictor(
-            variables=Variables.of(self.problem.data.regression),
+            variables=Variables.of(self._data),
             exog=np.hstack([exog, np.broadcast_to(centre, exog.shape)]),
             means=lambda eta: (eta, np.ones((len(eta), 1, 1))),
             offset=self.problem.offset,
         )
-
-    def _panels(self) -> list[Callable[[Any], Any]]:
-        return [self.plot_times, self.plot_qq]
-
-    def _terms(self) -> dict[str, list[int]]:
-        return self.problem.data.regression.terms
 
     def _severity(self, rows: Array) -> Array:
         return np.abs(self._residuals[0][rows])
@@ -278,25 +252,22 @@ class CoxResults(PredictiveResults):
             "event": spells.event[rows].astype(int),
             "residual": self._residuals[0][rows],
             "weight": self.fit_.weights[rows],
-            "column": suspect_columns(self.problem, self.fit_)[rows].to_numpy(),
+            "column": suspect_columns(self.problem, self.fit_, self._names)[rows].to_numpy(),
         }
 
-    def _facts(self) -> dict[str, str]:
+    def _model_facts(self) -> dict[str, str]:
         data = self.problem.data
         facts = {"Dep. Variable": self._response_name, "Model": "Cox"}
         facts |= {"Ties": data.ties.capitalize(), "No. Events": str(data.event.sum())}
         if data.strata is not None:
             facts["No. Strata"] = str(len(data.levels))
-        return facts | super()._facts()
+        return facts
 
     def _notes(self) -> list[str]:
-        problem, fit, found = self.problem, self.fit_, super()._notes()
-        found += notes.disagreement(problem, fit, self._estimates, self._terms())
-        if fit.calibration:
-            columns = dict(zip(self._names, problem.covariates.T, strict=True))
-            found += bunching_notes(columns, fit.kept, ~fit.high_leverage)
-            found += self._influential_rows()
-        return found
+        return super()._notes() + self._checks
+
+    def _row_notes(self) -> list[str]:
+        return column_bunches(self.problem, self.fit_, self._names) + self._influential_rows()
 
 
 def _each(values: Any, name: str, exog: Any, index: pd.Index | None, nrows: int) -> Array:

@@ -91,8 +91,14 @@ class InfluenceMeasures:
         return self.resid_studentized * np.sqrt(self.weights * odds)
 
 
-def influence_measures(results: Any) -> InfluenceMeasures:
-    """Measure the rows of a fitted regression."""
+def get_influence(results: Any) -> InfluenceMeasures:
+    """Measure each row's leverage, and how far leaving it out would move the fit.
+
+    Returns
+    -------
+    InfluenceMeasures
+        With ``hat_matrix_diag``, ``cooks_distance``, ``dfbetas`` and ``summary_frame()``.
+    """
     if results._own_cov_type is None:
         raise ValueError("only a calibrated fit without a penalty has influence measures")
     results._require_unchanged()

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from robustmodels.fitting.settings import Settings
 from robustmodels.inference.influence import RowInfluence
 from robustmodels.models.absorbed import Absorbed
 from robustmodels.results.absorbed import AbsorbedResults
+from robustmodels.results.base import Unavailable
 from robustmodels.results.regression import RegressionResults
 from robustmodels.results.text.summary import Table
 
@@ -39,6 +40,11 @@ class InstrumentedResults(RegressionResults):
     _weighs_new_rows = False
     _first_stage_results: type[RegressionResults] = RegressionResults
 
+    # A row is judged by every stage.
+    weights_for: Any = Unavailable(
+        "weights_for does not apply to instruments; refit with the new rows"
+    )
+
     def __init__(self, problem: Any, fit: Any, settings: Settings) -> None:
         super().__init__(problem, fit, settings)
         stages = problem.stages[:-1]
@@ -60,14 +66,8 @@ class InstrumentedResults(RegressionResults):
             self.first_stage_f["conditional F"] = self._conditional_f()
         self.fit_ = replace(fit, warnings=(*fit.warnings, *self._weak_instruments()))
         if fit.calibration:
-            rows = self._suspects.index
-            self._suspects = (
-                pd.Series(fit.calibration.blamed, dtype=object).reindex(rows).fillna("")
-            )
-
-    def weights_for(self, *args: Any, **options: Any) -> NoReturn:
-        """Refuse, since a row is judged by every stage."""
-        raise ValueError("weights_for does not apply to instruments; refit with the new rows")
+            blamed = pd.Series(fit.calibration.blamed, dtype=object)
+            self._suspects = blamed.reindex(self._suspects.index).fillna("")
 
     @cached_property
     def _regression(self) -> Any:
@@ -125,8 +125,8 @@ class InstrumentedResults(RegressionResults):
         formats = {"F": ".2f", "conditional F": ".2f", "df_denom": ".0f", "p_value": ".3f"}
         return [Table(self.first_stage_f, title, formats)]
 
-    def _facts(self) -> dict[str, str]:
-        return super()._facts() | {"Model": "2SLS"}
+    def _model_facts(self) -> dict[str, str]:
+        return super()._model_facts() | {"Model": "2SLS"}
 
 
 class AbsorbedInstrumentedResults(AbsorbedResults, InstrumentedResults):

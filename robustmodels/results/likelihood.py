@@ -1,24 +1,22 @@
 """The results of a `Likelihood`."""
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from robustmodels.arrays import Array
-from robustmodels.calibration.covariates import blamed_columns
 from robustmodels.results.checks import notes
-from robustmodels.results.checks.bunching import bunching_notes
-from robustmodels.results.coefficients import CoefficientResults
-from robustmodels.results.plots import diagnostics
-from robustmodels.results.plots.drawing import draw
+from robustmodels.results.checks.bunching import column_bunches
+from robustmodels.results.coefficients import CoefficientResults, suspect_columns
+from robustmodels.results.plots.diagnostics import quantiles, standardised
 
 
 class LikelihoodResults(CoefficientResults):
     """A robust fit of your own likelihood, with standard errors, intervals and tests."""
 
     _title = "Robust Likelihood Results"
+    _data = None
 
     @cached_property
     def resid(self) -> Any:
@@ -27,58 +25,42 @@ class LikelihoodResults(CoefficientResults):
 
     def plot_qq(self, ax: Any = None) -> Any:
         """Plot the residuals against the learned tails, on `ax` if given; return the figure."""
-        values = self._residuals / diagnostics.learned_scales(self.problem, self.fit_)
-        return draw(diagnostics.quantiles, self, ax, values)
+        return quantiles(self, ax, standardised(self._residuals, self.problem, self.fit_))
+
+    _panels: Any = (plot_qq,)
 
     @property
     def _subject(self) -> str:  # type: ignore[override]
         return f"a {self.problem.name} model of {self._response_name}"
 
-    @property
+    @cached_property
     def _response_name(self) -> str:
         return self.problem.response_name
-
-    @property
-    def _regression(self) -> Any:
-        """The problem that holds the response."""
-        return self.problem
 
     @cached_property
     def _residuals(self) -> Array:
         with np.errstate(all="ignore"):
             return self.problem.residuals(self.fit_.params)[0]
 
-    def _panels(self) -> list[Callable[[Any], Any]]:
-        return [self.plot_qq]
-
     def _describe(self, rows: Array) -> dict[str, Any]:
+        suspects = suspect_columns(self.problem, self.fit_, self.problem.covariate_names)
         return {
             "observed": self.problem.endog[rows],
             "residual": self._residuals[rows],
             "weight": self.fit_.weights[rows],
-            "column": self._blamed(rows),
+            "column": suspects[rows].to_numpy(),
         }
 
-    def _blamed(self, rows: Array) -> Array:
-        """Name the column in which each row stands apart, or ""."""
-        found, columns = self.fit_.calibration, np.full(len(rows), -1)
-        if found:
-            columns = blamed_columns(found.suspects, found.wrong, self.problem.covariates[rows])
-        return np.array([*self.problem.covariate_names, ""], dtype=object)[columns]
-
-    def _facts(self) -> dict[str, str]:
-        return {"Dep. Variable": self._response_name, "Model": self.problem.name} | super()._facts()
+    def _model_facts(self) -> dict[str, str]:
+        return {"Dep. Variable": self._response_name, "Model": self.problem.name}
 
     def _notes(self) -> list[str]:
-        problem, fit, found = self.problem, self.fit_, super()._notes()
-        found += notes.disagreement(problem, fit, self._estimates, self._terms())
-        if fit.calibration:
-            columns = dict(zip(problem.covariate_names, problem.covariates.T, strict=True))
-            found += bunching_notes(columns, fit.kept, ~fit.high_leverage)
-            found += self._response_notes() + self._influential_rows()
-        return found
+        return super()._notes() + self._checks
+
+    def _row_notes(self) -> list[str]:
+        found = column_bunches(self.problem, self.fit_, self.problem.covariate_names)
+        return found + self._response_notes() + self._influential_rows()
 
     def _response_notes(self) -> list[str]:
-        problem, fit = self.problem, self.fit_
-        spread = notes.variance(problem, fit, problem.covariate_names)
-        return spread + notes.rejected_mass(self._regression, fit, self._residuals)
+        spread = notes.variance(self.problem, self.fit_, self.problem.covariate_names)
+        return spread + notes.rejected_mass(self._regression, self.fit_, self._residuals)

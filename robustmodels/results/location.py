@@ -24,6 +24,7 @@ class LocationResults(MultivariateResults, CoefficientResults):
 
     _title = "Robust Location Results"
     _subject = "the mean"
+    _data = None
 
     @property
     def df_resid(self) -> float:
@@ -37,7 +38,7 @@ class LocationResults(MultivariateResults, CoefficientResults):
     @property
     def _is_marginal(self) -> bool:
         """Whether only the variances are computed until more is asked for."""
-        return self.cov_type == "sandwich"
+        return self.cov_type == "sandwich" and self.settings.covariance.strata is None
 
     def _make_estimates(self) -> Estimates:
         if not self._is_marginal:
@@ -45,7 +46,7 @@ class LocationResults(MultivariateResults, CoefficientResults):
         data, location = self.problem.data, self.fit_.params
         squares = self._squared_pulls()
         variances = sum(squares[at] @ (data[at] - location) ** 2 for at in blocks(*data.shape))
-        return Estimates.of(self._names, location, diags_array(np.sqrt(variances)), self._df())
+        return Estimates.of(self._names, location, diags_array(np.sqrt(variances)), self._df)
 
     @cached_property
     def _pulls(self) -> Array:
@@ -71,5 +72,5 @@ class LocationResults(MultivariateResults, CoefficientResults):
         root = (self.problem.data - self.fit_.params).T * np.sqrt(self._squared_pulls())
         return replace(self._estimates, root=added(root))
 
-    def _abridged(self, coefficients: Table) -> Table:
+    def _adapted(self, coefficients: Table) -> Table:
         return shortened(coefficients, "tidy()")

@@ -100,24 +100,48 @@ class RowEffects:
     margeff: Array
 
 
-def marginal_effects(
+def get_margeff(
     results: Any,
-    data: RegressionData,
-    at: str,
-    method: str,
-    atexog: dict[Any, float] | None,
-    dummy: bool,
-    count: bool,
+    at: str = "overall",
+    method: str = "dydx",
+    atexog: dict[Any, float] | None = None,
+    dummy: bool = False,
+    count: bool = False,
 ) -> MarginalEffects | RowEffects:
-    """Take the effects of a model with a `LinearPredictor`. See `RegressionResults.get_margeff`."""
+    """Return each column's effect on the mean, averaged under `weights`.
+
+    The columns of an interaction, a polynomial or a spline cannot move alone. So a formula
+    that has one gets the effect of each variable, as from `effects`.
+
+    Parameters
+    ----------
+    at : {"overall", "mean", "median", "zero", "all"}
+        Whether to average the rows' effects, or take the effect at one point. "all" gives
+        only ``margeff``, with the effects at every row.
+    method : {"dydx", "eyex", "dyex", "eydx"}
+        An "e" takes the logarithm of the mean (y) or of the column (x).
+    atexog : dict, optional
+        Values at which to hold some columns or variables, given by name or position.
+    dummy : bool
+        Whether a 0/1 column goes from 0 to 1; for a factor, from its reference level.
+    count : bool
+        Whether a column of whole numbers rises by one.
+
+    Returns
+    -------
+    MarginalEffects
+        With ``margeff``, ``margeff_se``, ``conf_int()``, ``summary_frame()`` and ``summary()``.
+        For ``MNLogit`` the effects are on each class's probability, in shape (columns, K).
+    """
     places = ["overall", "mean", "median", "zero", "all"]
     for name, value, allowed in [("at", at, places), ("method", method, list(HEADINGS))]:
         if value not in allowed:
             raise ValueError(f"{name} must be one of {allowed}; got {value!r}")
     if (dummy or count) and method.endswith("ex"):
         raise ValueError(f"dummy and count take whole steps, which method={method!r} does not")
-    predictor, coefficients = results._checked_predictor(), results._estimates
-    weights, kept, variables = results._row_weights, results._kept_rows, predictor.variables
+    results._require_unchanged()
+    predictor, coefficients, data = results._predictor(), results._estimates, results._data
+    weights, kept, variables = results._row_weights, results.fit_.kept, predictor.variables
     if variables.has_tied_columns and all(map(variables.is_movable, variables.frame)):
         targets = [t for name in variables.frame for t in effect_targets(variables, name, kept)]
     else:

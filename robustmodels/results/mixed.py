@@ -1,6 +1,5 @@
 """The results of a linear mixed model."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
+from scipy.special import ndtri
 
 from robustmodels.arrays import Array
 from robustmodels.data.columns import abridged
@@ -16,23 +16,21 @@ from robustmodels.inference.estimates import Estimates
 from robustmodels.inference.predictors import Predictor, regression_predictor
 from robustmodels.inference.satterthwaite import MixedEstimates, degrees_of_freedom
 from robustmodels.models.mixed.likelihood import LEAST_RATIO, MOST_RATIO, spectral
-from robustmodels.results.base import LISTED_OUTLIERS, OVERWRITTEN
+from robustmodels.results import averages
+from robustmodels.results.base import labelled
 from robustmodels.results.checks import notes
 from robustmodels.results.checks.bunching import regression_bunches
-from robustmodels.results.coefficients import suspect_columns
-from robustmodels.results.effects import PredictiveResults
-from robustmodels.results.plots import diagnostics, groups
-from robustmodels.results.plots.drawing import draw
+from robustmodels.results.coefficients import CoefficientResults, is_same, suspect_columns
+from robustmodels.results.plots import diagnostics, drawing
 from robustmodels.results.predicting import read_rows
-from robustmodels.results.regression import SAME_PREDICTOR
 from robustmodels.results.text.paragraph import regression_subject
-from robustmodels.results.text.summary import Summary, Table, as_line, number
+from robustmodels.results.text.summary import Table, as_line, number
 
 # An eigenvalue of Θ this near its floor is zero.
 ZERO_RATIO = 100 * LEAST_RATIO
 
 
-class MixedResults(PredictiveResults):
+class MixedResults(CoefficientResults):
     """A robust linear mixed model. `params` and the tests are those of the fixed effects.
 
     Wrong rows are in `outliers` and wrong groups in `outlying_groups`. Both have `weights` zero.
@@ -40,12 +38,16 @@ class MixedResults(PredictiveResults):
     """
 
     _title = "Robust Mixed Model Results"
+    _prefers_t = True
+
+    effects, means, pairwise = averages.effects, averages.means, averages.pairwise
+    plot_means = averages.plot_means
 
     def __init__(self, problem: Any, fit: Any, settings: Settings) -> None:
         super().__init__(problem, fit, settings)
         # The design is too large to copy, and these are all that most results need of it.
         self._fixed = problem.predictor(fit.params)
-        self._suspects = suspect_columns(problem, fit)
+        self._suspects = suspect_columns(problem, fit, self._names)
 
     @property
     def fe_params(self) -> Any:
@@ -154,27 +156,20 @@ class MixedResults(PredictiveResults):
             if offset is not None:
                 raise ValueError("offset describes new rows; pass exog with it")
             return self._by_row((self.fit_.eta if conditional else self._fixed).copy())
-        mean, index = self._mean_at(self.fit_.params, exog, offset, transform, conditional)
-        return mean if index is None else pd.Series(mean, index)
-
-    def summary(self, *args: Any, max_outliers: int = LISTED_OUTLIERS, **options: Any) -> Summary:
-        """Summarise the fit; the arguments are those of `CoefficientResults.summary`."""
-        summary = super().summary(*args, max_outliers=max_outliers, **options)
-        coefficients = summary.tables[0]
-        if self.use_t and "t" in coefficients.frame:
-            coefficients.frame.insert(2, "df", np.asarray(self.df))
-            summary.tables[0] = replace(coefficients, formats={**coefficients.formats, "df": ".1f"})
-        if not self.settings.is_classical:
-            summary.tables.insert(2, self._group_table(max_outliers))
-        return summary
+        rows, index = read_rows(self, exog, offset, None, transform)
+        mean = rows.predictor(self.fit_.params)
+        if conditional and transform:
+            for grouping, effects in zip(self.problem.declared, self._effects, strict=True):
+                mean = mean + grouping.effects_in(exog, effects)
+        return labelled(mean, index)
 
     def plot_residuals(self, ax: Any = None) -> Any:
         """Plot standardised residuals against the fit, on `ax` if given; return the figure."""
-        return draw(groups.residuals, self, ax, self._standardised)
+        return diagnostics.residuals(self, ax, self.fit_.eta, self._standardised)
 
     def plot_qq(self, ax: Any = None) -> Any:
         """Plot the residuals against the learned tails, on `ax` if given; return the figure."""
-        return draw(diagnostics.quantiles, self, ax, self._standardised)
+        return diagnostics.quantiles(self, ax, self._standardised)
 
     def plot_groups(self, ax: Any = None, grouping: str | None = None) -> Any:
         """Plot the groups' mean residuals from the fixed part against normal quantiles.
@@ -192,21 +187,23 @@ class MixedResults(PredictiveResults):
         names = [each.name for each in self.problem.declared]
         if grouping not in (None, *names):
             raise ValueError(f"there is no grouping {grouping!r}; there are {abridged(names)}")
-        return draw(groups.means, self, ax, names.index(grouping) if grouping else 0)
+        k = names.index(grouping) if grouping else 0
+        declared, kept = self.problem.declared[k], self.fit_.groups[k] >= 0.5
+        # A mean leaves out the wrong rows, unless the group has no others.
+        codes, weights = declared.codes, self.fit_.weights
+        weights = np.where(np.bincount(codes, weights)[codes] > 0, weights, 1)
+        sums = np.bincount(codes, weights * (self.problem.endog - self._fixed))
+        values = sums / np.bincount(codes, weights)
+        expected = ndtri((values.argsort().argsort() + 0.5) / len(values))
+        ax = drawing.axes(ax, f"Groups of {declared.name}", "normal quantile", "mean residual")
+        drawing.stretch(ax, "y", values, np.abs(values[kept]).max(initial=0) or 1)
+        drawing.guides(ax, y=[0])
+        return drawing.scatter_rows(ax, expected, values, kept, declared.levels, np.abs(values))
+
+    _panels = plot_residuals, plot_qq, plot_groups
 
     def _predictor(self) -> Predictor:
         return regression_predictor(self.problem, self.problem.family)
-
-    def _mean_at(
-        self, params: Array, exog: Any, offset: Any, transform: bool, conditional: bool
-    ) -> tuple[Array, pd.Index | None]:
-        """Return the mean of new rows under any fixed effects, and the rows' labels."""
-        rows, index = read_rows(self.problem, exog, offset, None, transform, self.settings.columns)
-        mean = rows.predictor(params)
-        if conditional and transform:
-            for grouping, effects in zip(self.problem.declared, self._effects, strict=True):
-                mean = mean + grouping.effects_in(exog, effects)
-        return mean, index
 
     @cached_property
     def _covariances(self) -> list[Array]:
@@ -243,26 +240,17 @@ class MixedResults(PredictiveResults):
     @property
     def _standardised(self) -> Array:
         self._require_unchanged()
-        scales = diagnostics.learned_scales(self.problem, self.fit_)
-        scales = scales if self.fit_.calibration else np.sqrt(self.fit_.dispersion)
-        return self._residuals * np.sqrt(self.problem.size) / scales
+        values, fit = self._residuals * np.sqrt(self.problem.size), self.fit_
+        return diagnostics.standardised(values, self.problem, fit, np.sqrt(fit.dispersion))
 
     @cached_property
     def _satterthwaite(self) -> Array:
         return degrees_of_freedom(self.fit_.root, self.fit_.wobble)
 
     @property
-    def _prefers_t(self) -> bool:
-        return True
-
-    @property
     def _subject(self) -> str:  # type: ignore[override]
-        subject = regression_subject(self.problem.data, self.problem.family)
+        subject = regression_subject(self._data, self.problem.family)
         return subject.replace("a linear regression", "by REML a linear mixed model")
-
-    @property
-    def _response_name(self) -> str:
-        return self.problem.data.response_name
 
     def _effect_names(self, k: int) -> list[str]:
         """Name effects as statsmodels does: an intercept after its grouping."""
@@ -270,33 +258,21 @@ class MixedResults(PredictiveResults):
         prefix = f"{grouping.name}: " * (len(self.problem.declared) > 1)
         return [grouping.name if name == "Intercept" else prefix + name for name in grouping.names]
 
-    def _terms(self) -> dict[str, list[int]]:
-        return self.problem.data.terms
-
     def _make_estimates(self) -> Estimates:
         df = self._satterthwaite if self.use_t else np.inf
         estimates = replace(super()._make_estimates(), df=df)
         return MixedEstimates(**vars(estimates), wobble=self.fit_.wobble)
 
-    def _df(self, use_t: bool | None = None) -> float:
-        return self._satterthwaite.min() if (self.use_t if use_t is None else use_t) else np.inf
+    @cached_property
+    def _df_t(self) -> float:
+        return self._satterthwaite.min()
 
-    def _require_unchanged(self) -> None:
-        slack = SAME_PREDICTOR * np.median(np.abs(self._fixed[:1000]))
-        if not np.allclose(
-            self.problem.predictor(self.fit_.params), self._fixed, SAME_PREDICTOR, slack
-        ):
-            raise ValueError(OVERWRITTEN)
+    def _is_unchanged(self) -> bool:
+        return is_same(self.problem.predictor(self.fit_.params), self._fixed)
 
-    def _panels(self) -> list[Callable[[Any], Any]]:
-        return [self.plot_residuals, self.plot_qq, self.plot_groups]
-
-    def _count_outliers(self) -> int:
-        return int(np.count_nonzero(~self.fit_.kept & ~self._in_outlying_group))
-
-    def _list_outliers(self, most: int | None) -> pd.DataFrame:
-        table = super()._list_outliers(None)
-        return table[~table.pop("with its group")].iloc[:most]
+    @property
+    def _listed(self) -> Array:
+        return ~self.fit_.kept & ~self._in_outlying_group
 
     def _describe(self, rows: Array) -> dict[str, Any]:
         finest = self.problem.declared[0]
@@ -307,7 +283,6 @@ class MixedResults(PredictiveResults):
             "residual": self._residuals[rows],
             "weight": self.fit_.weights[rows],
             "column": self._suspects[rows].to_numpy(),
-            "with its group": self._in_outlying_group[rows],
         }
 
     def _severity(self, rows: Array) -> Array:
@@ -334,22 +309,26 @@ class MixedResults(PredictiveResults):
         labels = [as_line(label).removesuffix(", ") for label in frame.index]
         return [Table(frame.set_axis(labels), "Variance components")]
 
-    def _group_table(self, most: int) -> Table:
-        table = self.outlying_groups
-        if not len(table):
-            return Table(footer="No group is outlying.")
-        rest = len(table) - most
-        footer = f"... and {rest} more; all are in `outlying_groups`." if rest > 0 else ""
-        return Table(table[:most], "Outlying groups, left out whole", footer=footer)
+    def _adapted(self, coefficients: Table) -> Table:
+        if self.use_t and "t" in coefficients.frame:
+            coefficients.frame.insert(2, "df", np.asarray(self.df))
+        return replace(coefficients, formats={**coefficients.formats, "df": ".1f"})
+
+    def _outlier_tables(self, most: int) -> list[Table]:
+        groups, table = self.outlying_groups, Table(footer="No group is outlying.")
+        if len(groups):
+            rest = len(groups) - most
+            footer = f"... and {rest} more; all are in `outlying_groups`." if rest > 0 else ""
+            table = Table(groups[:most], "Outlying groups, left out whole", footer=footer)
+        return [table, *super()._outlier_tables(most)]
 
     def _errors_sentence(self) -> str:
         tests = ", and tests use Satterthwaite's degrees of freedom" * self.use_t
         rows = "" if self.settings.is_classical else " for the weighted rows"
         count = len(self.outlying_groups)
-        left_out = (
-            f"Besides, {count} outlying {'group was' if count == 1 else 'groups were'} left out. "
-        )
-        return left_out * (count > 0) + f"Standard errors are the model-based ones{rows}{tests}."
+        groups = "group was" if count == 1 else "groups were"
+        left_out = f"Besides, {count} outlying {groups} left out. " * (count > 0)
+        return f"{left_out}Standard errors are the model-based ones{rows}{tests}."
 
     def _notes(self) -> list[str]:
         problem, fit, found = self.problem, self.fit_, super()._notes()
@@ -368,18 +347,8 @@ class MixedResults(PredictiveResults):
             )
         return found + self._checks if fit.calibration else found
 
-    @cached_property
-    def _checks(self) -> list[str]:
-        """What the down-weighted rows change, and where they lie."""
-        try:
-            self._require_unchanged()
-        except ValueError:
-            return ["The covariates have changed since the fit, so it was not checked further."]
+    def _row_notes(self) -> list[str]:
         problem, fit, in_group = self.problem, self.fit_, self._in_outlying_group
-        return [
-            *notes.disagreement(problem, fit, self._estimates, self._terms()),
-            *regression_bunches(
-                problem, fit.kept | in_group, ~fit.high_leverage & ~in_group, fit.eta
-            ),
-            *notes.rejected_mass(problem, fit, self._residuals),
-        ]
+        near = ~fit.high_leverage & ~in_group
+        found = regression_bunches(problem, fit.kept | in_group, near, fit.eta)
+        return found + notes.rejected_mass(problem, fit, self._residuals)

@@ -1,6 +1,5 @@
 """The results of `MNLogit`."""
 
-from contextlib import suppress
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -13,21 +12,14 @@ from robustmodels.arrays import Array, counted
 from robustmodels.data.variables import Variables
 from robustmodels.fitting.settings import Settings
 from robustmodels.inference.column_space import spans_constant
-from robustmodels.inference.influence import RowInfluence
 from robustmodels.inference.prediction import Prediction, class_prediction
 from robustmodels.inference.predictors import LinearPredictor, class_probabilities
-from robustmodels.results.base import OVERWRITTEN
-from robustmodels.results.coefficients import suspect_columns
-from robustmodels.results.effects import PredictiveResults
-from robustmodels.results.marginal_effects import (
-    MarginalEffects,
-    RowEffects,
-    class_names,
-    marginal_effects,
-)
+from robustmodels.results import averages, marginal_effects
+from robustmodels.results.base import labelled
+from robustmodels.results.coefficients import CoefficientResults, suspect_columns
 
 
-class MultinomialResults(PredictiveResults):
+class MultinomialResults(CoefficientResults):
     """A robust multinomial logit, in the shapes that statsmodels gives it.
 
     `params`, `bse`, `tvalues` and `pvalues` have one column for each class but the first. In the
@@ -37,9 +29,13 @@ class MultinomialResults(PredictiveResults):
     _title = "Robust MNLogit Results"
     _subject = "a multinomial logistic regression"
 
+    effects, means, pairwise = averages.effects, averages.means, averages.pairwise
+    plot_means = averages.plot_means
+    get_margeff = marginal_effects.get_margeff
+
     def __init__(self, problem: Any, fit: Any, settings: Settings) -> None:
         super().__init__(problem, fit, settings)
-        self._suspects = suspect_columns(problem, fit)
+        self._suspects = suspect_columns(problem, fit, problem.labels.columns)
         self._probabilities = np.exp(problem.log_probabilities(fit.params)).T
 
     @property
@@ -78,8 +74,7 @@ class MultinomialResults(PredictiveResults):
 
     def cov_params(self) -> Any:
         """Return the covariance matrix of the coefficients, one class after another."""
-        covariance, pairs = self._estimates.covariance, self._pairs
-        return pd.DataFrame(covariance, pairs, pairs) if self.problem.labels.pandas else covariance
+        return self._labelled(self._estimates.covariance, self._pairs, self._pairs)
 
     def predict(self, exog: Any = None) -> Any:
         """Return the probability of each true class, in shape (rows, K).
@@ -92,10 +87,9 @@ class MultinomialResults(PredictiveResults):
         """
         if exog is None:
             return self._by_row(self._probabilities.copy())
-        matrix, index = self.problem.data.encoder.exog(exog)
+        matrix, index = self._data.encoder.exog(exog)
         odds = matrix @ self._by_class(self.fit_.params)
-        probabilities = softmax(np.pad(odds, [(0, 0), (1, 0)]), axis=1)
-        return probabilities if index is None else pd.DataFrame(probabilities, index)
+        return labelled(softmax(np.pad(odds, [(0, 0), (1, 0)]), axis=1), index)
 
     def get_prediction(self, exog: Any = None) -> Prediction:
         """Predict each class's probability, with an interval that is symmetric in its log-odds.
@@ -115,47 +109,28 @@ class MultinomialResults(PredictiveResults):
             self._require_unchanged()
             matrix, index = self.problem.design.exog, self.problem.labels.rows
         else:
-            matrix, index = self.problem.data.encoder.exog(exog)
-        rows = pd.RangeIndex(len(matrix)) if index is None else index.to_flat_index()
-        pairs = pd.MultiIndex.from_product([rows, self.classes], names=[None, self._response_name])
-        estimates = self._for_tests(None).given_zero(self._aliased)
-        with np.errstate(all="ignore"):
-            return class_prediction(estimates, matrix, pairs)
-
-    def get_margeff(
-        self,
-        at: str = "overall",
-        method: str = "dydx",
-        atexog: dict[Any, float] | None = None,
-        dummy: bool = False,
-        count: bool = False,
-    ) -> MarginalEffects | RowEffects:
-        """Return each column's effect on the probability of each class, in shape (columns, K).
-
-        The arguments are those of `RegressionResults.get_margeff`.
-        """
-        return marginal_effects(self, self.problem.data, at, method, atexog, dummy, count)
+            matrix, index = self._data.encoder.exog(exog)
+        estimates = self._for_tests().given_zero(self._aliased)
+        classes = pd.Index(self.classes, name=self._response_name, tupleize_cols=False)
+        return class_prediction(estimates, matrix, index, classes)
 
     def pred_table(self) -> Array:
         """Count the rows by their label (row) and their most probable class (column)."""
-        table = np.zeros((self.problem.nclasses,) * 2)
-        np.add.at(
-            table, (self.problem.classes, self._probabilities.argmax(axis=1)), self.problem.mass
+        table, likeliest = (
+            np.zeros((self.problem.nclasses,) * 2),
+            self._probabilities.argmax(axis=1),
         )
+        np.add.at(table, (self.problem.classes, likeliest), self.problem.mass)
         return table
 
-    @property
+    @cached_property
     def _names(self) -> list[str]:
         pairs = product(self.classes[1:], self.problem.labels.columns)
         return [f"{self._response_name}[{name}]:{column}" for name, column in pairs]
 
-    @property
-    def _response_name(self) -> str:
-        return self.problem.data.response_name
-
     @cached_property
     def _pairs(self) -> pd.MultiIndex:
-        levels = [class_names(self.classes[1:]), self.problem.labels.columns]
+        levels = [marginal_effects.class_names(self.classes[1:]), self.problem.labels.columns]
         return pd.MultiIndex.from_product(levels, names=[self._response_name, None])
 
     @cached_property
@@ -168,7 +143,7 @@ class MultinomialResults(PredictiveResults):
 
     def _predictor(self) -> LinearPredictor:
         return LinearPredictor(
-            variables=Variables.of(self.problem.data),
+            variables=Variables.of(self._data),
             outcomes=self.classes,
             exog=self.problem.design.exog,
             means=class_probabilities,
@@ -176,26 +151,17 @@ class MultinomialResults(PredictiveResults):
             aliased=self.problem.design.aliased,
         )
 
-    def _require_unchanged(self) -> None:
+    def _is_unchanged(self) -> bool:
         now = np.exp(self.problem.log_probabilities(self.fit_.params)).T
-        if not np.allclose(now, self._probabilities):
-            raise ValueError(OVERWRITTEN)
+        return np.allclose(now, self._probabilities)
 
     def _by_param(self, values: Array) -> Any:
-        table, labels = self._by_class(values), self.problem.labels
-        return pd.DataFrame(table, labels.columns) if labels.pandas else table
+        return self._labelled(self._by_class(values), self.problem.labels.columns)
 
+    @cached_property
     def _terms(self) -> dict[str, list[int]]:
         positions = self._by_class(np.arange(len(self._names)))
-        return {
-            name: positions[at].ravel().tolist() for name, at in self.problem.data.terms.items()
-        }
-
-    def _influence(self, jackknife: bool) -> RowInfluence:
-        influence, ones = self.fit_.influence, np.ones(self.problem.nobs)
-        terms = self.problem.row_gradients(influence.scores)
-        moves = influence._replace(scores=ones).rows(terms)
-        return RowInfluence(moves, influence.basis, 0 * ones, used=moves.shape[1])
+        return {name: positions[at].ravel().tolist() for name, at in self._data.terms.items()}
 
     def _describe(self, rows: Array) -> dict[str, Any]:
         observed, probabilities = self.problem.classes[rows], self._probabilities[rows]
@@ -213,11 +179,8 @@ class MultinomialResults(PredictiveResults):
         return -self._probabilities[rows, self.problem.classes[rows]]
 
     def _notes(self) -> list[str]:
-        with suppress(ValueError):  # Overwritten data cannot be checked.
-            self._require_unchanged()
-            return super()._notes() + self._influential_rows()
-        return super()._notes()
+        return super()._notes() + (self._influential_rows() if self._is_unchanged() else [])
 
-    def _facts(self) -> dict[str, str]:
+    def _model_facts(self) -> dict[str, str]:
         facts = {"Dep. Variable": self._response_name, "Model": "MNLogit"}
-        return facts | {"Reference class": str(self.classes[0])} | super()._facts()
+        return facts | {"Reference class": str(self.classes[0])}

@@ -5,16 +5,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from robustmodels.arrays import Array
 from robustmodels.backends.matrix import DataMatrix
 from robustmodels.core.outlyingness import CUTOFF_TAIL
 from robustmodels.data import MatrixEncoder
 from robustmodels.fitting.settings import Settings
-from robustmodels.results.base import RobustResults
-from robustmodels.results.plots.distances import against_classical
-from robustmodels.results.plots.drawing import draw
+from robustmodels.results.base import RobustResults, labelled
+from robustmodels.results.plots.diagnostics import outlier_map
+from robustmodels.results.plots.drawing import axes
 from robustmodels.results.text.summary import Table
 
 # A summary is meant to be read, so it shows this many of the data's columns.
@@ -26,6 +25,8 @@ PRINTED_ACROSS = 6
 class MultivariateResults(RobustResults):
     """A fit to rows with no response, which measures and weighs them and new ones."""
 
+    _overwritten = "the data has been changed since the fit; fit again, or pass a copy"
+
     def __init__(self, problem: Any, fit: Any, settings: Settings) -> None:
         super().__init__(problem, fit, settings)
         # Taken now, since the user may overwrite the data.
@@ -34,7 +35,8 @@ class MultivariateResults(RobustResults):
     @cached_property
     def location(self) -> Any:
         """The estimated centre, of shape (p,)."""
-        return self._by_column(np.atleast_2d(self.fit_.params)[0].copy(), "location")
+        centre = np.atleast_2d(self.fit_.params)[0].copy()
+        return self._labelled(centre, self.problem.labels.columns, "location")
 
     @cached_property
     def distances(self) -> Any:
@@ -48,7 +50,11 @@ class MultivariateResults(RobustResults):
 
     def plot_distances(self, ax: Any = None) -> Any:
         """Plot robust against classical distances, on `ax` if given; return the figure."""
-        return draw(against_classical, self, ax)
+        names = "Robust against classical distance", "classical distance", "robust distance"
+        classical = self.classical
+        return outlier_map(self, axes(ax, *names), classical.distances, classical.cutoff)
+
+    _panels: Any = (plot_distances,)
 
     def distances_of(self, data: Any) -> Any:
         """Measure new rows as `distances` does the fitted ones.
@@ -78,16 +84,12 @@ class MultivariateResults(RobustResults):
             )
         return self._for_new_rows(data, self.fit_.calibration.weigh, "weight")
 
-    def _panels(self) -> list[Callable[[Any], Any]]:
-        return [self.plot_distances]
-
     def _measure_data(self) -> Array:
         with np.errstate(all="ignore"):
             return self.fit_.shape.distances(self.problem.as_judged(self.problem.matrix))
 
-    def _require_unchanged(self) -> None:
-        if not np.allclose(self._measure_data(), self._measured):
-            raise ValueError("the data has been changed since the fit; fit again, or pass a copy")
+    def _is_unchanged(self) -> bool:
+        return np.allclose(self._measure_data(), self._measured)
 
     def _for_new_rows(self, data: Any, compute: Callable[[DataMatrix], Array], names: Any) -> Any:
         """Apply `compute` to new rows. A list of `names` heads a table, and one name a Series."""
@@ -95,18 +97,7 @@ class MultivariateResults(RobustResults):
         with np.errstate(all="ignore"):
             values = compute(self.problem.as_judged(DataMatrix(rows, self.problem.matrix.anchor)))
         values[np.isnan(rows).any(axis=1)] = np.nan
-        if index is None:
-            return values
-        if values.ndim == 1:
-            return pd.Series(values, index, name=names)
-        return pd.DataFrame(values, index, names)
-
-    def _by_column(self, values: Array, name: str) -> Any:
-        labels = self.problem.labels
-        return pd.Series(values, labels.columns, name=name) if labels.pandas else values
-
-    def _as_table(self, values: Array, index: Any, columns: Any) -> Any:
-        return pd.DataFrame(values, index, columns) if self.problem.labels.pandas else values
+        return labelled(values, index, names)
 
     def _facts(self) -> dict[str, str]:
         return {"No. Columns": str(len(self.problem.labels.columns))} | super()._facts()

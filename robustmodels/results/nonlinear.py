@@ -4,6 +4,7 @@ from typing import Any
 
 from robustmodels.inference.curves import curve_predictor
 from robustmodels.inference.predictors import Predictor
+from robustmodels.results.base import Unavailable
 from robustmodels.results.regression import RegressionResults
 
 
@@ -15,18 +16,17 @@ class NonlinearResults(RegressionResults):
     # No value of its parameters need make a curve constant.
     _overall_test = None
 
+    compare_f_test: Any = Unavailable(
+        "curves cannot be checked for nesting; state the restriction to f_test"
+    )
+    get_margeff: Any = Unavailable(
+        "a curve has no columns, and so no marginal effects; use effects()"
+    )
+
     @property
     def df_model(self) -> int:
         """The number of parameters less one, as if one of them were a constant."""
         return self.problem.dimension - 1
-
-    def compare_f_test(self, restricted: RegressionResults) -> tuple[float, float, int]:
-        """Refuse, since nothing shows that one curve is nested in another."""
-        raise ValueError("curves cannot be checked for nesting; state the restriction to f_test")
-
-    def get_margeff(self, *args: Any, **options: Any) -> Any:
-        """Refuse, since a curve has no columns."""
-        raise ValueError("a curve has no columns, and so no marginal effects; use effects()")
 
     def _predictor(self) -> Predictor:
         return curve_predictor(self.problem.curve, self.fit_.params, self.problem.labels.supplied)

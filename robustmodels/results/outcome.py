@@ -1,42 +1,34 @@
 """The results of statsmodels' ordinal, beta, zero-inflated, hurdle and NB-P models."""
 
-from collections.abc import Callable
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from statsmodels.genmod import families
 
 from robustmodels.arrays import Array
 from robustmodels.data import MatrixEncoder
 from robustmodels.data.columns import abridged, as_floats, column_names, is_table
-from robustmodels.families import read_family
 from robustmodels.fitting.settings import Settings
 from robustmodels.inference.new_rows import ResidualWeights
-from robustmodels.inference.outcome_predictor import OutcomePredictor
-from robustmodels.inference.prediction import Prediction
+from robustmodels.inference.outcome_predictor import STEP, OutcomePredictor
+from robustmodels.inference.prediction import Prediction, family_of, mean_prediction
 from robustmodels.models.likelihoods.problem import OutcomeProblem
-from robustmodels.results.effects import PredictiveResults
+from robustmodels.results import averages, predicting
+from robustmodels.results.base import labelled
 from robustmodels.results.likelihood import LikelihoodResults
-from robustmodels.results.plots import diagnostics, drawing
-from robustmodels.results.predicting import per_row
-
-# The family whose link each kind of prediction has its interval in.
-FAMILIES = {"identity": families.Gaussian, "log": families.Poisson, "logit": families.Binomial}
-# The delta method differentiates over this share of a standard error.
-SHORT_STEP = 1e-4
-RATINGS = (
-    "without errors in a covariate or missing codes off the scale. An unlikely rating is not an "
-    "error."
-)
+from robustmodels.results.plots import diagnostics
 
 
-class OutcomeResults(LikelihoodResults, PredictiveResults):
+class OutcomeResults(LikelihoodResults):
     """A robust fit of ratings, shares or counts, which predicts as statsmodels' model does."""
 
     problem: OutcomeProblem
+
+    effects, means, pairwise = averages.effects, averages.means, averages.pairwise
+    plot_means = averages.plot_means
+    plot_fit = diagnostics.plot_fit
 
     def __init__(self, problem: OutcomeProblem, fit: Any, settings: Settings) -> None:
         if settings.assume.labels == "noisy":
@@ -90,11 +82,8 @@ class OutcomeResults(LikelihoodResults, PredictiveResults):
         rows, index = self._locate(exog, transform, row_data)
         with np.errstate(all="ignore"):
             predicted = rows.predict(self.fit_.params, which, values)
-        if index is None:
-            return predicted
-        if predicted.ndim == 1:
-            return pd.Series(predicted, index)
-        return pd.DataFrame(predicted, index, self.problem.data.classes or values)
+        outcomes = self._data.classes or values
+        return labelled(predicted, index, outcomes if predicted.ndim == 2 else None)
 
     def get_prediction(
         self,
@@ -116,9 +105,8 @@ class OutcomeResults(LikelihoodResults, PredictiveResults):
         """
         which, values = self._read_which(which, y_values)
         rows, index = self._locate(exog, transform, row_data)
-        params, root = self.fit_.params, self._for_tests(None).root
-        kind = FAMILIES[self.problem.model.predictions[which]]
-        family = read_family(kind(), np.arange(2.0), 1.0)
+        params, root = self.fit_.params, self._for_tests().root
+        family = family_of(self.problem.model.predictions[which])
 
         def linked(step: Array) -> Array:
             moved = rows.model.moved(params, step)
@@ -126,17 +114,13 @@ class OutcomeResults(LikelihoodResults, PredictiveResults):
 
         with np.errstate(all="ignore"):
             centre = linked(0 * params)
-            rises = (linked(step) - linked(-step) for step in SHORT_STEP * root.T)
-            errors = np.sqrt(sum(rise**2 for rise in rises)) / (2 * SHORT_STEP)
+            rises = (linked(step) - linked(-step) for step in STEP * root.T)
+            errors = np.sqrt(sum(rise**2 for rise in rises)) / (2 * STEP)
         # The kept rows say nothing of a level that they lack.
         unseen = rows.covariates @ self._null_space
         errors[~np.isclose(unseen, 0).all(axis=1)] = np.nan
-        if centre.ndim == 2:
-            labels = pd.RangeIndex(rows.nobs) if index is None else index.to_flat_index()
-            levels = [labels, self.problem.data.classes or values]
-            index = pd.MultiIndex.from_product(levels, names=[None, self._response_name])
-        unknown, df = np.full(rows.nobs, np.nan), float(np.min(self._estimates.df))
-        return Prediction(family, centre, errors, unknown, unknown, df, index, "mean")
+        outcomes = pd.Index(self._data.classes or values, name=self._response_name)
+        return mean_prediction(family, centre, errors, np.min(self._estimates.df), index, outcomes)
 
     def weights_for(self, exog: Any, endog: Any = None, **row_data: Any) -> Any:
         """Return the probability that each new row is clean, under the fitted model.
@@ -155,33 +139,26 @@ class OutcomeResults(LikelihoodResults, PredictiveResults):
         Series or ndarray
             From 0 to 1, as `weights` is; NaN for a row with a missing value.
         """
-        fit, data = self.fit_, self.problem.data
-        if not self._weighs_new_rows:
-            raise ValueError("only a calibrated fit with eps above 0 can weigh new rows")
-        if (endog is None) != (data.formula is not None):
-            raise ValueError("pass the response in exog for a formula, and as endog otherwise")
+        predicting.require_weighing(self, endog)
         rows, index = self._locate(exog, True, row_data)
-        response = data.encoder.endog(exog if endog is None else endog)[0]
-        if len(response) != rows.nobs:
-            raise ValueError(f"endog has {len(response)} rows, but exog has {rows.nobs}")
-        impossible, possible = rows.model.impossible(response)
-        if impossible.any():
-            raise ValueError(f"the response must be {possible}; got {response[impossible][0]:g}")
+        response = predicting.read_response(self, exog, endog, rows.nobs, rows.model)[0]
         known = ~np.isnan(response + rows.response[:, 1] + rows.covariates.sum(axis=1))
         rows = rows.at(rows.covariates[known], rows.response[known, 1], response[known])
         clean = np.full(len(known), np.nan)
         with np.errstate(all="ignore"):
-            leverage = rows.new_leverage(self._weigher.root, fit.params)
-            clean[known] = self._weigher.weigh_at(rows, fit.params, leverage)
-        return clean if index is None else pd.Series(clean, index, name="weight")
-
-    def plot_fit(self, ax: Any = None) -> Any:
-        """Plot observed against fitted means in bins, on `ax` if given; return the figure."""
-        return drawing.draw(diagnostics.binned_means, self, ax)
+            leverage = rows.new_leverage(self._weigher.root, self.fit_.params)
+            clean[known] = self._weigher.weigh_at(rows, self.fit_.params, leverage)
+        return labelled(clean, index, "weight")
 
     def plot_residuals(self, ax: Any = None) -> Any:
         """Plot the residuals against the fitted means, on `ax` if given; return the figure."""
-        return drawing.draw(_residuals, self, ax)
+        # A missing code in a covariate can make a fitted mean vast.
+        mean = self._mean.clip(None, 2 * self._mean[self.fit_.kept].max())
+        if self.problem.model.trusts_response:
+            values = np.asarray(self.resid)
+            return diagnostics.residuals(self, ax, mean, values, [], "position less its mean")
+        values = diagnostics.standardised(self._residuals, self.problem, self.fit_)
+        return diagnostics.residuals(self, ax, mean, values, [])
 
     def plot_qq(self, ax: Any = None) -> Any:
         """Plot the residuals against the learned tails, on `ax` if given; return the figure."""
@@ -189,7 +166,11 @@ class OutcomeResults(LikelihoodResults, PredictiveResults):
             raise ValueError("ratings have no tails to plot; use plot_fit or plot_residuals")
         return super().plot_qq(ax)
 
-    @property
+    @cached_property
+    def _data(self) -> Any:  # type: ignore[override]
+        return self.problem.data
+
+    @cached_property
     def _regression(self) -> Any:
         """What the plots and notes of a regression ask of it."""
         return SimpleNamespace(endog=self.problem.y, nobs=self.problem.nobs, size=1.0, counts=None)
@@ -217,7 +198,7 @@ class OutcomeResults(LikelihoodResults, PredictiveResults):
     @cached_property
     def _extra_columns(self) -> dict[str, float | None]:
         """The columns that only the second design has, with the value of any that is constant."""
-        width = len(self.problem.data.labels.columns)
+        width = len(self._data.labels.columns)
         pairs = zip(self.problem.covariate_names, self.problem.covariates.T, strict=True)
         return {name: None if np.ptp(own) else own[0] for name, own in list(pairs)[width:]}
 
@@ -253,17 +234,9 @@ class OutcomeResults(LikelihoodResults, PredictiveResults):
                 raise ValueError(f"{next(iter(given))} describes new rows; pass exog with it")
             return problem, data.labels.rows if data.labels.pandas else None
 
-        encoder = data.encoder if transform or not data.formula else MatrixEncoder.of(data.labels)
-        matrix, index = encoder.exog(exog)
-        offset = np.zeros(len(matrix))
-        for name, own, neutral in [("offset", data.offset, 0), ("exposure", data.log_exposure, 1)]:
-            if own is not None and name not in given:
-                raise ValueError(
-                    f"the model has an {name}, so new rows need one: pass {name}= "
-                    f"({neutral} leaves it out)"
-                )
-            values = per_row(given.get(name, neutral), name, exog, index, len(matrix))
-            offset += np.log(values) if name == "exposure" else values
+        matrix, index = predicting.read_columns(data, exog, transform)
+        offsets = given.get("offset"), given.get("exposure")
+        offset = predicting.read_offset(self, exog, index, len(matrix), *offsets)
         if second:
             matrix = self._with_second(matrix, exog, given.get(second.argument))
         return problem.at(matrix, offset), index
@@ -280,9 +253,8 @@ class OutcomeResults(LikelihoodResults, PredictiveResults):
                     f"{second.argument} has {len(columns)} rows, but exog has {len(main)}"
                 )
             shared = second.columns < width
-            differs = np.abs(columns[:, shared] - main[:, second.columns[shared]]) > 1e-9 * np.abs(
-                columns[:, shared]
-            )
+            own, theirs = columns[:, shared], main[:, second.columns[shared]]
+            differs = np.abs(own - theirs) > 1e-9 * np.abs(own)
             if differs.any():
                 name = self.problem.covariate_names[second.columns[shared][differs.any(axis=0)][0]]
                 raise ValueError(f"{name!r} is in both exog and {second.argument}, and must agree")
@@ -299,18 +271,20 @@ class OutcomeResults(LikelihoodResults, PredictiveResults):
                 )
         return main
 
-    def _panels(self) -> list[Callable[[Any], Any]]:
-        own: list[Callable[[Any], Any]] = [self.plot_fit, self.plot_residuals]
-        return own if self.problem.model.trusts_response else [*own, self.plot_qq]
+    @property
+    def _panels(self) -> Any:  # type: ignore[override]
+        panels = [diagnostics.plot_fit, OutcomeResults.plot_residuals, OutcomeResults.plot_qq]
+        return panels[:2] if self.problem.model.trusts_response else panels
 
+    @cached_property
     def _terms(self) -> dict[str, list[int]]:
-        """Group the main design's terms, in each part that has that design."""
+        """The main design's terms, in each part that has that design."""
         model, terms = self.problem.model, dict[str, list[int]]()
         for at, columns, _ in model.parts:
             if isinstance(columns, slice):
                 first = at.start or 0
                 prefix = self._names[first].removesuffix(self.problem.covariate_names[0])
-                for term, span in self.problem.data.terms.items():
+                for term, span in self._data.terms.items():
                     terms[prefix + term] = [first + j for j in span]
         grouped = {j for span in terms.values() for j in span}
         terms |= {name: [j] for j, name in enumerate(self._names) if j not in grouped}
@@ -323,27 +297,16 @@ class OutcomeResults(LikelihoodResults, PredictiveResults):
             return columns | {"observed": np.array(data.classes)[observed.astype(int)]}
         return {"observed": observed, "fitted": self._mean[rows], "residual": residual} | columns
 
-    def _facts(self) -> dict[str, str]:
-        facts = super()._facts()
-        return {name: facts[name] for name in list(facts)[:2]} | self.problem.model.facts | facts
+    def _model_facts(self) -> dict[str, str]:
+        return super()._model_facts() | self.problem.model.facts
 
     def _response_notes(self) -> list[str]:
         return [] if self.problem.model.trusts_response else super()._response_notes()
 
     @property
     def _estimand(self) -> str | None:  # type: ignore[override]
-        return RATINGS if self.problem.model.trusts_response else None
-
-
-def _residuals(results: OutcomeResults, ax: Any) -> None:
-    problem, fit, mean = results.problem, results.fit_, results._mean
-    if problem.model.trusts_response:
-        values, label = np.asarray(results.resid), "position less its mean"
-    else:
-        values = results._residuals / diagnostics.learned_scales(problem, fit)
-        label = diagnostics.RESIDUAL
-    drawing.describe(ax, "Residuals against fitted", f"fitted {results._response_name}", label)
-    drawing.stretch(ax, "y", values, diagnostics.LINEAR_REACH)
-    # A missing code in a covariate can make a fitted mean vast.
-    mean = mean.clip(None, 2 * mean[fit.kept].max())
-    drawing.scatter_rows(ax, mean, values, fit.kept, problem.labels.rows, results._losses)
+        ratings = (
+            "without errors in a covariate or missing codes off the scale. An unlikely rating is "
+            "not an error."
+        )
+        return ratings if self.problem.model.trusts_response else None

@@ -11,9 +11,10 @@ from robustmodels.arrays import Array
 from robustmodels.backends.matrix import DataMatrix
 from robustmodels.core.outlyingness import CUTOFF_TAIL
 from robustmodels.data import MatrixEncoder
+from robustmodels.results.base import labelled
 from robustmodels.results.multivariate import PRINTED_ACROSS, MultivariateResults, shortened
-from robustmodels.results.plots.distances import against_scores
-from robustmodels.results.plots.drawing import draw
+from robustmodels.results.plots.diagnostics import outlier_map
+from robustmodels.results.plots.drawing import axes
 from robustmodels.results.text.summary import Table
 
 
@@ -31,13 +32,12 @@ class PCAResults(MultivariateResults):
     @cached_property
     def components(self) -> Any:
         """The (k, p) components, by falling variance, each with its largest entry positive."""
-        return self._as_table(self.fit_.params[1:].copy(), self._axes, self.problem.labels.columns)
+        return self._labelled(self.fit_.params[1:].copy(), self._axes, self.problem.labels.columns)
 
     @cached_property
     def explained_variance(self) -> Any:
         """The clean rows' variance along each component; uncentred, their mean square."""
-        variances = self.fit_.shape.variances[: len(self._axes)].copy()
-        return pd.Series(variances, self._axes) if self.problem.labels.pandas else variances
+        return self._labelled(self.fit_.shape.variances[: len(self._axes)].copy(), self._axes)
 
     @cached_property
     def explained_variance_ratio(self) -> Any:
@@ -48,9 +48,7 @@ class PCAResults(MultivariateResults):
     def scores(self) -> Any:
         """The (n, k) coordinates of the fitted rows on the components."""
         self._require_unchanged()
-        return self._as_table(
-            self._scores(self.problem.matrix), self.problem.labels.rows, self._axes
-        )
+        return self._by_row(self._scores(self.problem.matrix), self._axes)
 
     @property
     def orthogonal_distances(self) -> Any:
@@ -69,7 +67,10 @@ class PCAResults(MultivariateResults):
 
     def plot_distances(self, ax: Any = None) -> Any:
         """Plot orthogonal against score distances, on `ax` if given; return the figure."""
-        return draw(against_scores, self, ax)
+        ax = axes(ax, "Outlier map", "score distance", "orthogonal distance")
+        return outlier_map(self, ax, self.score_distances, self.score_cutoff)
+
+    _panels = (plot_distances,)
 
     def score_distances_of(self, data: Any) -> Any:
         """Return the score distances of new rows; see `distances_of`."""
@@ -84,8 +85,7 @@ class PCAResults(MultivariateResults):
         """Return the (m, p) points of the subspace that have these (m, k) coordinates."""
         labels, params = self.problem.labels, self.fit_.params
         scores, index = MatrixEncoder(self._axes, labels.pandas).exog(scores)
-        points = params[0] + scores @ params[1:]
-        return points if index is None else pd.DataFrame(points, index, labels.columns)
+        return labelled(params[0] + scores @ params[1:], index, labels.columns)
 
     @property
     def _axes(self) -> list[str]:

@@ -1,6 +1,5 @@
 """The results of a regression."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from types import SimpleNamespace
@@ -8,45 +7,50 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from statsmodels.stats.contrast import ContrastResults, MultiCompResult
+from statsmodels.stats.contrast import ContrastResults
 
 from robustmodels.arrays import Array, pick
 from robustmodels.families import Family
 from robustmodels.fitting.settings import Settings
 from robustmodels.inference import column_space
-from robustmodels.inference.estimates import Estimates
 from robustmodels.inference.influence import equations_at
 from robustmodels.inference.new_rows import Dispersion, LabelWeights, ResidualWeights
-from robustmodels.inference.prediction import Prediction
 from robustmodels.inference.predictors import Predictor, regression_predictor
-from robustmodels.results import contrasts, predicting
-from robustmodels.results.base import OVERWRITTEN
-from robustmodels.results.checks.regression import regression_notes
-from robustmodels.results.coefficients import suspect_columns
-from robustmodels.results.effects import PredictiveResults
-from robustmodels.results.influence import InfluenceMeasures, influence_measures
-from robustmodels.results.marginal_effects import MarginalEffects, RowEffects, marginal_effects
+from robustmodels.results import averages, hypotheses, influence, marginal_effects, predicting
+from robustmodels.results.checks import notes
+from robustmodels.results.checks.bunching import regression_bunches
+from robustmodels.results.coefficients import CoefficientResults, is_same, suspect_columns
 from robustmodels.results.plots import diagnostics
-from robustmodels.results.plots.drawing import draw
+from robustmodels.results.plots import regression as plots
 from robustmodels.results.text.paragraph import regression_subject
 from robustmodels.results.text.summary import number
 
 # The customary line for high leverage, in multiples of the average.
 HIGH_LEVERAGE = 3
-# Summing in another order moves a predictor by less than this share of its terms.
-SAME_PREDICTOR = 1e-9
+# Overdispersion under this, or within two standard errors of none, is not worth a note.
+NOTABLE_DISPERSION = 1.05
 
 
-class RegressionResults(PredictiveResults):
+class RegressionResults(CoefficientResults):
     """A robust regression, with statsmodels' names for what statsmodels has too."""
 
     _title = "Robust Regression Results"
+
+    predict, get_prediction = predicting.predict, predicting.get_prediction
+    weights_for = predicting.weights_for
+    effects, means, pairwise = averages.effects, averages.means, averages.pairwise
+    plot_means = averages.plot_means
+    get_margeff = marginal_effects.get_margeff
+    t_test_pairwise, get_influence = hypotheses.t_test_pairwise, influence.get_influence
+    plot_fit, plot_residuals = diagnostics.plot_fit, plots.plot_residuals
+    plot_qq, plot_leverage = plots.plot_qq, plots.plot_leverage
+    _panels = plot_fit, plot_residuals, plot_qq, plot_leverage
 
     def __init__(self, problem: Any, fit: Any, settings: Settings) -> None:
         super().__init__(problem, fit, settings)
         # The design is too large to copy, and these are all that most results need of it.
         self._eta = fit.eta if fit.calibrated else self._regression.predictor(fit.params)
-        self._suspects = suspect_columns(self._regression, fit)
+        self._suspects = suspect_columns(self._regression, fit, problem.labels.columns)
 
     @cached_property
     def fittedvalues(self) -> Any:
@@ -96,10 +100,10 @@ class RegressionResults(PredictiveResults):
 
         It is 1 for counts and binomials, 0 for an exact fit, and NaN if the fit is not calibrated.
         """
-        if not self.fit_.calibrated:
-            return np.nan if self._family.has_scale else 1.0
         if not self._family.has_scale:
             return 1.0
+        if not self.fit_.calibrated:
+            return np.nan
         return 0.0 if self.fit_.is_exact else self.fit_.dispersion
 
     @cached_property
@@ -112,9 +116,8 @@ class RegressionResults(PredictiveResults):
     @property
     def df_model(self) -> int:
         """The number of estimable coefficients, not counting a constant."""
-        return self._regression.dimension - column_space.spans_constant(
-            self._regression.design.exog
-        )
+        problem = self._regression
+        return problem.dimension - column_space.spans_constant(problem.design.exog)
 
     @cached_property
     def rsquared(self) -> float:
@@ -136,96 +139,6 @@ class RegressionResults(PredictiveResults):
     def f_pvalue(self) -> float:
         """The p-value of `fvalue`."""
         return float(self._overall_test.pvalue) if self._overall_test else np.nan
-
-    def predict(
-        self,
-        exog: Any = None,
-        transform: bool = True,
-        *,
-        offset: Any = None,
-        exposure: Any = None,
-        which: str = "mean",
-    ) -> Any:
-        """Predict the mean response.
-
-        Parameters
-        ----------
-        exog : DataFrame, dict or array_like, optional
-            New rows: the formula's variables, or the model's columns. The default is the fitted
-            rows. A row with a missing value gets NaN.
-        transform : bool
-            False says that `exog` already holds the columns that the formula would make.
-        offset, exposure : float, array_like or str, optional
-            One value, one per row, or the name of a column of `exog`. New rows need whichever the
-            model has, unless they hold the column that `from_formula` was told to use.
-        which : {"mean", "linear"}
-            Whether to return the mean, or the linear predictor.
-
-        Returns
-        -------
-        Series or ndarray
-        """
-        predicting.check_which(which)
-        _, eta, index = self._locate(exog, offset, exposure, transform)
-        values = self._family.mean(eta) if which == "mean" else eta
-        return values.copy() if index is None else pd.Series(values, index, copy=True)
-
-    def get_prediction(
-        self,
-        exog: Any = None,
-        transform: bool = True,
-        *,
-        offset: Any = None,
-        exposure: Any = None,
-        weights: Any = None,
-        which: str | None = None,
-    ) -> Prediction:
-        """Predict, with intervals for the mean and for a clean new row.
-
-        Parameters
-        ----------
-        exog, transform, offset, exposure
-            As for `predict`.
-        weights : float, array_like or str, optional
-            The variance weight or number of trials of each row, which sets the width of its
-            prediction interval. The default is 1 for new rows.
-        which : {"mean", "linear"}, optional
-            Describe the mean alone, or the linear predictor, in statsmodels' columns predicted,
-            se, ci_lower and ci_upper.
-
-        Returns
-        -------
-        Prediction
-            Call its ``summary_frame``.
-        """
-        return predicting.prediction(self, exog, transform, offset, exposure, weights, which)
-
-    def weights_for(
-        self,
-        exog: Any,
-        endog: Any = None,
-        *,
-        offset: Any = None,
-        exposure: Any = None,
-        weights: Any = None,
-    ) -> Any:
-        """Return the probability that each new row is clean, under the fitted model.
-
-        Parameters
-        ----------
-        exog : DataFrame, dict or array_like
-            As for `predict`. For a formula it holds the response too.
-        endog : array_like, optional
-            The response, for a model without a formula.
-        offset, exposure, weights
-            As for `get_prediction`. Trials are read from a response of two columns.
-
-        Returns
-        -------
-        Series or ndarray
-            From 0 to 1, as `weights` is; NaN for a row with a missing value.
-        """
-        return predicting.clean_probabilities(self, exog, endog, offset, exposure, weights)
 
     def compare_f_test(self, restricted: "RegressionResults") -> tuple[float, float, int]:
         """Test this model against a smaller one that is nested in it.
@@ -250,100 +163,16 @@ class RegressionResults(PredictiveResults):
         test = self._test_of(column_space.restrictions(self._regression, restricted._regression))
         return float(test.fvalue), float(test.pvalue), int(test.df_num)
 
-    def t_test_pairwise(
-        self, term_name: str, method: Any = "hs", alpha: float = 0.05, factor_labels: Any = None
-    ) -> MultiCompResult:
-        """Compare each two levels of a factor, and adjust the p-values for their number.
-
-        Parameters
-        ----------
-        term_name : str
-            The factor's term in the formula, such as ``"C(site)"``.
-        method : str or list of str
-            The adjustment, as for statsmodels' ``multipletests``. The default is Holm-Šidák.
-        alpha : float
-            The level at which a difference is marked as rejected.
-        factor_labels : list of str, optional
-            Other names for the levels, in their sorted order.
-
-        Returns
-        -------
-        statsmodels.stats.contrast.MultiCompResult
-            Its ``result_frame`` is a DataFrame.
-        """
-        return contrasts.term_pairs(self, term_name, method, alpha, factor_labels)
-
-    def get_influence(self) -> InfluenceMeasures:
-        """Measure each row's leverage, and how far leaving it out would move the fit.
-
-        Returns
-        -------
-        InfluenceMeasures
-            With ``hat_matrix_diag``, ``cooks_distance``, ``dfbetas`` and ``summary_frame()``.
-        """
-        return influence_measures(self)
-
     def odds_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return exp(params) of a logit model, with intervals of level 1 - `alpha`."""
-        return contrasts.ratios(self, "odds_ratio", "Logit", alpha)
+        return self._ratios("odds_ratio", "Logit", alpha)
 
     def rate_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Return exp(params) of a log-link model, with intervals of level 1 - `alpha`."""
-        return contrasts.ratios(self, "rate_ratio", "Log", alpha)
-
-    def get_margeff(
-        self,
-        at: str = "overall",
-        method: str = "dydx",
-        atexog: dict[Any, float] | None = None,
-        dummy: bool = False,
-        count: bool = False,
-    ) -> MarginalEffects | RowEffects:
-        """Return each column's effect on the mean, averaged under `weights`.
-
-        The columns of an interaction, a polynomial or a spline cannot move alone. So a formula
-        that has one gets the effect of each variable, as from `effects`.
-
-        Parameters
-        ----------
-        at : {"overall", "mean", "median", "zero", "all"}
-            Whether to average the rows' effects, or take the effect at one point. "all" gives
-            only ``margeff``, with the effects at every row.
-        method : {"dydx", "eyex", "dyex", "eydx"}
-            An "e" takes the logarithm of the mean (y) or of the column (x).
-        atexog : dict, optional
-            Values at which to hold some columns or variables, given by name or position.
-        dummy : bool
-            Whether a 0/1 column goes from 0 to 1; for a factor, from its reference level.
-        count : bool
-            Whether a column of whole numbers rises by one.
-
-        Returns
-        -------
-        MarginalEffects
-            With ``margeff``, ``margeff_se``, ``conf_int()``, ``summary_frame()`` and ``summary()``.
-        """
-        return marginal_effects(self, self._regression.data, at, method, atexog, dummy, count)
-
-    def plot_fit(self, ax: Any = None) -> Any:
-        """Plot observed against fitted means in bins, on `ax` if given; return the figure."""
-        return draw(diagnostics.binned_means, self, ax)
-
-    def plot_residuals(self, ax: Any = None) -> Any:
-        """Plot standardised residuals against fitted means, on `ax` if given; return the figure."""
-        return draw(diagnostics.residuals, self, ax)
-
-    def plot_qq(self, ax: Any = None) -> Any:
-        """Plot the residuals against the learned tails, on `ax` if given; return the figure."""
-        return draw(diagnostics.regression_quantiles, self, ax)
-
-    def plot_leverage(self, ax: Any = None) -> Any:
-        """Plot the residuals against robust distance, on `ax` if given; return the figure."""
-        return draw(diagnostics.leverage, self, ax)
+        return self._ratios("rate_ratio", "Log", alpha)
 
     @cached_property
     def _regression(self) -> Any:
-        """The problem that holds the design and the response."""
         return self.problem.calibratable()
 
     @property
@@ -351,14 +180,14 @@ class RegressionResults(PredictiveResults):
         """The family, with any parameter of its own as estimated."""
         return self._regression.family_at(self.fit_.params)
 
-    @property
+    @cached_property
     def _names(self) -> list[str]:
-        return super()._names + ["alpha"] * self._regression.data.estimates_alpha
+        return super()._names + ["alpha"] * self._data.estimates_alpha
 
     @property
     def _is_least_squares(self) -> bool:
         """Whether statsmodels would scale the Pearson residuals, and test by Student's t."""
-        return self._regression.data.model_name in ("OLS", "WLS", "Nonlinear")
+        return self._data.model_name in ("OLS", "WLS", "Nonlinear")
 
     @property
     def _prefers_t(self) -> bool:
@@ -366,17 +195,13 @@ class RegressionResults(PredictiveResults):
 
     @property
     def _subject(self) -> str:  # type: ignore[override]
-        return regression_subject(self._regression.data, self._family)
+        return regression_subject(self._data, self._family)
 
     @property
     def _may_be_overdispersed(self) -> bool:
         """Whether the dispersion is estimated although the family fixes it."""
-        fixed = not (self._family.has_scale or self._regression.data.estimates_alpha)
+        fixed = not (self._family.has_scale or self._data.estimates_alpha)
         return fixed and not (self._family.is_binary or self.settings.is_classical)
-
-    @property
-    def _response_name(self) -> str:
-        return self._regression.data.response_name
 
     @cached_property
     def _mean(self) -> Array:
@@ -397,7 +222,10 @@ class RegressionResults(PredictiveResults):
 
     @cached_property
     def _dispersion(self) -> Dispersion:
-        return Dispersion.of(self.fit_, self._regression)
+        found = Dispersion.of(self.fit_, self._regression)
+        if len(found.variance.terms):  # Then its level is read off the covariates.
+            self._require_unchanged()
+        return found
 
     @cached_property
     def _weigher(self) -> LabelWeights | ResidualWeights:
@@ -406,11 +234,20 @@ class RegressionResults(PredictiveResults):
         with np.errstate(all="ignore"):
             return kind.of(self.fit_, self._regression)
 
-    def _require_unchanged(self) -> None:
-        eta = self._regression.predictor(self.fit_.params)
-        slack = SAME_PREDICTOR * np.median(np.abs(self._eta[:1000]))
-        if not np.allclose(eta, self._eta, rtol=SAME_PREDICTOR, atol=slack, equal_nan=True):
-            raise ValueError(OVERWRITTEN)
+    def _is_unchanged(self) -> bool:
+        return is_same(self._regression.predictor(self.fit_.params), self._eta)
+
+    def _ratios(self, name: str, link: str, alpha: float) -> pd.DataFrame:
+        """Tabulate exp(params) under this `name`, which they have only under this `link`."""
+        if self._family.link.name != link:
+            raise ValueError(
+                f"{name}s needs the {link} link, and this model has {self._family.link.name}; "
+                "effects() suits any link"
+            )
+        return self._estimates.ratios(name, alpha).iloc[: self._regression.design.ncols]
+
+    def _test_of(self, restrictions: Array) -> ContrastResults:
+        return self.f_test(restrictions @ np.eye(restrictions.shape[1], len(self._names)))
 
     def _locate(
         self, exog: Any, offset: Any, exposure: Any, transform: bool = True
@@ -418,9 +255,7 @@ class RegressionResults(PredictiveResults):
         """Return the regression on the rows to predict, their predictors and their labels."""
         fitted = self._regression
         if exog is not None:
-            rows, index = predicting.read_rows(
-                fitted, exog, offset, exposure, transform, self.settings.columns
-            )
+            rows, index = predicting.read_rows(self, exog, offset, exposure, transform)
             return rows, rows.predictor(self.fit_.params), index
         if offset is not None or exposure is not None:
             raise ValueError("offset and exposure describe new rows; pass exog with them")
@@ -435,9 +270,6 @@ class RegressionResults(PredictiveResults):
         design = self._regression.design
         return design.aliased if self._regression.is_free else np.zeros(design.ncols, bool)
 
-    def _without_aliases(self, estimates: Estimates) -> Estimates:
-        return estimates.given_zero(self._aliased)
-
     @cached_property
     def _overall_test(self) -> ContrastResults | None:
         self._require_unchanged()
@@ -448,24 +280,15 @@ class RegressionResults(PredictiveResults):
                 return self._test_of(column_space.restrictions_to(design, constant))
         return None
 
-    def _test_of(self, restrictions: Array) -> ContrastResults:
-        return self.f_test(restrictions @ np.eye(restrictions.shape[1], len(self._names)))
-
-    def _panels(self) -> list[Callable[[Any], Any]]:
-        return [self.plot_fit, self.plot_residuals, self.plot_qq, self.plot_leverage]
-
-    def _terms(self) -> dict[str, list[int]]:
-        return self._regression.data.terms or super()._terms()
-
     def _inestimable(self) -> Array:
-        if not (self._marks() and self.fit_.calibrated and self._regression.is_free):
+        if not (self._marks and self.fit_.calibrated and self._regression.is_free):
             return super()._inestimable()
         with np.errstate(all="ignore"):
             return column_space.inestimable_directions(self.fit_, self._regression)
 
     def _describe(self, rows: Array) -> dict[str, Any]:
         observed, fitted = self._regression.endog[rows], self._mean[rows]
-        classes, is_binary = self._regression.data.classes, self._family.is_binary
+        classes, is_binary = self._data.classes, self._family.is_binary
         kinds = ["flipped label" if is_binary else "vertical outlier", "bad leverage"]
         kinds = kinds if self.fit_.calibrated else ["large residual", "high leverage"]
         return {
@@ -483,8 +306,8 @@ class RegressionResults(PredictiveResults):
         with np.errstate(all="ignore"):
             return self._family.loss(problem.endog[rows], self._eta[rows], pick(problem.size, rows))
 
-    def _facts(self) -> dict[str, str]:
-        data, family = self._regression.data, self._family
+    def _model_facts(self) -> dict[str, str]:
+        data, family = self._data, self._family
         facts = {"Dep. Variable": data.response_name}
         if data.classes:
             facts["Event"] = str(data.classes[-1])
@@ -498,11 +321,26 @@ class RegressionResults(PredictiveResults):
                 facts["Dispersion"] = number(self.dispersion, ".2f")
             name = "R-squared (weighted)" if family.is_linear else "Deviance explained"
             facts[name] = number(self.rsquared, ".3f")
-        return facts | super()._facts()
+        return facts
 
     def _notes(self) -> list[str]:
         return super()._notes() + self._checks
 
-    @cached_property
-    def _checks(self) -> list[str]:
-        return regression_notes(self)
+    def _row_notes(self) -> list[str]:
+        problem, fit, family, found = self._regression, self.fit_, self._family, []
+        if problem.has_covariance:
+            found += regression_bunches(problem, fit.kept, ~self._high_leverage, self._mean)
+        if fit.is_exact:
+            found.append(
+                "Exact fit: the kept rows have no residual, so the scale is 0 and no test applies."
+            )
+        elif self.dispersion > max(NOTABLE_DISPERSION, 1 + 2 * np.sqrt(2 / fit.df_resid)):
+            found.append(
+                f"The response is overdispersed: its variance is about {self.dispersion:.3g} times "
+                f"what the {family.name} family implies. The weights and the intervals allow for "
+                "this."
+            )
+        found += notes.variance(problem, fit, problem.labels.columns if problem.has_cells else [])
+        if not family.is_binary:
+            found += notes.rejected_mass(problem, fit, problem.endog - self._mean)
+        return found + self._influential_rows()

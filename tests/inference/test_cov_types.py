@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from panel_sample import fit, frame
 
 import robustmodels as rm
+from robustmodels.inference import influence
 
 
 @pytest.mark.parametrize(
@@ -158,3 +159,12 @@ def test_placebos_in_a_real_short_panel_vary_as_much_as_their_errors_say():
     assert np.sqrt(np.mean(statistics**2)) < 1.25
     # With a parameter to every five rows, a fit can make its own core look normal.
     assert rejected.max() < 0.1 * len(data)
+
+
+def test_clusters_that_span_several_blocks_are_summed_whole(monkeypatch):
+    def errors():
+        return fit(frame(outliers=12), "y ~ x", 0.2, "cluster", groups="firm").conf_int()
+
+    whole = errors()
+    monkeypatch.setattr(influence, "VECTOR_BLOCK", 1)
+    assert_allclose(errors(), whole, rtol=1e-10)

@@ -235,3 +235,13 @@ def test_a_reference_level_of_no_weight_takes_the_intercept_and_the_contrasts(de
         results = rm.RobustModel(declare(data), eps, sampling_weights=data.w).fit()
     assert results.bse.drop(["x", "alpha"], errors="ignore").isna().all(axis=None)
     assert np.isfinite(results.bse.loc["x"]).all()
+
+
+def test_a_mean_takes_credit_for_its_strata():
+    strata = np.arange(200) % 2
+    data = np.random.default_rng(0).normal(size=(200, 2)) + 3 * strata[:, None]
+    results = rm.RobustModel(rm.Location(data), 0).fit(cov_kwds={"strata": strata})
+    # Each stratum is half of the sample, and its mean has 100 rows.
+    variance = sum(np.cov(data[strata == k].T) / 100 for k in (0, 1)) / 4
+    assert_allclose(results.cov_params(), variance)
+    assert_allclose(results.bse, np.sqrt(variance.diagonal()))

@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import statsmodels.api as sm
 from labelled_sample import fit, frame
@@ -24,6 +25,15 @@ def test_results_outlive_changes_to_the_data():
     assert results.summary().facts["Scale"] == expected.summary().facts["Scale"]
     with pytest.raises(ValueError, match="overwritten"):
         results.get_margeff()
+
+
+def test_a_variance_function_is_not_read_off_overwritten_data():
+    rng = np.random.default_rng(0)
+    X = sm.add_constant(rng.normal(size=500))
+    results = rm.RobustModel(sm.OLS(np.exp(X[:, 1]) * rng.normal(size=500), X)).fit()
+    X[:, 1] = 0
+    with pytest.raises(ValueError, match="overwritten"):
+        results.get_prediction([[1.0, 0.5]])
 
 
 def test_results_load_in_a_new_process(tmp_path):

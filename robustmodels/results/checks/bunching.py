@@ -13,7 +13,7 @@ from scipy.special import xlogy
 from scipy.stats import hypergeom
 
 from robustmodels.arrays import Array
-from robustmodels.results.checks.sampling import sample_of
+from robustmodels.core.fit import Fit
 
 # The probability of a false alarm, over all the covariates together.
 LEVEL = 0.01
@@ -55,12 +55,24 @@ def regression_bunches(problem: Any, kept: Array, near: Array, mean: Array) -> l
             name: column.astype("category").array if name in factors else column.array
             for name, column in data.covariates.items()
         }
-    return bunching_notes(columns, kept, near, ranges=not is_binary)
+    return _bunches(columns, kept, near, ranges=not is_binary)
 
 
-def bunching_notes(
-    columns: dict[Any, Any], kept: Array, pool: Array, ranges: bool = True
-) -> list[str]:
+def column_bunches(problem: Any, fit: Fit, names: list[str]) -> list[str]:
+    """Test the rows of any problem with covariates, by its columns."""
+    if fit.high_leverage is None:  # The ordinary fit.
+        return []
+    columns = dict(zip(names, problem.covariates.T, strict=True))
+    return _bunches(columns, fit.kept, ~fit.high_leverage)
+
+
+def sample_of(marked: Array, most: int, rng: np.random.Generator) -> Array:
+    """Return the positions of the marked rows, or of `most` of them drawn at random."""
+    rows = np.flatnonzero(marked)
+    return rows if len(rows) <= most else rng.choice(rows, most, replace=False)
+
+
+def _bunches(columns: dict[Any, Any], kept: Array, pool: Array, ranges: bool = True) -> list[str]:
     """Describe the most significant bunch among the rejected rows of `pool`, if there is one.
 
     A row of bad leverage is extreme in its covariates by definition, so `pool` leaves it out.

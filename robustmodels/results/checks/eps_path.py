@@ -83,9 +83,7 @@ class EpsPath:
         matplotlib.figure.Figure
         """
         known = self.params.columns.tolist()
-        terms = known[:MOST_TERMS] if terms is None else np.atleast_1d(terms).tolist()
-        if unknown := [term for term in terms if term not in known]:
-            raise ValueError(f"there is no term {unknown[0]!r}; the terms are {abridged(known)}")
+        terms = drawing.read_terms(known[:MOST_TERMS] if terms is None else terms, known)
         if ax is not None:
             if len(terms) != 1:
                 raise ValueError(f"ax holds one term, so name one of {abridged(known)} in terms")
@@ -97,7 +95,7 @@ class EpsPath:
         last.plot(self.fits.index, self.fits["outliers"], "^-", color=drawing.REJECTED)
         last.set_ylim(0, 1.1 * max(self.fits["outliers"].max(), 1))
         last.locator_params(axis="y", integer=True)
-        drawing.describe(last, "Down-weighted rows", "eps", "rows")
+        drawing.axes(last, "Down-weighted rows", "eps", "rows")
         return figure
 
     def __repr__(self) -> str:
@@ -120,7 +118,7 @@ class EpsPath:
         reach = (high - low).max()
         drawing.guides(ax, y=[0] if low.min() - reach < 0 < high.max() + reach else [])
         interval = f" and {100 * (1 - self.alpha):g}% interval" if reach >= 0 else ""
-        drawing.describe(ax, self.params.columns[place], "eps", f"estimate{interval}")
+        drawing.axes(ax, self.params.columns[place], "eps", f"estimate{interval}")
 
     def _notes(self) -> list[str]:
         notes, level = [], f"{100 * (1 - self.alpha):g}%"
@@ -143,8 +141,24 @@ class EpsPath:
         return notes
 
 
-def trace_path(results: Any, eps: Any, alpha: float) -> EpsPath:
-    """Refit `results` under each budget, with its other settings as they are."""
+def eps_path(results: Any, eps: Any = None, alpha: float = 0.05) -> EpsPath:
+    """Refit under a range of budgets, to see whether a conclusion depends on eps.
+
+    Each budget is taken at its word, where `fit` would widen one that proves too small.
+    No warning is raised.
+
+    Parameters
+    ----------
+    eps : array_like, optional
+        The budgets. The default is 0, 0.05, ..., 0.45, as far as the rows allow.
+    alpha : float
+        The intervals have level 1 - `alpha`.
+
+    Returns
+    -------
+    EpsPath
+        Print it, call its ``plot``, or read its ``table``.
+    """
     critical_value(alpha, np.inf)  # A bad alpha is refused before the work is done.
     results._require_unchanged()
     problem, settings = results.problem, results.settings

@@ -3,12 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from robustmodels.arrays import Array, counted, pick
+from robustmodels.arrays import Array, blocks, counted, map_blocks, pick
 from robustmodels.calibration.residuals import ResidualModel
 from robustmodels.core.fit import Fit, InferredFit
 from robustmodels.core.problem import BaseProblem, Estimating
 from robustmodels.data.columns import abridged
 from robustmodels.inference.estimates import Estimates
+from robustmodels.inference.influence import RowInfluence
 
 # Noise whose scale varies by less than this factor is not worth a note.
 NOTABLE_SPREAD = 2.0
@@ -81,15 +82,21 @@ def rejected_mass(problem: Estimating, fit: Fit, residuals: Array) -> list[str]:
     return [f"{subject} {', and '.join(facts)}.{caveat}"] if facts else []
 
 
-def influential(moves: Array, names: list[str], labels: pd.Index) -> list[str]:
-    """Name the rows whose `moves` of some coefficient, in standard errors, are notable."""
-    sizes = moves.max(axis=1)
+def influential(
+    influence: RowInfluence, estimates: Estimates, kept: Array, labels: pd.Index
+) -> list[str]:
+    """Name the `kept` rows whose removal moves some coefficient notably, in standard errors."""
+    errors = np.where(estimates.bse > 0, estimates.bse, np.inf)
+    scaled = influence._replace(basis=influence.basis / errors[:, None])
+    parts = blocks(*influence.moves.shape)
+    sizes = np.concatenate(map_blocks(lambda at: abs(scaled.deletions(at)).max(axis=1), parts))
     # A sandwich holds each row's own move, so a row that matches all the rest makes half of it.
-    rows = np.flatnonzero(sizes**2 > 0.5)
+    rows = np.flatnonzero(kept & (sizes**2 > 0.5))
     if not len(rows):
         return []
     rows = rows[np.argsort(-sizes[rows])]
-    terms = abridged(dict.fromkeys(names[j] for j in moves[rows].argmax(axis=1)))
+    moved = np.abs(scaled.deletions(rows)).argmax(axis=1)
+    terms = abridged(dict.fromkeys(estimates.names[j] for j in moved))
     amount = " to ".join(dict.fromkeys(f"{size:.1f}" for size in sizes[rows[[-1, 0]]]))
     named, many = abridged(labels[rows].tolist()), len(rows) > 1
     subject = f"Rows {named} are kept, and each" if many else f"Row {named} is kept, and"

@@ -1,63 +1,55 @@
-"""The diagnostic panels. Each draws one view of a fit on the axes that it is given."""
+"""The diagnostic panels. Each draws on `ax`, or else in a new figure, and returns the figure."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
 
-from robustmodels.arrays import Array, PerRow, counted, pick
+from robustmodels.arrays import Array, counted
 from robustmodels.calibration.residuals import ResidualModel
-from robustmodels.core.outlyingness import MAD_OF_NORMAL
 from robustmodels.core.problem import Estimating
-from robustmodels.core.search import search_size, subsample
-from robustmodels.results.checks.sampling import sample_of
 from robustmodels.results.plots import drawing
 
 # Beyond this many standard deviations an axis may turn logarithmic, or the bulk would be a line.
 LINEAR_REACH = 4
 MOST_BINS = 20
-# Under a log link, means that span more than this ratio crowd near zero.
-LOG_RANGE = 100
-# This many rows' outcomes trace the distribution of a discrete family's residuals.
-REFERENCE_ROWS = 500
-RESIDUAL = "standardised residual"
+RESIDUAL, LIMITS = "standardised residual", (-3, 0, 3)
 
 
-def overview(results: Any, own: list[Callable[[Any], Any]], options: dict[str, Any]) -> Any:
-    """Draw a class's `own` panels and those of every fit in one figure, and return it."""
-    plots = [*own, results.plot_weights, results.plot_convergence]
+def plot_diagnostics(results: Any, **options: Any) -> Any:
+    """Draw all the panels, and return the figure. `options` go to ``pyplot.figure``."""
+    plots = [*results._panels, plot_weights, plot_convergence]
     figure, panels = drawing.panels(len(plots), **options)
     for plot, ax in zip(plots, panels, strict=True):
-        plot(ax)
+        plot(results, ax)
     if not results.fit_.kept.all():
-        entries = panels[len(own)].get_legend_handles_labels()
+        entries = panels[plots.index(plot_weights)].get_legend_handles_labels()
         figure.legend(*entries, loc="outside lower center", ncols=2)
     return figure
 
 
-def weights(results: Any, ax: Any) -> None:
-    """Draw each row's weight against its position."""
+def plot_weights(results: Any, ax: Any = None) -> Any:
+    """Plot each row's weight against its position, on `ax` if given; return the figure."""
     values = np.asarray(results.weights)
-    drawing.describe(ax, "Weights", "row number", "weight")
+    ax = drawing.axes(ax, "Weights", "row number", "weight")
     ax.set_ylim(-0.12, 1.12)
     ax.locator_params(axis="x", integer=True, nbins=5)
     positions = results.problem.labels.positions
-    _scatter(results, ax, np.arange(len(values)) if positions is None else positions, values)
+    return scatter(results, ax, np.arange(len(values)) if positions is None else positions, values)
 
 
-def convergence(results: Any, ax: Any) -> None:
-    """Draw how far the weights and parameters moved in each iteration, stage by stage."""
+def plot_convergence(results: Any, ax: Any = None) -> Any:
+    """Plot the size of each iteration's step, on `ax` if given; return the figure."""
     history = results.history
     title = "Convergence" if results.converged else f"Not converged: {results.status}"
-    drawing.describe(ax, title, "iteration", "change")
+    ax = drawing.axes(ax, title, "iteration", "change")
     changes = history[["parameter_change", "weight_change"]].astype(float)
     changes = changes.where(changes > 0)
     if changes.isna().all(axis=None):
         ax.text(0.5, 0.5, "nothing to iterate", ha="center", transform=ax.transAxes)
         ax.set(xticks=[], yticks=[])
-        return
+        return ax.figure
     ax.set(yscale="log", xlim=(0.3, len(history) + 0.5))
     ax.locator_params(axis="x", integer=True)
     stages = history["stage"]
@@ -74,12 +66,14 @@ def convergence(results: Any, ax: Any) -> None:
             start, 0.02, f"\n{stages[steps.index[0]]}", color=drawing.GUIDE, fontsize=8, **where
         )
     ax.legend(fontsize=8, loc="best")
+    return ax.figure
 
 
-def binned_means(results: Any, ax: Any) -> None:
-    """Draw the mean response against the mean fitted value, in bins of equally many rows."""
+@np.errstate(all="ignore")
+def plot_fit(results: Any, ax: Any = None) -> Any:
+    """Plot observed against fitted means in bins, on `ax` if given; return the figure."""
     problem, name = results._regression, results._response_name
-    drawing.describe(ax, "Observed against fitted, in bins", f"fitted {name}", f"mean {name}")
+    ax = drawing.axes(ax, "Observed against fitted, in bins", f"fitted {name}", f"mean {name}")
     kept, mean = results.fit_.kept, results._mean
     count = int(np.clip(np.sqrt(kept.sum()), 3, MOST_BINS))
     bins = np.searchsorted(np.quantile(mean[kept], np.arange(1, count) / count), mean)
@@ -109,23 +103,31 @@ def binned_means(results: Any, ax: Any) -> None:
         label = "all rows" + " (edge: off the scale)" * bool(np.any(np.abs(every - shown) > 0))
         ax.plot(fitted, shown, "x", color=drawing.REJECTED, label=label, clip_on=False, **style)
         ax.legend(fontsize=8)
+    return ax.figure
 
 
-def residuals(results: Any, ax: Any) -> None:
-    """Draw the standardised residuals against the fitted means."""
-    mean, values = results._mean, _standardised(results)
-    drawing.describe(ax, "Residuals against fitted", f"fitted {results._response_name}", RESIDUAL)
-    if results._family.link.name == "Log" and mean.max() > LOG_RANGE * mean.min() > 0:
+def residuals(
+    results: Any,
+    ax: Any,
+    mean: Array,
+    values: Array,
+    lines: Any = LIMITS,
+    label: str = RESIDUAL,
+    in_logs: bool = False,
+) -> Any:
+    """Draw residuals against the fitted means, with guides at these `lines`."""
+    ax = drawing.axes(ax, "Residuals against fitted", f"fitted {results._response_name}", label)
+    if in_logs:
         ax.set_xscale("log")
         ax.xaxis.set_minor_formatter("")
         ax.xaxis.set_major_formatter("{x:g}")
-    _residual_axis(results, ax, values)
-    _scatter(results, ax, mean, values)
+    drawing.stretch(ax, "y", values, LINEAR_REACH)
+    drawing.guides(ax, y=lines)
+    return scatter(results, ax, mean, values)
 
 
-def quantiles(
-    results: Any, ax: Any, values: Array, model: Callable[[Array], Array] = ndtri
-) -> None:
+@np.errstate(all="ignore")
+def quantiles(results: Any, ax: Any, values: Array, model: Callable[[Array], Array] = ndtri) -> Any:
     """Draw residuals against the learned tails' quantiles, or else against the `model`'s.
 
     Rows count by their weight, so the rejected ones stack at the two ends.
@@ -137,93 +139,41 @@ def quantiles(
     shares[order] = ((mass.cumsum() - mass / 2) / mass.sum()).clip(edge, 1 - edge)
     if isinstance(fit.calibration, ResidualModel):
         negative = np.average(values[order] < 0, weights=mass)
-        expected = fit.calibration.learned.tails.quantiles(shares, negative)
+        expected, source = (
+            fit.calibration.learned.tails.quantiles(shares, negative),
+            "learned tails",
+        )
     else:
-        expected = model(shares)
-    source = "learned tails" if isinstance(fit.calibration, ResidualModel) else "model"
-    drawing.describe(ax, "Q-Q plot", f"quantile under the {source}", RESIDUAL)
+        expected, source = model(shares), "model"
+    ax = drawing.axes(ax, "Q-Q plot", f"quantile under the {source}", RESIDUAL)
     drawing.stretch(ax, "y", values, LINEAR_REACH)
     line = np.linspace(expected.min(), expected.max())
     ax.plot(line, line, "--", color=drawing.GUIDE, linewidth=0.8)
-    _scatter(results, ax, expected, values)
+    return scatter(results, ax, expected, values)
 
 
-def regression_quantiles(results: Any, ax: Any) -> None:
-    """Draw a regression's `quantiles`. Those of counts and labels are not normal."""
-    model = ndtri if results._family.has_scale else partial(_discrete_quantiles, results)
-    quantiles(results, ax, _standardised(results), model)
+@np.errstate(all="ignore")
+def outlier_map(results: Any, ax: Any, distances: Any, across: float) -> Any:
+    """Draw the fit's own distances against these others, whose cut-off is `across`."""
+    x, y, up = np.asarray(distances), np.asarray(results.distances), results.cutoff
+    drawing.stretch(ax, "x", x, across)
+    drawing.stretch(ax, "y", y, up)
+    drawing.guides(ax, [across], [up])
+    ax.update_datalim([(0, 0), (across, up)])
+    severity, labels = np.maximum(x / across, y / up), results.problem.labels.rows
+    return drawing.scatter_rows(ax, x, y, results.fit_.kept, labels, severity)
 
 
-def leverage(results: Any, ax: Any) -> None:
-    """Draw the residuals against robust distance; with no continuous column, against leverage."""
-    distances, values = _robust_distances(results), _standardised(results)
-    if distances.any():
-        drawing.describe(ax, "Residuals against distance", "robust distance / cut-off", RESIDUAL)
-        drawing.guides(ax, x=[1])
-    else:
-        distances = results._leverage
-        drawing.describe(ax, "Residuals against leverage", "leverage", RESIDUAL)
-        drawing.guides(ax, x=[0])
-    drawing.stretch(ax, "x", distances, LINEAR_REACH)
-    _residual_axis(results, ax, values)
-    _scatter(results, ax, distances, values)
-
-
-def learned_scales(problem: Estimating, fit: Any) -> PerRow:
-    """Return the standard deviation of each row's residual, were it clean; 1 if none is learned."""
+@np.errstate(all="ignore")
+def standardised(residuals: Array, problem: Estimating, fit: Any, otherwise: float = 1.0) -> Array:
+    """Divide each residual by its learned standard deviation, or `otherwise` by this one."""
     if not isinstance(found := fit.calibration, ResidualModel):
-        return 1.0
-    return found.scales(problem, fit.eta) * np.sqrt(found.noise.variance)
+        return residuals / otherwise
+    return residuals / (found.scales(problem, fit.eta) * np.sqrt(found.noise.variance))
 
 
-def _standardised(results: Any) -> Array:
-    """Return the deviance residuals, in units of the clean rows' spread."""
-    fit, problem = results.fit_, results._regression
-    values = results._family.residuals(problem.endog, results._eta, problem.size)
-    if isinstance(fit.calibration, ResidualModel):
-        results._require_unchanged()
-        return values / learned_scales(problem, fit)
-    if not results._family.has_scale:
-        return values
-    if fit.calibrated:
-        return values / np.sqrt(fit.dispersion)
-    least = np.sqrt(problem.rounding_scale(fit.params))
-    return values / max(np.median(np.abs(values)) / MAD_OF_NORMAL, least)
-
-
-def _robust_distances(results: Any) -> Array:
-    """Return each row's distance in the continuous covariates; above 1 is high leverage."""
-    results._require_unchanged()
-    problem, bulk = results._regression, results.fit_.bulk
-    if bulk is not None:
-        return np.sqrt(bulk.robust_distance(problem))
-    rng = np.random.default_rng(results.settings.seed)
-    return np.sqrt(subsample(problem, search_size(problem), rng).robust_distance(rng)(problem))
-
-
-def _discrete_quantiles(results: Any, shares: Array) -> Array:
-    """Return quantiles of the residuals of all the outcomes that the fit gives some kept rows."""
-    problem, family = results._regression, results._family
-    rows = sample_of(results.fit_.kept, REFERENCE_ROWS, np.random.default_rng(0))
-    mean = results._mean[rows, None]
-    size = np.broadcast_to(pick(problem.size, rows), len(rows))[:, None]
-    if family.is_binary:
-        outcomes, masses = np.tile([0.0, 1.0], (len(rows), 1)), np.hstack([1 - mean, mean])
-    else:
-        outcomes, masses = family.outcomes(mean, size, 1.0)
-    copies = counted(np.ones(len(rows)), pick(problem.counts, rows))
-    masses = (masses * (copies / masses.sum(axis=1))[:, None]).ravel()
-    values = family.residuals(outcomes, results._eta[rows, None], size).ravel()
-    order = np.argsort(values)
-    return values[order[np.searchsorted(masses[order].cumsum(), shares * copies.sum())]]
-
-
-def _residual_axis(results: Any, ax: Any, values: Array) -> None:
-    drawing.stretch(ax, "y", values, LINEAR_REACH)
-    drawing.guides(ax, y=[0] if results._family.is_binary else [-3, 0, 3])
-
-
-def _scatter(results: Any, ax: Any, x: Array, y: Array) -> None:
+def scatter(results: Any, ax: Any, x: Array, y: Array) -> Any:
+    """Draw a point for each of the fit's rows."""
     kept, severity = results.fit_.kept, np.zeros(len(x))
     severity[~kept] = results._severity(np.flatnonzero(~kept))
-    drawing.scatter_rows(ax, x, y, kept, results.problem.labels.rows, severity)
+    return drawing.scatter_rows(ax, x, y, kept, results.problem.labels.rows, severity)

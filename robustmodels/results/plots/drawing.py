@@ -1,6 +1,5 @@
 """What every plot shares: axes, thinning a crowd of points, and labelling the outliers."""
 
-from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from robustmodels.arrays import Array
+from robustmodels.data.columns import abridged
 from robustmodels.results.text.summary import as_line, clipped
 
 # Blue and vermilion stay apart for colour-blind readers; the markers differ too, for print.
@@ -34,23 +34,25 @@ def panels(count: int, **options: Any) -> tuple[Any, list[Any]]:
     return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
 
 
-def draw(panel: Callable[..., None], results: Any, ax: Any, *more: Any) -> Any:
-    """Draw one panel of a fit, on the user's axes or else a new figure; return the figure."""
+def axes(ax: Any, title: str, xlabel: str, ylabel: str) -> Any:
+    """Name a panel and its two axes, and return it. With no `ax` it gets a figure of its own."""
     if ax is None:
         _, (ax,) = panels(1, figsize=None)
-    with np.errstate(all="ignore"):
-        panel(results, ax, *more)
-    return ax.figure
+    ax.set(title=plain(title), xlabel=plain(xlabel), ylabel=plain(ylabel))
+    return ax
+
+
+def read_terms(terms: Any, known: Any) -> list[str]:
+    """List the terms to draw, which must be among the `known` ones."""
+    terms = np.atleast_1d(terms).tolist()
+    if unknown := [term for term in terms if term not in known]:
+        raise ValueError(f"there is no term {unknown[0]!r}; the terms are {abridged(known)}")
+    return terms
 
 
 def plain(label: Any) -> str:
     """Write a user's label so that matplotlib draws it as it is, and not as mathematics."""
     return as_line(label).replace("$", r"\$")
-
-
-def describe(ax: Any, title: str, xlabel: str, ylabel: str) -> None:
-    """Name a panel and its two axes."""
-    ax.set(title=plain(title), xlabel=plain(xlabel), ylabel=plain(ylabel))
 
 
 def guides(ax: Any, x: Any = (), y: Any = ()) -> None:
@@ -77,10 +79,11 @@ def stretch(ax: Any, axis: str, values: Array, cutoff: float) -> None:
         ticker.set_major_formatter("{x:.3g}")
 
 
+@np.errstate(all="ignore")
 def scatter_rows(
     ax: Any, x: Array, y: Array, kept: Array, labels: pd.Index, severity: Array
-) -> None:
-    """Draw one point per row, and label the worst of the rows that are not `kept`.
+) -> Any:
+    """Draw one point per row, label the worst that are not `kept`, and return the figure.
 
     Set the axes' scales and titles first, since thinning and labelling go by what is seen.
     Rows that are not finite are left out.
@@ -101,6 +104,7 @@ def scatter_rows(
         if len(rows):
             ax.scatter(x[rows], y[rows], size, colour, marker=marker, alpha=alpha, lw=0, label=name)
     label_points(ax, x[worst], y[worst], labels[worst])
+    return ax.figure
 
 
 def thin(x: Array, y: Array) -> Array:

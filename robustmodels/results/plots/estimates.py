@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from robustmodels.arrays import Array
-from robustmodels.data.columns import abridged
 from robustmodels.results.plots import drawing
 
 # The colours of Okabe and Ito, each with a line and a marker of its own for print.
@@ -15,12 +14,12 @@ COLOURS = [drawing.KEPT, drawing.REJECTED, "#009E73", "#CC79A7", "#E69F00", "#56
 LINES, MARKERS = ["-", "--", "-.", ":"], "os^Dv"
 
 
-def means(results: Any, ax: Any, table: pd.DataFrame, observed: Array | None, alpha: float) -> None:
+def means(results: Any, ax: Any, table: pd.DataFrame, observed: Array | None, alpha: float) -> Any:
     """Draw a table of `means`: as curves over a rug of the `observed` values, or else as points."""
     keys, response = table.columns[2 : table.columns.get_loc("estimate")], results._response_name
     title = f"Average prediction, with {100 * (1 - alpha):g}% intervals"
     quantity = "probability" if "outcome" in keys else response
-    drawing.describe(ax, title, table["term"][0], f"predicted {quantity}")
+    ax = drawing.axes(ax, title, table["term"][0], f"predicted {quantity}")
     levels = table["level"].unique()
     curves = [
         table.iloc[start : start + len(levels)] for start in range(0, len(table), len(levels))
@@ -43,20 +42,34 @@ def means(results: Any, ax: Any, table: pd.DataFrame, observed: Array | None, al
         ax.vlines(rug, 0, 0.025, drawing.GUIDE, lw=0.6, transform=ax.get_xaxis_transform())
     if len(keys):
         ax.legend(title=drawing.plain(tuple(response if key == "outcome" else key for key in keys)))
+    return ax.figure
 
 
-def coefficients(results: Any, ax: Any, terms: Any, alpha: float) -> None:
-    """Draw the robust and the ordinary fit's coefficients, one above the other."""
+def plot_coefficients(
+    results: Any, terms: Any = None, ax: Any = None, *, alpha: float = 0.05
+) -> Any:
+    """Plot the robust and the ordinary coefficients side by side, with their intervals.
+
+    Parameters
+    ----------
+    terms : str or list of str, optional
+        The coefficients to show. The default is all but the intercept.
+    ax : matplotlib.axes.Axes, optional
+    alpha : float
+        The intervals have level 1 - `alpha`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+    """
     fits = {"robust": results, "ordinary": results.classical}
     tables = {name: fit.tidy(alpha).set_index("term") for name, fit in fits.items()}
     known = tables["robust"].index
     if terms is None:
         slopes = known[~known.str.fullmatch(r"(.*\]:)?(Intercept|const)")]
         terms = (slopes if len(slopes) else known).unique()
-    terms = np.atleast_1d(terms).tolist()
-    if unknown := [term for term in terms if term not in known]:
-        raise ValueError(f"there is no term {unknown[0]!r}; the terms are {abridged(known)}")
-    drawing.describe(ax, f"Coefficients, with {100 * (1 - alpha):g}% intervals", "estimate", "")
+    terms = drawing.read_terms(terms, known)
+    ax = drawing.axes(ax, f"Coefficients, with {100 * (1 - alpha):g}% intervals", "estimate", "")
     drawing.guides(ax, x=[0])
     for number, (name, table) in enumerate(tables.items()):
         shown = table.loc[terms]
@@ -66,6 +79,7 @@ def coefficients(results: Any, ax: Any, terms: Any, alpha: float) -> None:
     ax.set_yticks(range(len(shown)), [drawing.plain(term) for term in shown.index])
     ax.set_ylim(len(shown) - 0.5, -0.5)
     ax.legend()
+    return ax.figure
 
 
 def _reach(table: pd.DataFrame) -> Array:

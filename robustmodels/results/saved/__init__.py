@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from robustmodels.results import name_of
 from robustmodels.results.base import RobustResults
 from robustmodels.results.saved import archive, cox, grouped, multivariate, outcome, regression
 from robustmodels.results.saved.base import Loaded
@@ -73,7 +74,7 @@ def _record(results: RobustResults) -> archive.Record:
         # A subclass has more to it than its parent's record holds.
         if type(results) is loaded._fitted:
             return {"kind": kind} | loaded._write(results)
-    name = getattr(results.problem, "name", type(results.problem).__name__)
+    name = name_of(results.problem)
     raise ValueError(
         f"{name} has no stored form. To keep its numbers, write out summary() or params"
     )

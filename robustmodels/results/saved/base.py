@@ -6,19 +6,22 @@ A loaded class extends the class that was saved, so that both answer through the
 
 from collections.abc import Callable
 from copy import copy
+from dataclasses import replace
 from functools import wraps
 from importlib.metadata import version
+from inspect import getmembers_static
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from robustmodels.data import Labels
+from robustmodels.data import Labels, RegressionData
 from robustmodels.inference.estimates import Estimates
-from robustmodels.results.base import RobustResults
+from robustmodels.results.base import RobustResults, Unavailable, UnavailableError
 from robustmodels.results.coefficients import CoefficientResults
 from robustmodels.results.saved.archive import Record
+from robustmodels.results.saved.encoders import read_data
 from robustmodels.results.saved.frames import read_frame, shaped, write_frame
 from robustmodels.results.text.summary import Table
 
@@ -40,26 +43,21 @@ COMPUTED = """
 FOR_NEW_ROWS = ("predict", "get_prediction")
 
 
-class NotSavedError(ValueError, AttributeError):
-    """A loaded fit lacks this. As an AttributeError, it lets a tool that lists them go on."""
+def stored(name: str) -> Any:
+    """Return the attribute that gives a figure or a table of the file."""
+    return property(lambda results: copy(results._attributes[name]))
 
 
-def _stored(name: str) -> Callable[[Any], Any]:
-    return lambda results: copy(results._attributes[name])
-
-
-def _refused(name: str) -> Callable[[Any], Any]:
-    def refuse(results: Any) -> None:
-        raise NotSavedError(f"{name} needs the data, which a saved fit does not hold; fit again")
-
-    return refuse
+def refused(name: str) -> Any:
+    """Return the attribute that stands for one which needs the fitted rows."""
+    return Unavailable(f"{name} needs the data, which a saved fit does not hold; fit again")
 
 
 def _for_new_rows(method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
     def checked(results: Any, exog: Any = None, *arguments: Any, **options: Any) -> Any:
         if exog is None:
-            raise NotSavedError(
+            raise UnavailableError(
                 f"{method.__name__} of the fitted rows needs the data, which a saved fit does not "
                 "hold; pass the rows"
             )
@@ -77,21 +75,21 @@ class Loaded(RobustResults):
     def __init_subclass__(cls) -> None:
         """Make each inherited public name one that is stored, computed or refused."""
         cls._fitted = next(parent for parent in cls.__mro__ if not issubclass(parent, Loaded))
-        for name in (name for name in dir(cls) if name[0] != "_" and name not in COMPUTED):
-            inherited: Any = getattr(cls._fitted, name, None)
-            if name in FOR_NEW_ROWS:
+        for name, inherited in getmembers_static(cls._fitted):
+            if isinstance(inherited, Unavailable):
+                setattr(cls, name, inherited)
+            elif name in FOR_NEW_ROWS:
                 setattr(cls, name, _for_new_rows(inherited))
-            else:
-                getter = _stored(name) if name in STATISTICS + TABLES else _refused(name)
-                setattr(cls, name, property(getter, doc=inherited.__doc__))
+            elif name[0] != "_" and name not in COMPUTED:
+                setattr(cls, name, stored(name) if name in STATISTICS + TABLES else refused(name))
 
     @classmethod
     def _write(cls, results: Any) -> Record:
         """Return the record of the fitted `results`."""
-        labels = results.problem.labels
+        labels, names = results.problem.labels, dir(cls)
         with np.errstate(all="ignore"):
-            statistics = {name: getattr(results, name) for name in STATISTICS if hasattr(cls, name)}
-        tables = {name: getattr(results, name) for name in TABLES if hasattr(cls, name)}
+            statistics = {name: getattr(results, name) for name in STATISTICS if name in names}
+        tables = {name: getattr(results, name) for name in TABLES if name in names}
         return {
             "release": version("robustmodels"),
             "columns": list(labels.columns),
@@ -144,6 +142,8 @@ class Loaded(RobustResults):
 class LoadedCoefficients(Loaded, CoefficientResults):
     """A loaded fit with coefficients, their covariance and their tests."""
 
+    model = CoefficientResults.model  # Without the rows that a regression adds.
+
     @classmethod
     def _write(cls, results: Any) -> Record:
         estimates, has_errors = results._joint(), results.cov_type != "none"
@@ -153,56 +153,41 @@ class LoadedCoefficients(Loaded, CoefficientResults):
             "values": estimates.values,
             "covariance_root": estimates.root,
             "df": estimates.df,
-            "df_t": results._df(True),
+            "df_t": results._df_t,
             "invalid": estimates.invalid,
             "inestimable": estimates.inestimable,
-            "marks": [list(mark) for mark in results._marks().items()],
-            "terms": [[name, list(at)] for name, at in results._terms().items()],
-            "why_no_errors": None if has_errors else results._why_no_errors(),
+            "marks": [list(mark) for mark in results._marks.items()],
+            "terms": [[name, list(at)] for name, at in results._terms.items()],
+            "why_no_errors": None if has_errors else results._why_no_errors,
         }
         return super()._write(results) | {"coefficients": coefficients}
 
     def __init__(self, record: Record) -> None:
         super().__init__(record)
-        self._coefficients = stored = record["coefficients"]
-        count = len(stored["names"])
+        own = record["coefficients"]
+        count = len(own["names"])
         self._estimates = Estimates(
-            names=stored["names"],
-            values=shaped(stored, "values", count),
-            root=shaped(stored, "covariance_root", count, None),
-            df=shaped(stored, "df", count) if np.ndim(stored["df"]) else stored["df"],
-            invalid=shaped(stored, "invalid", count),
-            inestimable=shaped(stored, "inestimable", count, None),
+            names=own["names"],
+            values=shaped(own, "values", count),
+            root=shaped(own, "covariance_root", count, None),
+            df=shaped(own, "df", count) if np.ndim(own["df"]) else own["df"],
+            invalid=shaped(own, "invalid", count),
+            inestimable=shaped(own, "inestimable", count, None),
         )
-        self.fit_.params = self._estimates.values
+        self.fit_.params, self._names = self._estimates.values, own["names"]
+        self._terms, self._marks = dict(own["terms"]), dict(own["marks"])
+        self._response_name, self._df_t = own["response"], own["df_t"]
+        self._why_no_errors = own["why_no_errors"]
 
-    @property
-    def model(self) -> Any:
-        """The names that statsmodels' ``summary_col`` looks for."""
-        return SimpleNamespace(endog_names=self._response_name, exog_names=self._names)
-
-    @property
-    def _response_name(self) -> str:
-        return self._coefficients["response"]
-
-    @property
-    def _names(self) -> list[str]:
-        return list(self._estimates.names)
-
-    def _terms(self) -> dict[str, list[int]]:
-        return dict(self._coefficients["terms"])
-
-    def _marks(self) -> dict[int, str]:
-        return dict(self._coefficients["marks"])
-
-    def _df(self, use_t: bool | None = None) -> float:
-        return self._coefficients["df_t"] if (self.use_t if use_t is None else use_t) else np.inf
+    def _read_design(self, record: Record, columns: list[str]) -> RegressionData:
+        """Learn to turn new rows into these columns."""
+        design, labels = record["design"], replace(self.problem.labels, columns=columns)
+        self.settings.columns = {name: at for name, at in design["offsets"].items() if at}
+        self._data = read_data(design, labels, self._response_name)
+        return self._data
 
     def _joint(self) -> Estimates:
         return self._estimates
-
-    def _why_no_errors(self) -> str:
-        return self._coefficients["why_no_errors"]
 
 
 def _write_table(table: Table) -> Record:

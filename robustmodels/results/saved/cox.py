@@ -11,9 +11,8 @@ from robustmodels.models.cox import Cox
 from robustmodels.results.cox import CoxResults
 from robustmodels.results.saved.archive import Record
 from robustmodels.results.saved.base import LoadedCoefficients
-from robustmodels.results.saved.encoders import read_data, read_factor, write_data, write_factor
+from robustmodels.results.saved.encoders import read_factor, write_data, write_factor
 from robustmodels.results.saved.frames import shaped
-from robustmodels.results.saved.regression import named_offsets
 
 
 class EmptyCox(Cox):
@@ -49,7 +48,7 @@ class LoadedCox(LoadedCoefficients, CoxResults):
         times, nothing = shaped(stored, "time", None), np.empty(0)
         codes = shaped(stored, "stratum", len(times)) if strata["levels"] else None
         data = SurvivalData(
-            regression=read_data(record["design"], self.problem.labels, self._response_name),
+            regression=self._read_design(record, record["columns"]),
             event=nothing,
             entry=None,
             strata=None if codes is None else nothing,
@@ -58,7 +57,6 @@ class LoadedCox(LoadedCoefficients, CoxResults):
             stratifiers=tuple(map(read_factor, strata["factors"])),
         )
         self.problem = EmptyCox(data, shaped(stored, "predictor", max(len(data.levels), 1)))
-        self.settings.columns = named_offsets(record)
         keys = Spells(times, nothing, strata=codes).keys(times)
         cumulative = shaped(stored, "cumulative_hazard", len(times))
         self._baseline = Baseline(keys, cumulative, nothing, nothing)

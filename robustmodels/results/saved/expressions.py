@@ -6,7 +6,7 @@ values of the user's variables, are written into it as numbers.
 
 import ast
 import builtins
-from collections.abc import Collection
+from collections.abc import Collection, Sized
 from functools import partial, reduce
 from typing import Any
 
@@ -43,7 +43,9 @@ SCOPE = {"np": np, "pd": pd} | {name: partial(NAMES[name]) for name in SPLINES}
 # A factor's evaluation binds these itself, over any column of the same name.
 RESERVED = ("Q", "_call_", "_count_", "__builtins__")
 # NumPy takes an array to overwrite after this many arguments. A ufunc knows its own number.
-INPUTS = {"np.clip": 3, "np.round": 2, "clip": 2, "round": 1}
+INPUTS = {"np.clip": 3, "np.round": 2, "clip": 2, "round": 1} | {
+    name: each.nin for name, each in NAMES.items() if isinstance(each, np.ufunc)
+}
 
 
 def frozen(factor: Factor, nrows: int) -> str:
@@ -75,7 +77,8 @@ def _check(node: ast.AST, columns: Collection[str]) -> None:
         parts = [node.func, *node.args, *(keyword.value for keyword in node.keywords)]
     else:
         # A dictionary's key is None where it unpacks another.
-        is_allowed = isinstance(node, SYNTAX) and None not in getattr(node, "keys", [])
+        unpacks = isinstance(node, ast.Dict) and None in node.keys
+        is_allowed = isinstance(node, SYNTAX) and not unpacks
         parts = [part for part in ast.iter_child_nodes(node) if not isinstance(part, OPERATORS)]
     if not is_allowed:
         raise ValueError(f"{text!r} is not among the functions and syntax that a file may hold")
@@ -86,7 +89,7 @@ def _check(node: ast.AST, columns: Collection[str]) -> None:
 def _overwrites(call: ast.Call) -> bool:
     """Tell whether a call could write its result into the user's data."""
     name = ast.unparse(call.func)
-    most = getattr(NAMES.get(name), "nin", INPUTS.get(name, INPUTS.get(name.split(".")[-1])))
+    most = INPUTS.get(name, INPUTS.get(name.split(".")[-1]))
     is_named = any(keyword.arg in ("out", "inplace", None) for keyword in call.keywords)
     return is_named or (most is not None and len(call.args) > most)
 
@@ -126,7 +129,7 @@ class _Freezer(ast.NodeTransformer):
             return name
         if callable(value):
             raise ValueError(f"{text!r} is not among the functions that a file may hold")
-        if hasattr(value, "__len__") and not isinstance(value, str) and len(value) == self.nrows:
+        if isinstance(value, Sized) and not isinstance(value, str) and len(value) == self.nrows:
             raise ValueError(f"the variable {text!r} has a value for each row")
         return _literal(value)
 

@@ -1,6 +1,5 @@
 """Saved models with an effect for each group: absorbed effects, and mixed models."""
 
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,6 @@ from robustmodels.results.saved.regression import (
     EmptyRegression,
     LoadedInstrumented,
     LoadedRegression,
-    named_offsets,
 )
 
 NO_ROWS = np.empty(0, int)
@@ -41,27 +39,20 @@ class LoadedAbsorbed(LoadedRegression, AbsorbedResults):
                 "levels": write_index(each.levels),
                 "effects": effects[each.name].to_numpy(),
             }
-            for each in results._absorbed.panel.groupings
+            for each in results._groupings
         ]
         return super()._write(results) | {"absorbed": absorbed}
 
     def __init__(self, record: Record) -> None:
         super().__init__(record)
-        self._groupings, self._effects, self._centres = [], [], []
+        self._groupings, self._effects = [], {}
         for each in record["absorbed"]:
             pieces = [encoders.read_factor(factor).expression for factor in each["factors"]]
             for piece in pieces:  # These are run inside C(), even if they only name a column.
                 check(piece.code, piece.columns)
             levels = read_index(each["levels"])
             self._groupings.append(panel.Grouping(each["name"], pieces, levels, NO_ROWS))
-            self._effects.append(shaped(each, "effects", len(levels)))
-            # The slopes never move, so the effects need not follow them.
-            self._centres.append(np.broadcast_to(0.0, (len(levels), len(record["columns"]))))
-
-    @property
-    def _absorbed(self) -> Any:
-        declared = SimpleNamespace(groupings=self._groupings)
-        return SimpleNamespace(groupings=self._groupings, panel=declared)
+            self._effects[each["name"]] = shaped(each, "effects", len(levels))
 
 
 class LoadedAbsorbedInstrumented(LoadedAbsorbed, LoadedInstrumented, AbsorbedInstrumentedResults):
@@ -97,9 +88,8 @@ class LoadedMixed(LoadedCoefficients, MixedResults):
 
     def __init__(self, record: Record) -> None:
         super().__init__(record)
-        data = encoders.read_data(record["design"], self.problem.labels, self._response_name)
+        data = self._read_design(record, record["columns"])
         self.problem = EmptyRegression(data, read_family(record["family"]))
-        self.settings.columns = named_offsets(record)
         self.problem.declared = [_read_grouping(each) for each in record["groupings"]]
         self._effects = [
             shaped(each, "effects", len(declared.levels), len(declared.names))

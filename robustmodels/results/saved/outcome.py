@@ -1,6 +1,5 @@
 """Saved ordinal, beta, zero-inflated, hurdle and NB-P models."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from robustmodels.results.outcome import OutcomeResults
 from robustmodels.results.saved import weights
 from robustmodels.results.saved.archive import Record
 from robustmodels.results.saved.base import LoadedCoefficients
-from robustmodels.results.saved.encoders import read_data, write_data
+from robustmodels.results.saved.encoders import write_data
 from robustmodels.results.saved.families import read_link, write_link
 from robustmodels.results.saved.frames import shaped
 
@@ -73,8 +72,7 @@ class LoadedOutcome(LoadedCoefficients, OutcomeResults):
         ncols = len(record["main_columns"]) + len(self._extra_columns)
         self._null_space = shaped(record, "null_space", ncols, None)
         self._largest_kept = record["largest_response"]
-        main = replace(labels, columns=record["main_columns"])
-        data = read_data(record["design"], main, self._response_name)
+        data = self._read_design(record, record["main_columns"])
         model = _read_likelihood(record["likelihood"])
         self.problem = EmptyOutcome(model, data, labels, record["name"], [*self._extra_columns])
         if self._weighs_new_rows:

@@ -16,8 +16,8 @@ from robustmodels.results.penalized import PenalizedResults
 from robustmodels.results.regression import RegressionResults
 from robustmodels.results.saved import weights
 from robustmodels.results.saved.archive import Record
-from robustmodels.results.saved.base import LoadedCoefficients
-from robustmodels.results.saved.encoders import read_data, write_data
+from robustmodels.results.saved.base import LoadedCoefficients, refused, stored
+from robustmodels.results.saved.encoders import write_data
 from robustmodels.results.saved.families import read_family, write_family
 from robustmodels.results.saved.frames import shaped
 
@@ -53,10 +53,9 @@ class LoadedRegression(LoadedCoefficients, RegressionResults):
 
     def __init__(self, record: Record) -> None:
         super().__init__(record)
-        data = read_data(record["design"], self.problem.labels, self._response_name)
+        data = self._read_design(record, record["columns"])
         family, ncols = read_family(record["family"]), len(record["columns"])
         self.problem = self._regression = EmptyRegression(data, family, record["penalty"])
-        self.settings.columns = named_offsets(record)
         self._aliased = shaped(record, "aliased", ncols)
         variance = weights.read_variance(record["variance_function"])
         self._dispersion = Dispersion(record["dispersion"], variance)
@@ -77,9 +76,8 @@ class LoadedConstrained(LoadedRegression, ConstrainedResults):
 class LoadedInstrumented(LoadedRegression, InstrumentedResults):
     """Loaded two-stage least squares."""
 
-    # A fit sets these on itself. Named here, the first is refused and the second stored.
-    first_stage: Any = None
-    first_stage_f: Any = None
+    # A fit sets these on itself, so its class does not show them.
+    first_stage, first_stage_f = refused("first_stage"), stored("first_stage_f")
 
 
 class LoadedMultinomial(LoadedCoefficients, MultinomialResults):
@@ -92,11 +90,6 @@ class LoadedMultinomial(LoadedCoefficients, MultinomialResults):
 
     def __init__(self, record: Record) -> None:
         super().__init__(record)
-        data = read_data(record["design"], self.problem.labels, self._response_name)
-        self.problem = SimpleNamespace(labels=data.labels, data=data, names=data.classes)
+        data = self._read_design(record, record["columns"])
+        self.problem = SimpleNamespace(labels=data.labels, names=data.classes)
         self._aliased = shaped(record, "aliased", len(self._names))
-
-
-def named_offsets(record: Record) -> dict[str, str]:
-    """Give the columns that held the fit's offset and exposure, where it named any."""
-    return {name: column for name, column in record["design"]["offsets"].items() if column}

@@ -33,8 +33,8 @@ LABELS = {
 }
 
 
-def write_paragraph(results: Any, errors: str) -> str:
-    """Write the paragraph, with a sentence on the standard `errors`, and then the reference."""
+def methods_paragraph(results: Any) -> str:
+    """Describe the fit, its settings and its findings for a paper, with the work to cite."""
     package = f"the Python package robustmodels (version {version('robustmodels')})"
     labels = results.problem.labels
     dropped = labels.supplied - len(labels.rows)
@@ -49,7 +49,7 @@ def write_paragraph(results: Any, errors: str) -> str:
         search, reference = SEARCHES.get(type(results.settings.rule), custom)
         sentences = [f"We robustly estimated {results._subject} from {rows}, using {package}."]
         sentences += _search(results, search) + _findings(results)
-    sentences += [errors] if errors else []
+    sentences += [errors] if (errors := results._errors_sentence()) else []
     if results.fit_.exceeds(results.eps):
         sentences.append("The rows that were rejected are more than eps allows.")
     if not results.converged:
@@ -60,19 +60,16 @@ def write_paragraph(results: Any, errors: str) -> str:
 def estimand(results: Any) -> str:
     """Say what a calibrated fit estimates."""
     found, assume = results.fit_.calibration, results.settings.assume
-    if results._estimand:
-        return f"The estimate is of what the ordinary fit would give {results._estimand}"
-    if isinstance(found, LabelModel):
-        return "The estimate is of what the ordinary fit would give " + LABELS[assume.labels]
+    opening = "The estimate is of what the ordinary fit would give"
+    if results._estimand or isinstance(found, LabelModel):
+        return f"{opening} {results._estimand or LABELS[assume.labels]}"
     if assume.tails == "family":
         reading = "whose tails were assumed to be normal; of skewed data, that is the typical case."
     elif np.all(found.normal):
         reading = "which were found to have normal tails."
     else:
         reading = "whose tails were learned from the data, so that honest skew is kept."
-    return (
-        f"The estimate is of what the ordinary fit would give on the rows free of errors, {reading}"
-    )
+    return f"{opening} on the rows free of errors, {reading}"
 
 
 def regression_subject(data: RegressionData, family: Family) -> str:
