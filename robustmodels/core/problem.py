@@ -68,6 +68,8 @@ class BaseProblem(ABC):
         Whether no penalty or constraint acts, so that the data alone determine the parameters.
     is_rough : bool
         Whether `solve` may stop as soon as it has lowered the loss.
+    has_dependent_rows : bool
+        Whether the model correlates its rows, so that none has a score of its own to weight.
     """
 
     nobs: int
@@ -79,6 +81,7 @@ class BaseProblem(ABC):
     divisible: bool = False
     is_free: bool = True
     is_rough: bool = False
+    has_dependent_rows: bool = False
 
     @abstractmethod
     def loss(self, params: Any) -> Array:

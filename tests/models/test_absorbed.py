@@ -275,12 +275,11 @@ def test_crossed_factors_and_missing_labels():
         fit(frame, "y ~ x | region^year", missing="raise")
 
 
-def test_a_new_row_follows_the_slopes_through_its_effects():
+def test_a_row_follows_the_slopes_through_its_effects():
     frame = panel(30, 5)
-    results = fit(frame, eps=0)
-    rows = results._locate(frame, None, None)[0]
+    predictor = fit(frame, eps=0)._predictor()
     held = smf.ols("I(y - 2 * x) ~ C(firm) + C(year)", frame).fit().fittedvalues
-    assert_allclose(rows.predictor(np.array([2.0])), held + 2 * frame.x, atol=1e-6)
+    assert_allclose(predictor.exog @ [2, -2] + predictor.offset, held + 2 * frame.x, atol=1e-6)
 
 
 @pytest.mark.parametrize("column", ["I(firm / 7)", "I(0.1 * year + firm)", "I(x - year)"])

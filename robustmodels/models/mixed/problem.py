@@ -62,6 +62,8 @@ class Mixed(Regression):
         Each grouping's place in Θ.
     """
 
+    has_dependent_rows = True
+
     def __init__(self, data: MixedData) -> None:
         super().__init__(data.fixed)
         self.declared = sorted(data.groupings, key=lambda each: -len(each.levels))
