@@ -5,6 +5,7 @@ Standing apart only makes a value suspect, since honest columns have extreme val
 if the responses fit better with an ordinary value in its place than under any refit that keeps it.
 """  # noqa: D205
 
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,12 +27,12 @@ from robustmodels.calibration.tails import (
 
 # A column is looked at only if some value lies this many of its deviations from the median.
 LEAST_DEVIATIONS = 4.0
+# The last rows stand far apart in a spline's last column, and a code there bends no other row's fit.
+SPLINE = r"\b(bs|cr|cc|te)\("
 # Each group of suspects costs a refit, so only the plainest are followed up.
 MOST_GROUPS = 10
 # Columns are less regular than residuals, so a free component pays this much more for each row.
 ROW_PENALTY = 0.4
-# Labels say little row by row, so under them it must first gain this much by the column alone.
-LEAST_GAIN_FOR_LABELS = 4.0
 # A column is skewed if one outer decile is this many times as far from the median as the other.
 # Its long tail can pass for errors, but in real columns gains no more than about 6 by that.
 SKEWED, PLAIN_GAIN = 1.3, 8.0
@@ -40,6 +41,9 @@ SLIP_FAVOUR = 2.0
 # The log-odds that a group which stands apart is wrong, before the response is heard: one of
 # various values, and one that repeats a value or lies this many deviations out, as codes do.
 LOG_ODDS, CODE_LOG_ODDS, GROSS = -1, 3, 100
+# A power of a skewed variable has honest values so far out. So the gap before them must
+# be this unlikely, in logs, under the tail that so many of the next values show.
+GAP_EVIDENCE, TAIL_ROWS = 5.0, 10
 # A row whose scaled loss passes this with either value is wrong in some other way.
 UNEXPLAINED = 16.0
 # One row's word on its own value is taken under Student's t, since honest residuals are heavy too.
@@ -94,13 +98,15 @@ class Suspects(NamedTuple):
         return np.where(sizes > self.limit, 1, interpolate(self.table, sizes))
 
 
-def find_suspects(covariates: Array, eps: float, least_gain: float = 0.0) -> list[Suspects]:
+def find_suspects(problem: Any, eps: float) -> list[Suspects]:
     """Look over each column that has more than two values."""
-    found = list[Suspects]()
-    for first, block in column_blocks(covariates):
+    found, names = list[Suspects](), problem.labels.columns
+    splines = [j for j, name in enumerate(names) if re.search(SPLINE, str(name))]
+    for first, block in column_blocks(problem.covariates):
         ordered = sorted_columns(block)
-        for column in _far_reaching(ordered):
-            found += _suspects_in(first + int(column), ordered[column], eps, least_gain)
+        for column in first + _far_reaching(ordered):
+            if column not in splines:
+                found += _suspects_in(int(column), ordered[column - first], eps)
     return sorted(found, key=lambda group: -group.log_odds)[:MOST_GROUPS]
 
 
@@ -119,7 +125,7 @@ def _far_reaching(ordered: Array) -> Array:
     return np.flatnonzero(varied & is_far)
 
 
-def _suspects_in(column: int, values: Array, eps: float, least_gain: float) -> list[Suspects]:
+def _suspects_in(column: int, values: Array, eps: float) -> list[Suspects]:
     centre = values[len(values) // 2]
     offsets = values[values != common_value(values)] - centre
     if np.mean(offsets == 0) > 0.5:  # The median is the less common value of a dummy.
@@ -143,7 +149,7 @@ def _suspects_in(column: int, values: Array, eps: float, least_gain: float) -> l
     for side, evidence, weights in zip(sides, models.penalised(), models.weights(), strict=True):
         gains = np.logaddexp.reduce(evidence, axis=1)
         gains -= gains[0]
-        best = int(np.argmax(gains - [0, least_gain, -SLIP_FAVOUR]))
+        best = int(np.argmax(gains - [0, 0, -SLIP_FAVOUR]))
         table, signed = softmax(evidence[best]) @ weights[best], unit if side else -unit
         table[(LEAST_DEVIATIONS - 1) * (best < 2) > SIZES] = 1
         inside = values[(values - centre) / signed < limits[side]]
@@ -170,7 +176,7 @@ def _group(column: int, values: Array, centre: float, unit: float, kept: Array) 
     # A heap beside the rest is a ceiling, and no code.
     nearest, edge = sizes[apart].min(), sizes[~apart].max()
     is_code = np.ptp(sizes[apart]) == 0 and apart.sum() > 2 and nearest > edge + 1
-    log_odds = CODE_LOG_ODDS if is_code or nearest > GROSS else LOG_ODDS
+    log_odds = CODE_LOG_ODDS if is_code or _is_gross(sizes[apart], sizes[~apart]) else LOG_ODDS
     rest = values[~apart]
     ordinary = rest[(np.arange(1, 10, 2) * len(rest)) // 10]
     # The values are in order, so their deciles can be read off.
@@ -179,6 +185,16 @@ def _group(column: int, values: Array, centre: float, unit: float, kept: Array) 
     adjoins = not is_code and nearest < WIDE_GAP * max(edge, NEAREST)
     is_tail = adjoins and far >= SKEWED * near
     return Suspects(column, centre, unit, table, ordinary, log_odds, False, is_tail)
+
+
+def _is_gross(apart: Array, rest: Array) -> bool:
+    """Tell whether some sizes lie far out, beyond a gap that the tail of the rest cannot explain."""
+    if apart.min() <= GROSS:
+        return False
+    top = np.log(np.sort(rest)[-TAIL_ROWS:].clip(1))
+    # Hill's estimate. Under a Pareto tail the gap, times its rank, is exponential with this mean.
+    mean_gap = np.mean(top - top[0])
+    return len(apart) * (np.log(apart.min()) - top[-1]) > GAP_EVIDENCE * mean_gap
 
 
 def confirm(

@@ -87,7 +87,7 @@ def calibrate(problem: Estimating, bulk: Bulk, assume: Assumptions, control: Con
     sizes = np.abs(problem.residuals(bulk.run.params)[0])
     remote = problem.remote_effects(bulk.run.params)
     ties = _with_codes(ties, response, sizes / _unit(sizes, 0), remote)
-    suspects = covariates.find_suspects(problem.covariates, bulk.eps) if problem.has_cells else []
+    suspects = covariates.find_suspects(problem, bulk.eps) if problem.has_cells else []
     prior = covariates.cell_weights(problem, suspects)
     high_leverage, tied = bulk.high_leverage(problem) | (prior < 0.5), response == ties.common
     ordinary = np.flatnonzero(~(high_leverage | tied | remote))
@@ -119,8 +119,12 @@ def calibrate(problem: Estimating, bulk: Bulk, assume: Assumptions, control: Con
         params, scale = run.params.fit.params, run.params.noise.variance * run.params.scales**2
         held = problem.given(params, run.params.fit.predictor)
         prior = inside * covariates.cell_weights(held, wrong, params, scale)
-        if np.any(prior != rule.prior):
-            run = run_under(rule := replace(rule, prior=prior), run)
+        cleared, rule = prior - rule.prior, replace(rule, prior=prior)
+        # No step from this fit would bring back a row that it cannot predict.
+        if np.any((cleared > 0.5) & ~(fit.leverage < 1)):
+            run = run._replace(params=_start(model, rule, params))
+        if np.any(cleared):
+            run = run_under(rule, run)
 
     state, learned = run.params, run.weighting.state.learned
     found = ResidualModel(ties, suspects, wrong, state.variance, state.noise, normal, learned)
