@@ -60,6 +60,22 @@ def take(data: RegressionData, keep: Array) -> RegressionData:
     return replace(data, labels=narrow(data.labels, keep), covariates=covariates, **arrays)
 
 
+def with_columns(data: RegressionData, names: list[str]) -> RegressionData:
+    """Keep some of a formula's columns, as when an intercept has only set the contrasts."""
+    columns = [data.labels.columns.index(name) for name in names]
+    spans = {t: [columns.index(j) for j in at if j in columns] for t, at in data.terms.items()}
+    terms = {term: span for term, span in spans.items() if span}
+    is_run = columns == list(range(columns[0], columns[-1] + 1))  # A slice needs no copy.
+    exog = data.exog[:, columns[0] : columns[-1] + 1] if is_run else data.exog[:, columns]
+    encoder: Any = data.encoder
+    design = replace(encoder.design, names=names, terms=terms)
+    labels, encoder = (
+        replace(data.labels, columns=names),
+        replace(encoder, design=design, fitted=exog),
+    )
+    return replace(data, exog=exog, terms=terms, encoder=encoder, labels=labels)
+
+
 def _without_neutral(data: RegressionData) -> RegressionData:
     given = {name: values for name in NEUTRAL if (values := getattr(data, name)) is not None}
     neutral: dict[str, Any] = {k: None for k, v in given.items() if (v == NEUTRAL[k]).all()}

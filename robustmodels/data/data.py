@@ -32,6 +32,11 @@ class Labels:
     positions: Array | None
     supplied: int
 
+    @property
+    def selection(self) -> Array | slice:
+        """The index that takes the rows in use from an array of all those supplied."""
+        return slice(None) if self.positions is None else self.positions
+
 
 class Encoder(Protocol):
     """Turns new data into the columns that a model was fitted on."""

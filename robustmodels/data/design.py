@@ -1,18 +1,20 @@
-"""The right side of a formula as a matrix. patsy chooses, names and multiplies the columns."""
+"""The right side of a formula as a matrix. patsy chooses, codes and names the columns."""
 
 from dataclasses import dataclass
+from functools import reduce
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import patsy
 
-from robustmodels.arrays import Array
+from robustmodels.arrays import Array, blocks, map_blocks
 from robustmodels.data.factors import Categorical, Factor
 from robustmodels.data.syntax import Expression, evaluating
 
-# patsy fills a matrix of rows column by column, which is twice as fast while it stays in cache.
-BLOCK_ROWS = 8192
+# The vectors whose product is a column: numbers by row, or numbers by level and each row's level.
+Column = tuple[tuple[Array, Array | None], ...]
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Design:
     products : list
         The names of the factors in each term.
     names : list of str
-        The name of each column.
+        The name of each column. Those that the terms give and this leaves out are not built.
     terms : dict
         The columns of each term.
     """
@@ -52,19 +54,32 @@ class Design:
         products = [[piece.name for piece in term] for term in terms]
         if [] in products and ["Intercept"] in products:
             raise ValueError("the formula has an intercept and a column 'Intercept'; write 0 + ...")
-        info, matrix = _multiply(products, values, len(frame))
-        return cls(factors, products, info.column_names, term_columns(info)), matrix
+        columns, spans = _code(products, values, len(frame))
+        design = cls(factors, products, list(columns), spans)
+        return design, design._multiply(columns, values, len(frame))
 
     def build(self, frame: pd.DataFrame) -> Array:
         """Return one row for each row of `frame`, with NaN where a factor has no value."""
         values = {name: factor.values(frame) for name, factor in self.factors.items()}
-        info, matrix = _multiply(self.products, values, len(frame))
-        if info.column_names == self.names:
-            return matrix
-        # statsmodels' `drop_cols` takes columns out after they are coded.
-        if absent := [name for name in self.names if name not in info.column_name_indexes]:
+        columns, _ = _code(self.products, values, len(frame))
+        if absent := [name for name in self.names if name not in columns]:
             raise ValueError(f"the formula does not give the column {absent[0]!r} for these rows")
-        return matrix[:, [info.column_name_indexes[name] for name in self.names]]
+        return self._multiply(columns, values, len(frame))
+
+    def _multiply(self, columns: dict[str, Column], values: dict[str, Any], nrows: int) -> Array:
+        matrix = np.empty((nrows, len(self.names)), order="F")
+
+        def fill(rows: slice) -> None:
+            for j, name in enumerate(self.names):
+                parts = [v[rows] if codes is None else v[codes[rows]] for v, codes in columns[name]]
+                matrix[rows, j] = reduce(np.multiply, parts) if parts else 1
+
+        with np.errstate(all="ignore"):
+            map_blocks(fill, blocks(nrows))
+        for value in values.values():
+            if isinstance(value, Categorical):
+                matrix[value.data < 0] = np.nan
+        return matrix
 
 
 def term_columns(info: patsy.DesignInfo) -> dict[str, list[int]]:
@@ -72,18 +87,17 @@ def term_columns(info: patsy.DesignInfo) -> dict[str, list[int]]:
     return {name: list(range(s.start, s.stop)) for name, s in info.term_name_slices.items()}
 
 
-def _multiply(
+def _code(
     products: list[list[str]], values: dict[str, Any], nrows: int
-) -> tuple[patsy.DesignInfo, Array]:
-    """Make the columns of each term from the values of its factors."""
-    codes = {name: v.data for name, v in values.items() if isinstance(v, Categorical)}
+) -> tuple[dict[str, Column], dict[str, list[int]]]:
+    """Give the columns by name, and the positions of each term's."""
+    codes = {k: v.data.astype(np.intp) for k, v in values.items() if isinstance(v, Categorical)}
     intercept = products[:1] == [[]]
     if not codes and products[intercept:] == [[k] for k, v in values.items() if v.shape[1] == 1]:
-        # The commonest formula, a sum of numbers, needs only one copy of each.
-        columns = [np.ones((nrows, int(intercept))), *values.values()]
-        matrix = np.empty((nrows, len(products)), order="F")
-        np.concatenate(columns, axis=1, out=matrix)
-        return patsy.DesignInfo(["Intercept"] * intercept + list(values)), matrix
+        # The commonest formula, a sum of numbers, leaves patsy nothing to choose.
+        sums: dict[str, Column] = {"Intercept": ()} if intercept else {}
+        sums |= {name: ((numbers[:, 0], None),) for name, numbers in values.items()}
+        return sums, {name: [j] for j, name in enumerate(sums)}
 
     # The coding depends on each factor's width or levels alone, so one row is enough.
     row = {
@@ -95,20 +109,19 @@ def _multiply(
         (info,) = patsy.design_matrix_builders([terms], lambda: iter([row]), 0)
     if codes and _is_too_wide(len(info.column_names), nrows):
         raise ValueError(f"the factors make {len(info.column_names)} columns; merge rare levels")
-    # patsy reads a pandas categorical at once, and other labels one by one.
-    data = values | {
-        name: pd.Categorical.from_codes(codes[name].clip(0), pd.Index(values[name].levels, object))
-        for name in codes
-    }
-    matrix, keep = np.empty((nrows, len(info.column_names)), order="F"), patsy.NAAction(NA_types=[])
-    for start in range(0, nrows, BLOCK_ROWS):
-        rows = slice(start, start + BLOCK_ROWS)
-        block = {name: column[rows] for name, column in data.items()}
-        with np.errstate(all="ignore"):
-            (matrix[rows],) = patsy.build_design_matrices([info], block, NA_action=keep)
-    for name in codes:
-        matrix[codes[name] < 0] = np.nan
-    return info, matrix
+
+    def vectors(factor: Any, contrasts: dict[Any, Any]) -> list[tuple[Array, Array | None]]:
+        table = contrasts[factor].matrix if factor in contrasts else values[factor.name()]
+        return [(column, codes.get(factor.name())) for column in table.T]
+
+    columns = [
+        column[::-1]
+        for subterms in info.term_codings.values()
+        for each in subterms
+        # The first factor varies fastest.
+        for column in product(*(vectors(f, each.contrast_matrices) for f in each.factors[::-1]))
+    ]
+    return dict(zip(info.column_names, columns, strict=True)), term_columns(info)
 
 
 def _is_too_wide(ncols: int, nrows: int) -> bool:

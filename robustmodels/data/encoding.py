@@ -126,6 +126,16 @@ class FormulaEncoder:
         return None
 
 
+def own_covariates(
+    frame: pd.DataFrame, names: list[str], exog: Array, exog_names: list[str]
+) -> pd.DataFrame:
+    """Copy some variables, but for the floats of which `exog` already holds a copy."""
+    held = {name: j for j, name in enumerate(exog_names) if name != "Intercept"}
+    held = {k: held[k] for k, dtype in frame.dtypes.items() if k in held and dtype.kind == "f"}
+    columns = {k: exog[:, held[k]] if k in held else frame[k].array.copy() for k in names}
+    return pd.DataFrame(columns, frame.index, copy=False)
+
+
 def computed(terms: dict[str, list[int]]) -> dict[str, list[int]]:
     """Keep the terms that are more than a column, or the levels of one."""
     return {k: v for k, v in terms.items() if not re.fullmatch(r"\w+|C\(\w+\)", k)}

@@ -91,25 +91,21 @@ class Factor:
     def evaluate(self, frame: pd.DataFrame, learning: bool = False) -> Any:
         """Give floats of shape (n, k), or a `Categorical` of a Series."""
         name = self.expression.name
-        with evaluating(name):
-            value = self._run(frame, learning) if self.column is None else frame[self.column]
-            declared = isinstance(value, Categorical)
-            data = value.data if declared else value
-            if np.shape(data)[:1] != (len(frame),):
-                raise ValueError("it does not give one value a row")
-            if isinstance(data, pd.Series | pd.DataFrame) and not data.index.equals(frame.index):
-                raise ValueError("it reorders or relabels the rows")
-        if np.ndim(data) == 1:
-            data = plain(data if isinstance(data, pd.Series) else pd.Series(data, name=name))
-            if declared or data.dtype.kind in "bOU":
-                return value._replace(data=data) if declared else Categorical(data)
-            if data.dtype.kind in "mM":
-                raise ValueError(
-                    f"{name!r} holds dates or times; convert it to numbers, or wrap it in C()"
-                )
-        return as_floats(data, repr(name)).reshape(len(frame), -1)
+        value = self._computed(frame, learning) if self.column is None else frame[self.column]
+        declared = isinstance(value, Categorical)
+        data = value.data if declared else value
+        if np.ndim(data) != 1:
+            return as_floats(data, repr(name)).reshape(len(frame), -1)
+        data = plain(data if isinstance(data, pd.Series) else pd.Series(data, name=name))
+        if declared or data.dtype.kind in "bOU":
+            return value._replace(data=data) if declared else Categorical(data)
+        if data.dtype.kind in "mM":
+            raise ValueError(
+                f"{name!r} holds dates or times; convert it to numbers, or wrap it in C()"
+            )
+        return data.to_numpy(np.float64)[:, None]
 
-    def _run(self, frame: pd.DataFrame, learning: bool) -> Any:
+    def _computed(self, frame: pd.DataFrame, learning: bool) -> Any:
         """Run the code, keeping or reusing each call's state."""
 
         def call(code: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -135,8 +131,15 @@ class Factor:
         names["Q"] = names.__getitem__
         names |= {w: operand(frame[name], w, code) for w, name in self.expression.columns.items()}
         names |= {"_call_": call, "_count_": _count}
-        tree = ast.fix_missing_locations(_Rewriter().visit(ast.parse(code, mode="eval")))
-        return eval(compile(tree, "<formula>", "eval"), names)
+        with evaluating(self.expression.name):
+            tree = ast.fix_missing_locations(_Rewriter().visit(ast.parse(code, mode="eval")))
+            value = eval(compile(tree, "<formula>", "eval"), names)
+            data = value.data if isinstance(value, Categorical) else value
+            if np.shape(data)[:1] != (len(frame),):
+                raise ValueError("it does not give one value a row")
+            if isinstance(data, pd.Series | pd.DataFrame) and not data.index.equals(frame.index):
+                raise ValueError("it reorders or relabels the rows")
+        return value
 
 
 def operand(column: pd.Series, word: str, code: str) -> pd.Series:

@@ -1,6 +1,6 @@
 """Read a formula and a table, without building a statsmodels model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,16 +8,18 @@ import numpy as np
 import pandas as pd
 from statsmodels.genmod import families
 
-from robustmodels.arrays import Array
+from robustmodels.arrays import Array, pick
 from robustmodels.data.assembly import checked, private_family, take
-from robustmodels.data.columns import as_floats, as_frame, column_names, plain
+from robustmodels.data.columns import as_floats, as_frame, column_names, named_or_given, plain
 from robustmodels.data.data import Labels, RegressionData
 from robustmodels.data.design import Design
-from robustmodels.data.encoding import FormulaEncoder, sees_every_row
+from robustmodels.data.encoding import FormulaEncoder, computed, own_covariates, sees_every_row
 from robustmodels.data.response import Response, event_last
 from robustmodels.data.rows import (
     align,
     all_rows,
+    column_gaps,
+    column_titles,
     first_label,
     is_finite,
     narrow,
@@ -28,9 +30,17 @@ from robustmodels.data.syntax import Expression, read_sides
 
 
 def read_formula(
-    formula: str,
+    formula: str, data: Any, scope: Mapping[str, Any] | None = None, /, **options: Any
+) -> RegressionData:
+    """Read a regression from a formula. The other arguments are those of `read_formulas`."""
+    return read_formulas([formula], data, {} if scope is None else scope, {}, **options)[0]
+
+
+def read_formulas(
+    formulas: list[str],
     data: Any,
-    scope: Mapping[str, Any] | None = None,
+    scope: Mapping[str, Any],
+    gaps: dict[str, Array],
     /,
     *,
     family: Any = None,
@@ -41,15 +51,18 @@ def read_formula(
     freq_weights: Any = None,
     subset: Any = None,
     missing: str = "drop",
-) -> RegressionData:
-    """Read a regression from a formula.
+) -> list[RegressionData]:
+    """Read a regression from each formula, on the rows that all of them can use.
 
     Parameters
     ----------
-    formula : str
+    formulas : list of str
+        All with the same left side.
     data : DataFrame, polars DataFrame or dict of columns
-    scope : mapping, optional
-        The user's variables and functions, which the formula may name.
+    scope : mapping
+        The user's variables and functions, which a formula may name.
+    gaps : dict
+        Masks of the rows that lack some other value, such as a group, by its title in messages.
     family : statsmodels family, optional
         None means least squares.
     offset, exposure, weights, var_weights, freq_weights : array_like, Series or str, optional
@@ -61,86 +74,85 @@ def read_formula(
 
     Returns
     -------
-    RegressionData
+    list of RegressionData
     """
     if missing not in ("drop", "raise", "none"):
         raise ValueError(f"missing must be 'drop', 'raise' or 'none', not {missing!r}")
     if weights is not None and var_weights is not None:
         raise ValueError("weights and var_weights mean the same; pass only one")
     weights_name = "var_weights" if weights is None else "weights"
-    arguments = {"offset": offset, "exposure": exposure, "freq_weights": freq_weights}
-    arguments[weights_name] = var_weights if weights is None else weights
-    arguments = {name: values for name, values in arguments.items() if values is not None}
-    model_name = "GLM" if family is not None else "WLS" if weights_name in arguments else "OLS"
+    given = {"offset": offset, "exposure": exposure, "freq_weights": freq_weights}
+    given[weights_name] = var_weights if weights is None else weights
+    model_name = "GLM" if family is not None else "OLS" if given[weights_name] is None else "WLS"
     family = _read_family(family, exposure)
 
-    left, right, frame = _gather(formula, data, {} if scope is None else scope)
-    labels = _select(all_rows(frame.index, len(frame), []), subset)
-    extras = {name: _per_row(values, data, labels, name) for name, values in arguments.items()}
-    usable = _usable([left, right], frame, labels, extras, missing)
+    sides, table = _gather(formulas, data, scope)
+    labels = _select(all_rows(table.index, len(table), []), subset)
+    extras = {k: _per_row(v, data, labels, k) for k, v in given.items() if v is not None}
+    usable = _usable(sides, table, labels, extras, gaps, missing)
 
-    # Rows go before the formula sees them, so that they leave no mark on levels, centres or knots.
+    # Rows go before a formula sees them, so that they leave no mark on levels, centres or knots.
     # Those that only evaluating shows to be unusable, as in log(-1), cost a second pass.
     for _ in range(2):
         if not usable.all():
             labels, extras = narrow(labels, usable), {k: v[usable] for k, v in extras.items()}
         with np.errstate(all="ignore"):
-            read = RegressionData(
-                **_evaluate(left, right, frame, labels),
-                family=family,
-                model_name=model_name,
-                formula=formula,
-                offset=extras.get("offset"),
-                log_exposure=np.log(extras["exposure"]) if "exposure" in extras else None,
-                var_weights=extras.get(weights_name),
-                counts=extras.get("freq_weights"),
-            )
-        if read.trials is not None and not isinstance(family, families.Binomial):
+            shared = {
+                "family": family,
+                "model_name": model_name,
+                "offset": extras.get("offset"),
+                "log_exposure": np.log(extras["exposure"]) if "exposure" in extras else None,
+                "var_weights": extras.get(weights_name),
+                "counts": extras.get("freq_weights"),
+            }
+        reads = list(_evaluate(formulas, sides, table, labels, shared))
+        if reads[0].trials is not None and not isinstance(family, families.Binomial):
             raise ValueError("a response of two columns needs family=sm.families.Binomial()")
-        usable = ~np.isnan(read.endog)
-        if not is_finite(read.exog):
-            usable &= ~np.isnan(read.exog).any(axis=1)
+        usable = ~np.isnan(reads[0].endog)
+        for read, side in zip(reads, sides[1:], strict=True):
+            # The table's own columns have no gaps left.
+            if (computed(read.terms) or side.variables) and not is_finite(read.exog):
+                usable &= ~np.isnan(read.exog).any(axis=1)
+            require_rows(labels, f"{read.formula!r} is NaN, or has no trials, in every row", usable)
         if missing != "drop" or usable.all():
-            return checked(read, weights_name)
-        require_rows(narrow(labels, usable), f"{formula!r} is NaN, or has no trials, in every row")
-    return checked(take(read, usable), weights_name)
+            return [checked(read, weights_name) for read in reads]
+    return [checked(take(read, usable), weights_name) for read in reads]
 
 
 def _gather(
-    formula: str, data: Any, scope: Mapping[str, Any]
-) -> tuple[Expression, Expression, pd.DataFrame]:
-    """Give a formula's sides and the columns that they name; per-row variables become columns."""
-    columns = column_names(data)
-    left, right = read_sides(formula, columns, scope)
-    frame = as_frame(data, list(dict.fromkeys(left.needs + right.needs)))
+    formulas: list[str], data: Any, scope: Mapping[str, Any]
+) -> tuple[list[Expression], pd.DataFrame]:
+    """Give the sides and the columns that they name; per-row variables become columns."""
+
+    def read(columns: list[Any]) -> list[Expression]:
+        lefts, rights = zip(*(read_sides(each, columns, scope) for each in formulas), strict=True)
+        return [lefts[0], *rights]
+
+    sides = read(columns := column_names(data))
+    table = as_frame(data, list(dict.fromkeys(name for side in sides for name in side.needs)))
     vectors = {
-        name: align(values, all_rows(frame.index, len(frame), []), name)
-        for name, values in (left.variables | right.variables).items()
-        if isinstance(values, np.ndarray | pd.Series) and values.shape == (len(frame),)
+        name: align(values, all_rows(table.index, len(table), []), name)
+        for side in sides
+        for name, values in side.variables.items()
+        if isinstance(values, np.ndarray | pd.Series) and values.shape == (len(table),)
     }
-    if not vectors:
-        return left, right, frame
-    return *read_sides(formula, [*columns, *vectors], scope), frame.assign(**vectors)
+    return (read([*columns, *vectors]), table.assign(**vectors)) if vectors else (sides, table)
 
 
 def _evaluate(
-    left: Expression, right: Expression, frame: pd.DataFrame, labels: Labels
-) -> dict[str, Any]:
-    """Give the fields of `RegressionData` that the formula decides."""
-    in_use = _rows_of(frame, labels.positions)
+    formulas: list[str],
+    sides: list[Expression],
+    table: pd.DataFrame,
+    labels: Labels,
+    shared: dict[str, Any],
+) -> Iterator[RegressionData]:
+    """Yield each formula's regression. `shared` holds the fields that no formula decides."""
+    (left, *rights), in_use = sides, _rows_of(table, labels.positions)
 
     def seen_by(side: Expression) -> tuple[pd.DataFrame, Array | slice]:
-        if labels.positions is not None and sees_every_row(side, len(frame)):
-            return _rows_of(frame, None), labels.positions
+        if labels.positions is not None and sees_every_row(side, len(table)):
+            return _rows_of(table, None), labels.positions
         return in_use, slice(None)
-
-    seen, rows = seen_by(right)
-    design, exog = Design.learn(right, seen)
-    exog = exog[rows]
-    if design.names[1:] == right.needs:  # The design already holds a copy of them.
-        covariates = pd.DataFrame(exog[:, 1:], in_use.index, right.needs, copy=False)
-    else:
-        covariates = in_use[right.needs].copy()
 
     seen, rows = seen_by(left)
     response = Response.learn(left, seen)
@@ -148,18 +160,25 @@ def _evaluate(
         if all(seen[column].dtype != "category" for column in left.needs):
             levels = sorted(levels, key=lambda c: c.casefold() if isinstance(c, str) else c)
         response = replace(response, classes=event_last(levels, left.name))
-    endog, trials = response.code(seen)
-    return {
-        "exog": exog,
-        "endog": endog[rows],
-        "trials": None if trials is None else trials[rows],
-        "classes": response.classes,
-        "response_name": (left if trials is None else response.factors[0].expression).name,
-        "labels": replace(labels, columns=design.names),
-        "encoder": FormulaEncoder(right, design, response, covariates, exog),
-        "terms": design.terms,
-        "covariates": covariates,
-    }
+    endog, trials = (pick(values, rows) for values in response.code(seen))
+
+    for formula, right in zip(formulas, rights, strict=True):
+        seen, rows = seen_by(right)
+        design, exog = Design.learn(right, seen)
+        covariates = own_covariates(in_use, right.needs, exog := exog[rows], design.names)
+        yield RegressionData(
+            exog=exog,
+            endog=endog,
+            trials=trials,
+            classes=response.classes,
+            response_name=(left if trials is None else response.factors[0].expression).name,
+            labels=replace(labels, columns=design.names),
+            encoder=FormulaEncoder(right, design, response, covariates, exog),
+            terms=design.terms,
+            formula=formula,
+            covariates=covariates,
+            **shared,
+        )
 
 
 def _rows_of(frame: pd.DataFrame, positions: Array | None) -> pd.DataFrame:
@@ -207,9 +226,7 @@ def _select(labels: Labels, subset: Any) -> Labels:
 
 
 def _per_row(values: Any, data: Any, labels: Labels, name: str) -> Array:
-    if isinstance(values, str):
-        values = as_frame(data, [values])[values]
-    numbers = as_floats(align(values, labels, name), name)
+    numbers = as_floats(align(named_or_given(values, data, name), labels, name), name)
     if numbers.shape[1:] not in ((), (1,)):
         raise ValueError(f"{name} must have one value per row, not shape {numbers.shape}")
     return numbers.flatten()
@@ -217,30 +234,30 @@ def _per_row(values: Any, data: Any, labels: Labels, name: str) -> Array:
 
 def _usable(
     sides: list[Expression],
-    frame: pd.DataFrame,
+    table: pd.DataFrame,
     labels: Labels,
     extras: dict[str, Array],
+    others: dict[str, Array],
     missing: str,
 ) -> Array:
     """Mark the rows that have every value, and some weight."""
-    used = [name for side in sides if not sees_every_row(side, len(frame)) for name in side.needs]
-    rows = slice(None) if labels.positions is None else labels.positions
-    columns = {f"column {name!r}": frame[name].array[rows] for name in used}
-    gaps = {title: gap for title, v in (columns | extras).items() if (gap := pd.isna(v)).any()}
+    used = {name for side in sides if not sees_every_row(side, len(table)) for name in side.needs}
+    gaps = {k: gap[labels.selection] for k, gap in (column_gaps(table, used) | others).items()}
+    gaps |= {name: gap for name, values in extras.items() if (gap := np.isnan(values)).any()}
     usable = np.ones(len(labels.rows), dtype=bool)
     for title, gap in gaps.items():
-        if missing != "drop":
+        if missing != "drop" and gap.any():
             row = first_label(labels.rows, gap)
             raise ValueError(f'{title} is missing at row {row}; pass missing="drop" or fill it')
         usable &= ~gap
-    counts = ", ".join(f"{gap.sum()} in {title}" for title, gap in gaps.items())
-    require_rows(narrow(labels, usable), f"each has a missing value ({counts})")
-    for name, values in extras.items():
-        if name.endswith("weights"):
-            usable &= values != 0
-    require_rows(narrow(labels, usable), "every row has zero weight")
+    counts = ", ".join(f"{gap.sum()} in {title}" for title, gap in gaps.items() if gap.any())
+    require_rows(labels, f"each has a missing value ({counts})", usable)
+    for name in extras.keys() - {"offset", "exposure"}:
+        usable &= extras[name] != 0
+    require_rows(labels, "every row has zero weight", usable)
     # Inside a transform such as center(), an infinity would spoil every row and hide its own.
-    for title, column in columns.items() if "(" in sides[1].code else ():
-        if column.dtype.kind == "f":
-            require_finite(np.where(usable, as_floats(column, title), 0), [title], labels.rows)
+    for name, column in table.items() if any("(" in side.code for side in sides[1:]) else ():
+        if name in used and column.dtype.kind == "f":
+            values = np.where(usable, as_floats(column, name)[labels.selection], 0)
+            require_finite(values, column_titles([name]), labels.rows)
     return usable

@@ -45,12 +45,12 @@ class Grouping:
             return np.zeros(1)
         frame = as_frame(data, self.columns)
         for k, name in enumerate(self.columns):
-            given, seen = frame[name].dropna().iloc[:1].tolist(), self.levels.get_level_values(k)[0]
+            given, seen = frame[name].dropna().iloc[:1].tolist(), self.levels.get_level_values(k)
             # Every group would pass for an unseen one.
-            if given and isinstance(given[0], str) != isinstance(seen, str):
+            if given and all(isinstance(given[0], str) != isinstance(each, str) for each in seen):
                 raise ValueError(
-                    f"{name!r} holds {given[0]!r}, but the fit's groups are labelled like {seen}; "
-                    "give both as text, or neither"
+                    f"{name!r} holds {given[0]!r}, but the fit's groups are labelled like "
+                    f"{seen[0]}; give both as text, or neither"
                 )
         found = self.levels.get_indexer(group_keys(frame))
         exog = np.hstack([encoder.exog(data)[0] for encoder in self.encoders])
@@ -71,9 +71,7 @@ def group_keys(frame: pd.DataFrame) -> pd.Index:
 
 
 def number_groups(frame: pd.DataFrame) -> tuple[pd.Index, Array]:
-    """Return the sorted labels of the groups that these columns form, and each row's group."""
-    frame = frame.reset_index(drop=True)  # An index may bear a column's name.
-    codes = frame.groupby(list(frame), observed=True).ngroup().to_numpy()
-    members = np.empty(codes.max() + 1, int)
-    members[codes] = np.arange(len(codes))
-    return group_keys(frame.take(members)), codes
+    """Return the sorted labels of the groups that these columns form, and each row's, or -1."""
+    # An index may bear a column's name.
+    groups = frame.reset_index(drop=True).groupby(list(frame), observed=True)
+    return groups.size().index, groups.ngroup().fillna(-1).to_numpy(np.intp)

@@ -1,6 +1,7 @@
 """Read a formula with random terms, such as ``y ~ x + (1 + x | subject)``."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -10,10 +11,10 @@ from statsmodels.genmod.families import Gaussian, links
 
 from robustmodels.data.columns import abridged, as_frame, column_names
 from robustmodels.data.data import RegressionData
-from robustmodels.data.formula import read_formula
+from robustmodels.data.formula import read_formulas
 from robustmodels.data.grouping import Grouping, MixedData, number_groups
-from robustmodels.data.rows import first_label
-from robustmodels.data.syntax import read_parts, split
+from robustmodels.data.rows import column_gaps
+from robustmodels.data.syntax import read_parts, split, two_sides
 
 # The ways to write a grouping's column: as a factor, quoted, or bare.
 COLUMN = re.compile(r"""(?:C|factor)\((.*)\)|Q\(["'](.*)["']\)|`(.*)`""")
@@ -37,51 +38,23 @@ def has_random_terms(formula: Any) -> bool:
 
 
 def read_mixed(formula: str, data: Any, scope: Mapping[str, Any], **options: Any) -> MixedData:
-    """Read a linear mixed model. The arguments are those of `read_formula`."""
-    _refuse_options(options)
-    left, right, terms = _parse(formula, column_names(data))
-    keys = as_frame(data, list(dict.fromkeys(name for term in terms for name in term.columns)))
-    missing, present = options.get("missing", "drop"), keys.notna().all(axis=1).to_numpy()
-
-    # A row that one part cannot use is taken from the others, which are then read again.
-    while True:
-        fixed = read_formula(f"{left} ~ {right}", data, scope, **options)
-        usable = _in_use(fixed)
-        if missing != "drop" and (gaps := keys.isna()[usable]).any(axis=None):
-            name = gaps.any().idxmax()
-            raise ValueError(
-                f"column {name!r} is missing at row {first_label(gaps.index, gaps[name])}; "
-                'pass missing="drop" or fill it'
-            )
-        rows = slice(None) if fixed.labels.positions is None else fixed.labels.positions
-        if not (usable & present).any():
-            raise ValueError(f"no rows are left: each lacks its group, in {abridged(keys)}")
-        parts = [
-            read_formula(f"{left} ~ {term.effects}", data, scope, subset=usable, missing=missing)
-            for term in terms
-        ]
-        shared = np.all([present, *map(_in_use, parts)], axis=0)
-        if np.array_equal(shared, usable):
-            break
-        options["subset"] = shared
-
-    # A subset by labels may reorder or repeat the rows, which the parts hold once and in order.
-    order = (usable.cumsum() - 1)[rows]
-    groupings: dict[frozenset[str], Grouping] = {}
-    for term, part in zip(terms, parts, strict=True):
-        new, key = _grouping(term, part, keys.iloc[rows], order), frozenset(term.columns)
-        groupings[key] = _joined(groupings[key], new) if key in groupings else new
-    return MixedData(replace(fixed, formula=formula), list(groupings.values()))
-
-
-def _refuse_options(options: dict[str, Any]) -> None:
-    family = options.get("family")
-    if family is not None and not (
-        isinstance(family, Gaussian) and isinstance(family.link, links.Identity)
-    ):
+    """Read a linear mixed model. `options` are those of `read_formulas`."""
+    family = options.get("family") or Gaussian()
+    if not (isinstance(family, Gaussian) and isinstance(family.link, links.Identity)):
         raise ValueError("random terms need a linear model; leave family out")
     if options.get("freq_weights") is not None:
         raise ValueError("freq_weights does not apply to a mixed model; repeat the rows instead")
+    left, right, terms = _parse(formula, column_names(data))
+    keys = as_frame(data, list(dict.fromkeys(name for term in terms for name in term.columns)))
+    formulas = [f"{left} ~ {side}" for side in (right, *(term.effects for term in terms))]
+    fixed, *parts = read_formulas(formulas, data, scope, column_gaps(keys, keys), **options)
+
+    by_groups = defaultdict(list)
+    for term, part in zip(terms, parts, strict=True):
+        by_groups[frozenset(term.columns)].append((term, part))
+    keys = keys.iloc[fixed.labels.selection]
+    groupings = [_grouping(pairs, keys) for pairs in by_groups.values()]
+    return MixedData(replace(fixed, formula=formula), groupings)
 
 
 def _parse(formula: str, columns: Collection[Any]) -> tuple[str, str, list[RandomTerm]]:
@@ -91,10 +64,8 @@ def _parse(formula: str, columns: Collection[Any]) -> tuple[str, str, list[Rando
             "random terms do not go with absorbed effects or instruments; write a fixed effect as "
             "C(g), or absorb the groups in place of their random term"
         )
-    if len(sides := split(formula, "~")) != 2 or not sides[0]:
-        raise ValueError(f"the formula must have two sides, as 'y ~ x' has, but is {formula!r}")
-    fixed, terms = [], []
-    for summand in split(sides[1], "+"):
+    (left, right), fixed, terms = two_sides(formula), [], []
+    for summand in split(right, "+"):
         first, *removed = split(summand, "-")
         if bar := _bar_sides(first):
             if len(bar) > 3 or any(bar[1:-1]) or not (bar[0] and bar[-1]):
@@ -103,8 +74,7 @@ def _parse(formula: str, columns: Collection[Any]) -> tuple[str, str, list[Rando
             first = ""
         if first or removed:
             fixed.append(" - ".join([first, *removed]).strip())
-    right = " + ".join(fixed).replace("+ - ", "- ") or "1"
-    return sides[0], right, terms
+    return left, " + ".join(fixed).replace("+ - ", "- ") or "1", terms
 
 
 def _bar_sides(term: str) -> list[str]:
@@ -130,27 +100,15 @@ def _nested(text: str, known: Collection[Any]) -> Iterator[tuple[str, ...]]:
         yield columns
 
 
-def _in_use(data: RegressionData) -> Any:
-    """Mark the rows of the input that a regression holds."""
-    marks = np.zeros(data.labels.supplied, bool)
-    marks[slice(None) if data.labels.positions is None else data.labels.positions] = True
-    return marks
-
-
-def _grouping(term: RandomTerm, part: RegressionData, keys: Any, order: Any) -> Grouping:
-    levels, codes = number_groups(keys[list(term.columns)])
-    names, name = part.labels.columns, ":".join(term.columns)
-    terms = np.zeros(len(names), int) if term.is_correlated else np.arange(len(names))
-    exog = part.exog[order]
-    return Grouping(name, levels, codes, exog, names, terms, term.columns, (part.encoder,))
-
-
-def _joined(first: Grouping, second: Grouping) -> Grouping:
-    """Put two terms of the same groups side by side."""
-    return replace(
-        first,
-        exog=np.hstack([first.exog, second.exog]),
-        names=first.names + second.names,
-        terms=np.append(first.terms, first.terms[-1] + 1 + second.terms),
-        encoders=first.encoders + second.encoders,
+def _grouping(pairs: list[tuple[RandomTerm, RegressionData]], keys: Any) -> Grouping:
+    """Put the terms of the same groups side by side."""
+    columns, names, terms = pairs[0][0].columns, list[str](), list[int]()
+    for term, part in pairs:
+        first, width = max(terms, default=-1) + 1, len(part.labels.columns)
+        terms += [first] * width if term.is_correlated else range(first, first + width)
+        names += part.labels.columns
+    levels, codes = number_groups(keys[list(columns)])
+    exog, encoders = np.hstack([p.exog for _, p in pairs]), tuple(p.encoder for _, p in pairs)
+    return Grouping(
+        ":".join(columns), levels, codes, exog, names, np.array(terms), columns, encoders
     )

@@ -14,7 +14,7 @@ from robustmodels.arrays import Array
 from robustmodels.data.columns import as_frame, column_names, level_codes, refuse_written_numbers
 from robustmodels.data.data import RegressionData
 from robustmodels.data.design import Design, term_columns
-from robustmodels.data.encoding import FormulaEncoder, computed, first_difference
+from robustmodels.data.encoding import FormulaEncoder, computed, first_difference, own_covariates
 from robustmodels.data.factors import Factor, operand
 from robustmodels.data.response import Response
 from robustmodels.data.syntax import Expression, evaluating, read_sides, split
@@ -58,7 +58,7 @@ def with_formula(data: RegressionData, model: Any, scope: Mapping[str, Any]) -> 
         encoder = FormulaEncoder(right, design, response, frame[right.needs][:0], data.exog[:0])
         return replace(data, encoder=encoder)
 
-    rows = slice(None) if data.labels.positions is None else data.labels.positions
+    rows = data.labels.selection
     is_narrow = any(dtype.kind in "biuf" and dtype != np.float64 for dtype in frame.dtypes)
     has_state = isinstance(design, Design) and any(f.state for f in design.factors.values())
     if (is_narrow or has_state) and (terms := computed(design.terms)):
@@ -71,7 +71,8 @@ def with_formula(data: RegressionData, model: Any, scope: Mapping[str, Any]) -> 
                 data, endog=_verified({left.name: [0]}, endog, data.endog[:, None])[:, 0]
             )
 
-    covariates = frame[right.needs].iloc[rows].set_axis(data.labels.rows).copy()
+    in_use = frame.iloc[rows].set_axis(data.labels.rows)
+    covariates = own_covariates(in_use, right.needs, data.exog, data.labels.columns)
     encoder = FormulaEncoder(right, design, response, covariates, data.exog)
     return replace(data, encoder=encoder, covariates=covariates)
 

@@ -78,7 +78,7 @@ def read_model(model: Any, scope: Mapping[str, Any] | None = None) -> Regression
     if isinstance(model, RegressionData):
         return model
     _refuse_unsupported(model)
-    kind, labels = type(model), _labels(model)
+    kind, labels = type(model), read_labels(model, _column_names(model))
     require_rows(labels, "every row has a missing value")
     endog, name, classes = _response(model)
     # A fitted GLM has `weights` too, but they are those of its last iteration.
@@ -139,10 +139,6 @@ def _refuse_unsupported(model: Any) -> None:
         )
     if model.exog is None or model.endog is None:
         raise ValueError("the model has no data: it was built without exog, or had remove_data()")
-
-
-def _labels(model: Any) -> Labels:
-    return read_labels(model, _column_names(model))
 
 
 def read_labels(model: Any, columns: list[str]) -> Labels:

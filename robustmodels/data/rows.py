@@ -1,5 +1,6 @@
 """Which rows are in use: dropping them, naming them, and aligning arguments with them."""
 
+from collections.abc import Container
 from dataclasses import replace
 from typing import Any
 
@@ -22,7 +23,7 @@ def narrow(labels: Labels, keep: Array) -> Labels:
     """Keep some of the rows in use, given as a mask or as positions among them."""
     if keep.dtype == bool and keep.all():
         return labels
-    positions = np.arange(labels.supplied) if labels.positions is None else labels.positions
+    positions = np.arange(labels.supplied)[labels.selection]
     return replace(labels, rows=labels.rows[keep], positions=positions[keep])
 
 
@@ -54,15 +55,21 @@ def require_finite(values: Array, names: list[str], rows: pd.Index, gaps: bool =
         raise ValueError(f"{names[column]} is infinite {where}; correct the value or drop the row")
 
 
-def require_rows(labels: Labels, cause: str) -> None:
-    """Raise if no row is in use."""
-    if not len(labels.rows):
+def require_rows(labels: Labels, cause: str, keep: Array | bool = True) -> None:
+    """Raise if no row is in use, or if `keep` marks none."""
+    if not len(labels.rows) or not np.any(keep):
         raise ValueError(f"no rows are left: {cause if labels.supplied else 'the data is empty'}")
 
 
 def column_titles(names: Any) -> list[str]:
     """Name columns as messages do."""
     return [f"column {name!r}" for name in names]
+
+
+def column_gaps(table: pd.DataFrame, names: Container[str]) -> dict[str, Array]:
+    """Mark the missing values of those of some columns that have any, under their titles."""
+    marks = zip(table, column_titles(table), table.isna().to_numpy().T, strict=True)
+    return {title: gap for name, title, gap in marks if name in names and gap.any()}
 
 
 def align(values: Any, labels: Labels, name: str) -> Array:
@@ -91,7 +98,7 @@ def align(values: Any, labels: Labels, name: str) -> Array:
         values = values.tolist()  # Masked entries become None.
     array = as_frame(values).to_numpy() if is_table(values) else np.asarray(values)
     if array.ndim and len(array) == labels.supplied:
-        return array if labels.positions is None else array[labels.positions]
+        return array[labels.selection]
     if array.ndim and len(array) == len(labels.rows):
         return array
     in_use = "" if labels.positions is None else f" (or {len(labels.rows)}, for the rows in use)"
@@ -106,9 +113,8 @@ def _match_labels(index: pd.Index, labels: Labels, name: str) -> Array | slice |
     rows = labels.rows
     if index.equals(rows):
         return slice(None)
-    if len(index) == labels.supplied and labels.positions is not None:  # noqa: SIM102
-        if index[labels.positions].equals(rows):
-            return labels.positions
+    if len(index) == labels.supplied and index[labels.selection].equals(rows):
+        return labels.selection
     way_out = f"give it the data's index, or pass {name} as an array to match rows by position"
     comparable = index.nlevels == rows.nlevels
     found = rows.isin(index) if comparable else np.zeros(len(rows), dtype=bool)

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from robustmodels.arrays import Array, pick
+from robustmodels.arrays import Array
+from robustmodels.data.assembly import with_columns
 from robustmodels.data.columns import abridged, as_floats, as_frame, column_names
 from robustmodels.data.data import RegressionData
-from robustmodels.data.encoding import FormulaEncoder
 from robustmodels.data.factors import Factor
 from robustmodels.data.formula import read_formula
 from robustmodels.data.models import read_model
@@ -59,7 +59,7 @@ def is_survival_formula(formula: Any) -> bool:
 def read_survival_formula(
     formula: str, data: Any, scope: Mapping[str, Any], /, ties: str = "efron", **options: Any
 ) -> SurvivalData:
-    """Read ``Surv([entry,] time[, event]) ~ x + strata(g)``; `options` are `read_formula`'s."""
+    """Read ``Surv([entry,] time[, event]) ~ x + strata(g)``; `options` are `read_formulas`'s."""
     if unknown := [name for name in options if name not in OPTIONS]:
         raise ValueError(f"{unknown[0]} does not apply to a Cox model, which takes {list(OPTIONS)}")
     if ties not in ("efron", "breslow"):
@@ -71,13 +71,15 @@ def read_survival_formula(
     left = ", ".join(outcome + groups)
     scope = ChainMap({"Surv": partial(_exit_time, len(outcome) == 3)}, scope)  # type: ignore[arg-type]
     regression = read_formula(f"Surv({left}) ~ {terms}", data, scope, **options)
-    regression = replace(_without_intercept(regression), response_name=time, formula=formula)
-    rows = regression.labels.positions
+    # The baseline hazard absorbs the intercept.
+    if not (names := [name for name in regression.labels.columns if name != "Intercept"]):
+        raise ValueError("a Cox model needs at least one covariate besides its strata")
+    regression = replace(with_columns(regression, names), response_name=time, formula=formula)
 
     def learn(text: str) -> tuple[Factor, Array]:
         expression = scan(text, column_names(data), scope)
         factor, values = Factor.learn(expression, as_frame(data, expression.needs))
-        return factor, pick(_decoded(factor, values), slice(None) if rows is None else rows)
+        return factor, _decoded(factor, values)[regression.labels.selection]
 
     event = learn(outcome[-1])[1] if outcome[1:] else np.ones(len(regression.endog))
     entry = as_floats(learn(outcome[0])[1], "the entry time") if outcome[2:] else None
@@ -150,23 +152,6 @@ def _joined(columns: list[Array]) -> Any:
     if len(columns) < 2:
         return columns[0] if columns else None
     return np.where(pd.isna(columns).any(axis=0), None, pd.MultiIndex.from_arrays(columns))
-
-
-def _without_intercept(data: RegressionData) -> RegressionData:
-    """Drop the intercept, which the baseline hazard absorbs, once it has set the contrasts."""
-    encoder = data.encoder
-    if "Intercept" not in data.terms or not isinstance(encoder, FormulaEncoder):
-        return data
-    exog, names = data.exog[:, 1:], data.labels.columns[1:]
-    if not names:
-        raise ValueError("a Cox model needs at least one covariate besides its strata")
-    terms = {term: [j - 1 for j in at] for term, at in data.terms.items() if term != "Intercept"}
-    design = replace(encoder.design, names=names, terms=terms)
-    encoder, labels = (
-        replace(encoder, design=design, fitted=exog),
-        replace(data.labels, columns=names),
-    )
-    return replace(data, exog=exog, terms=terms, encoder=encoder, labels=labels)
 
 
 def _read_events(values: Any, name: str, allows_two: bool) -> Array:

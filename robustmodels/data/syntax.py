@@ -129,16 +129,20 @@ def read_parts(formula: Any) -> Parts | None:
     return Parts(formula, main, effects, endogenous, instruments)
 
 
+def two_sides(formula: Any) -> list[str]:
+    """Split a formula at its tilde."""
+    if not isinstance(formula, str):
+        raise TypeError(f"formula must be a string such as 'y ~ x', not {type(formula).__name__}")
+    if len(sides := split(formula, "~")) != 2 or not all(sides):
+        raise ValueError(f"the formula must have two sides, as 'y ~ x' has, but is {formula!r}")
+    return sides
+
+
 def read_sides(
     formula: Any, columns: Collection[Any], scope: Mapping[str, Any]
 ) -> tuple[Expression, Expression]:
-    """Split a formula at its tilde, refusing operators that do not mean what they seem to."""
-    if not isinstance(formula, str):
-        raise TypeError(f"formula must be a string such as 'y ~ x', not {type(formula).__name__}")
-    sides = split(formula, "~")
-    if len(sides) != 2 or not all(sides):
-        raise ValueError(f"the formula must have two sides, as 'y ~ x' has, but is {formula!r}")
-    left, right = (scan(side, columns, scope) for side in sides)
+    """Scan a formula's sides, refusing operators that do not mean what they seem to."""
+    left, right = (scan(side, columns, scope) for side in two_sides(formula))
     code = re.sub(STRING, "''", f"{left.code} ~ {right.code}")
     outer = _outside_calls(code)
     for pattern, text, advice in [

@@ -13,7 +13,6 @@ from robustmodels.arrays import Array
 from robustmodels.data.data import RegressionData
 from robustmodels.data.design import Design
 from robustmodels.data.encoding import FormulaEncoder, first_difference
-from robustmodels.data.panel import SomeColumns
 
 # About this many rows are enough to see how a variable enters a model, and its scale.
 PROBED_ROWS = 500
@@ -48,21 +47,16 @@ class Variables:
     @classmethod
     def of(cls, data: RegressionData) -> "Variables":
         """Give a formula's variables, or else the columns."""
-        if isinstance(data.encoder, SomeColumns):
-            whole: Any = data.encoder.whole
-            design = replace(whole.design, names=data.labels.columns, terms=data.terms)
-            data = replace(data, encoder=replace(whole, design=design))
-        if not isinstance(data.encoder, FormulaEncoder) or data.covariates is None:
-            return cls.of_columns(data.exog, data.labels.columns)
-        if data.covariates.empty:  # As in "y ~ X", for a matrix X.
+        encoder, covariates = data.encoder, data.covariates
+        # A formula may have no variables, as in "y ~ X" for a matrix X.
+        if not isinstance(encoder, FormulaEncoder) or covariates is None or covariates.empty:
             return cls.of_columns(data.exog, data.labels.columns)
         # A formula may name a variable only to take it out again.
-        terms = data.encoder.side.terms()
-        used = {name for term in terms for piece in term for name in piece.needs}
-        frame = data.covariates.copy(deep=False)
+        used = {name for term in encoder.side.terms() for piece in term for name in piece.needs}
+        frame = covariates.copy(deep=False)
         frame.index = pd.RangeIndex(len(frame))
         frame = frame if used == set(frame) else frame[[name for name in frame if name in used]]
-        return cls(frame, replace(data.encoder, fitted=data.exog))
+        return cls(frame, replace(encoder, fitted=data.exog))
 
     @classmethod
     def of_columns(cls, exog: Array, names: list[str]) -> "Variables":

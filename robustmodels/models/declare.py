@@ -48,29 +48,29 @@ def problem_for(model: Any, backend: str = "auto", scope: Any = None) -> BasePro
         refuse_dask(model.data, "the model's data")
     if backend not in BACKENDS:
         raise ValueError(f"backend must be one of {list(BACKENDS)}; got {backend!r}")
+    if (problem := _without_backend(model, scope)) is None:
+        data = read_model(model, scope)
+        if data.family is not None:
+            regression = BACKENDS[backend](data)
+            return NegativeBinomialRegression(regression) if data.estimates_alpha else regression
+        problem = Multinomial(data)
+    if backend != "auto":
+        name = "a mixed model" if isinstance(problem, Mixed) else type(model).__name__
+        raise ValueError(
+            f"backend={backend!r} cannot fit {name}; it needs a statsmodels model "
+            "that takes weights"
+        )
+    return problem
+
+
+def _without_backend(model: Any, scope: Any) -> BaseProblem | None:
+    """Read a model that brings its own solver; None for any other."""
     if type(model) is PHReg:
-        model = Cox(read_phreg(model, scope))
+        return Cox(read_phreg(model, scope))
     if type(model) is MixedLM:
-        model = Mixed(read_mixed_model(model, scope))
-    if isinstance(model, Mixed) and backend != "auto":
-        raise ValueError(f"backend={backend!r} cannot fit a mixed model, which takes no weights")
-    if isinstance(model, Likelihood | Problem):
-        if backend != "auto":
-            raise ValueError(f"backend={backend!r} needs a statsmodels model, not a problem")
-        if isinstance(model, Likelihood):
-            return LikelihoodProblem(model)
+        return Mixed(read_mixed_model(model, scope))
+    if isinstance(model, Likelihood):
+        return LikelihoodProblem(model)
+    if isinstance(model, Problem):
         return model if isinstance(model, BaseProblem) else Custom(model)
-
-    if is_likelihood(model):
-        if backend != "auto":
-            name = type(model).__name__
-            raise ValueError(f"backend={backend!r} cannot fit {name}, which takes no weights")
-        return read_likelihood(model, scope)
-
-    data = read_model(model, scope)
-    if data.family is None:
-        if backend != "auto":
-            raise ValueError(f"backend={backend!r} cannot fit MNLogit, which takes no weights")
-        return Multinomial(data)
-    regression = BACKENDS[backend](data)
-    return NegativeBinomialRegression(regression) if data.estimates_alpha else regression
+    return read_likelihood(model, scope) if is_likelihood(model) else None
