@@ -7,8 +7,12 @@ import numpy as np
 
 from robustmodels.arrays import Array, counted, quantile
 from robustmodels.baselines.residuals import clipped
-from robustmodels.baselines.results import BaselineResults, NotDefinedError, report
-from robustmodels.models.declare import problem_for
+from robustmodels.baselines.results import (
+    BaselineResults,
+    NotDefinedError,
+    independent_rows,
+    report,
+)
 from robustmodels.weighting.rule import DEFAULT_EPS, check_eps
 
 
@@ -35,7 +39,7 @@ def huber(model: Any, threshold: float = 1.345) -> BaselineResults:
         A weight is the share of the row's residual that is left after clipping.
     """
     _require_positive("threshold", threshold)
-    problem = problem_for(model)
+    problem = independent_rows(model)
     return report("huber", problem, clipped(problem, threshold, _joint_scale).fit())
 
 
@@ -70,7 +74,7 @@ def outlier_correction(
         # Going only half way keeps the cut-off and the fit from chasing each other in a cycle.
         return np.sqrt(wanted) * np.sqrt(last or wanted)
 
-    problem = problem_for(model)
+    problem = independent_rows(model)
     # The scale carries the price, so any threshold would do.
     residuals = clipped(problem, 1.0, scale)
     if not residuals.is_least_squares:

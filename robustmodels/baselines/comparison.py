@@ -13,6 +13,7 @@ from robustmodels.baselines.filtering import sever
 from robustmodels.baselines.results import BaselineResults, NotDefinedError, labelled, report, warn
 from robustmodels.fitting.settings import Settings
 from robustmodels.models.declare import problem_for
+from robustmodels.models.mixed.problem import Mixed
 from robustmodels.weighting import Entropy
 from robustmodels.weighting.rule import DEFAULT_EPS, check_eps
 
@@ -70,8 +71,10 @@ def compare(model: Any, eps: float = DEFAULT_EPS) -> pd.DataFrame:
     for name, method in baselines.items():
         with suppress(NotDefinedError):
             columns[name] = method(problem).params
-    literal = Settings(Entropy(eps), calibrate=False, start="classical")
-    for name, settings in {"literal": literal, "robust": Settings(Entropy(eps))}.items():
+    own = {"robust": Settings(Entropy(eps))}
+    if not isinstance(problem, Mixed):
+        own = {"literal": Settings(Entropy(eps), calibrate=False, start="classical")} | own
+    for name, settings in own.items():
         fit = settings.estimate(problem)
         warn(name, fit.warnings, depth=1)
         columns[name] = labelled(problem, fit.params)["params"]

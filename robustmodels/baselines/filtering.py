@@ -7,10 +7,9 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 from robustmodels.arrays import Array, counted, total
 from robustmodels.baselines.gradients import gradient_factors
-from robustmodels.baselines.results import BaselineResults, report
+from robustmodels.baselines.results import BaselineResults, independent_rows, report
 from robustmodels.core.driver import Status
 from robustmodels.core.fit import Fit
-from robustmodels.models.declare import problem_for
 from robustmodels.weighting import Trimmed
 from robustmodels.weighting.rule import DEFAULT_EPS, check_eps, normalised
 
@@ -43,7 +42,7 @@ def sever(
     check_eps(eps, most=0.5)
     if not isinstance(rounds, int | np.integer) or rounds < 0:
         raise ValueError(f"rounds must be a whole number of at least 0; got {rounds!r}")
-    problem = problem_for(model)
+    problem = independent_rows(model)
     problem.check(eps)
     if (1 - eps / 2) ** rounds * total(problem.nobs, problem.counts) <= problem.dimension:
         raise ValueError(

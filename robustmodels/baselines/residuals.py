@@ -79,7 +79,7 @@ class Clipped(ABC):
 
     @abstractmethod
     def solve(self, weights: Array, start: State) -> State:
-        """Take a step; or, if only rounding is left, return `start` so that the weights settle."""
+        """Take a step towards the fit under these weights."""
 
     def fit(self) -> Fit:
         """Alternate from the classical fit until the weights and the parameters settle."""
@@ -136,6 +136,7 @@ class ClippedPearson(Clipped):
         moved = params if better is None else better[0]
         state = self._state(moved, moments.square, start.scale, start.df)
         old, new = (np.sqrt(np.append(each.squares, each.scale)) for each in (start, state))
+        # If only rounding is left, staying put lets the weights settle.
         # The rounding scale is a generous bound, and several such steps may be still to come.
         settled = np.allclose(new, old, SETTLED, np.sqrt(problem.rounding_scale(params)) / 20)
         return start if settled else state
@@ -173,9 +174,7 @@ class ClippedOffsets(Clipped):
         return self._state(self.problem.solve(np.ones(self.problem.nobs), None), 0.0)
 
     def solve(self, weights: Array, start: State) -> State:
-        params = self._refit(weights, start.params)
-        settled = self.problem.change(start.params, params) < SETTLED
-        return start if settled else self._state(params, start.scale)
+        return self._state(self._refit(weights, start.params), start.scale)
 
     def _refit(self, weights: Array, start: Array) -> Array:
         return self.problem.solve(weights, start)

@@ -12,6 +12,8 @@ from robustmodels.core.driver import Status
 from robustmodels.core.fit import Fit
 from robustmodels.core.problem import BaseProblem, Estimating
 from robustmodels.exceptions import ConvergenceWarning
+from robustmodels.models.declare import problem_for
+from robustmodels.models.mixed.problem import Mixed
 from robustmodels.models.multinomial import Multinomial
 from robustmodels.models.multivariate.covariance import Covariance
 from robustmodels.models.multivariate.location import Location
@@ -36,6 +38,16 @@ class BaselineResults(SimpleNamespace):
         One for each row in use, from 0 to 1.
     converged : bool
     """
+
+
+def independent_rows(model: Any) -> BaseProblem:
+    """Read a model for a baseline that judges each row alone."""
+    if isinstance(problem := problem_for(model), Mixed):
+        raise NotDefinedError(
+            "huber, sever and outlier_correction would ignore the groups of a mixed model. "
+            "Use RobustModel."
+        )
+    return problem
 
 
 def report(method: str, problem: BaseProblem, fit: Fit) -> BaselineResults:

@@ -160,3 +160,11 @@ def test_huber_keeps_its_direction_when_clipping_separates_the_classes(seed):
     with pytest.warns(rm.EstimabilityWarning, match="separation"):
         params = huber(sm.Logit(labels, sm.add_constant(points))).params
     np.testing.assert_allclose(params / abs(params[0]), [-1, 1, 1], atol=0.02)
+
+
+@pytest.mark.parametrize("method", [huber, outlier_correction])
+def test_noise_near_rounding_does_not_stop_convergence(method):
+    for seed in range(12):
+        y, exog = line(seed=seed)
+        mean = exog @ [1, 2, -1, 0]
+        assert method(sm.OLS(mean + (y - mean) / 1e11, exog)).converged

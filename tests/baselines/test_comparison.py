@@ -47,3 +47,13 @@ def test_compare_leaves_out_what_is_not_defined_and_unrolls_matrices():
     assert list(table) == ["classical", "huber", "sever", "literal", "robust"]
     assert table.loc[("a", "b"), "classical"] == pytest.approx(points.a.cov(points.b))
     assert list(rm.compare(Mean(data_matrix()))) == ["classical", "sever", "literal", "robust"]
+
+
+def test_no_method_ignores_the_groups_of_a_mixed_model():
+    y, exog = line()
+    groups = np.arange(len(y)) % 10
+    model = sm.MixedLM(y + np.sin(groups), exog, groups)
+    assert list(rm.compare(model)) == ["classical", "robust"]
+    for method in huber, sever, outlier_correction:
+        with pytest.raises(TypeError, match="groups of a mixed model"):
+            method(model)
