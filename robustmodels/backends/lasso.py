@@ -7,11 +7,9 @@ correlated columns cost nothing extra, and a warm start with the right signs nee
 import numpy as np
 from scipy.linalg import lapack
 
-from robustmodels.arrays import Array, Matrix
+from robustmodels.arrays import Array
 from robustmodels.backends.design import Design
 
-# Each round may double the support, so a cold start needs few passes over a wide design.
-LEAST_ENTRANTS = 10
 # Every round lowers the objective; this only bounds the work where rounding hides the end.
 MAX_ROUNDS = 200
 # A gradient that exceeds the threshold by less than this share is at it, but for rounding.
@@ -23,7 +21,7 @@ STEP_LENGTHS = (1.0, 0.5, 0.25, 0.1)
 
 
 def solve_lasso(
-    exog: Matrix,
+    design: Design,
     curvature: Array,
     scores: Array,
     start: Array,
@@ -32,22 +30,23 @@ def solve_lasso(
     penalized: Array,
 ) -> Array:
     """Minimise Σ (curvature·d²/2 - scores·d) + ridge·‖b‖²/2 + lasso·‖b‖₁, for d = X(b - start)."""
-    params, free = start.copy(), ~penalized
-    means = curvature @ exog / max(curvature.sum(), 1e-300)
+    params, free, mass = start.copy(), ~penalized, max(curvature.sum(), 1e-300)
+    means = design.sums(curvature) / mass
     # Centring profiles the intercept out.
-    centre, level = means * free.any(), scores.sum() / max(curvature.sum(), 1e-300) * free.any()
+    centre, level = means * free.any(), scores.sum() / mass * free.any()
     scores = scores - curvature * level
     for round_number in range(MAX_ROUNDS):
-        pull = scores @ exog - scores.sum() * centre - ridge * params
+        pull = design.sums(scores) - scores.sum() * centre - ridge * params
         excess = np.abs(pull) * (penalized & (params == 0)) - lasso * (1 + THRESHOLD_TOLERANCE)
         if round_number and not (excess > 0).any():
             break
         support = np.flatnonzero(penalized & (params != 0))
-        entrants = np.argsort(-excess)[: max(LEAST_ENTRANTS, len(support))]
+        # Each round may double the support, so a cold start needs few passes over a wide design.
+        entrants = np.argsort(-excess)[: len(support) + 1]
         chosen = np.append(support, entrants[excess[entrants] > 0])
 
         signs = np.sign(np.where(params == 0, pull, params))[chosen]
-        scatter = Design(exog[:, chosen]).scatter(curvature, centre[chosen])
+        scatter = Design(design.exog[:, chosen]).scatter(curvature, centre[chosen])
         hessian = scatter * np.outer(signs, signs) + ridge * np.eye(len(chosen))
         sizes = _descend(hessian, pull[chosen] * signs - lasso, np.abs(params[chosen]))
         step = np.zeros_like(params)
@@ -55,7 +54,7 @@ def solve_lasso(
         if not step.any():
             break
         params += step
-        scores = scores - curvature * (exog @ step - centre @ step)
+        scores = scores - curvature * (design.times(step) - centre @ step)
     if curvature.any():
         params[free] += (level - centre @ (params - start)) / means[free]
     return params

@@ -182,11 +182,7 @@ class Region:
             reach = max(reach, np.max(distance / sizes))
         u = cvxpy.Variable(span.shape[1])
         b, gaps = point + (reach * span) @ u, np.minimum(gaps / reach, 1 / ACTIVE)
-        constraints = []
-        for curve, size, _ in self.curved:
-            # Seen from afar the set is a point, unless it is scaled by how far that is.
-            violation = np.nan_to_num(self._value(curve, point), posinf=0)
-            constraints.append(substitute(curve, self.b, b) / np.maximum(size, violation) <= 0)
+        constraints = [substitute(curve, self.b, b) / size <= 0 for curve, size, _ in self.curved]
         constraints += [normals[equal] @ u == gaps[equal]] if equal.any() else []
         constraints += [normals[~equal] @ u <= gaps[~equal]] if not equal.all() else []
         minimise(cvxpy.norm(u), constraints, None, SUBJECT)

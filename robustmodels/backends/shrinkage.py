@@ -1,11 +1,12 @@
 """Newton steps under a ridge, lasso or elastic-net penalty, for any shape of design."""
 
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from robustmodels.arrays import Array
-from robustmodels.backends.design import CHOLESKY_CONDITION, Design, inverse_root
+from robustmodels.backends.design import CHOLESKY_CONDITION, Design, embedded, inverse_root
 from robustmodels.backends.lasso import solve_lasso
 from robustmodels.backends.newton import NewtonStep
 from robustmodels.backends.storage import dense
@@ -37,7 +38,7 @@ class PenalizedDesign(Design):
         """Return the basis that centres each column, which moves only the intercept."""
         basis, free = np.eye(self.ncols), ~self.penalized
         if free.any() and weights.any():
-            means = weights @ self.exog / weights.sum()
+            means = self.sums(weights) / weights.sum()
             basis[free, :] -= self.penalized * means / means[free]
         return basis
 
@@ -63,6 +64,7 @@ class PenalizedDesign(Design):
         return rotation, PenalizedDesign(self.exog @ rotation, np.arange(rank + len(free)) < rank)
 
 
+@dataclass(eq=False)
 class RidgeStep(NewtonStep):
     """The quadratic model plus ridge·‖b‖²/2, for rows whose weights sum to `mass`.
 
@@ -70,11 +72,9 @@ class RidgeStep(NewtonStep):
     """
 
     design: PenalizedDesign
-
-    def __init__(
-        self, design: PenalizedDesign, curvature: Array, mass: float, ridge: float
-    ) -> None:
-        self.design, self.curvature, self.mass, self.ridge = design, curvature, mass, ridge
+    curvature: Array
+    mass: float
+    ridge: float
 
     @property
     def root(self) -> Array:  # type: ignore[override]
@@ -91,7 +91,7 @@ class RidgeStep(NewtonStep):
 
     def step(self, scores: Array, params: Array) -> Array:
         design = self.design
-        gradient = scores @ design.exog - self.ridge * design.penalized * params
+        gradient = design.sums(scores) - self.ridge * design.penalized * params
         step = self.root @ (self.root.T @ gradient)
         if design.ncols > design.nobs + 1:
             # What the rows cannot see only adds to the penalty.
@@ -104,32 +104,21 @@ class RidgeStep(NewtonStep):
         return self.design.ridge_root(self.curvature, self.ridge)
 
 
+@dataclass(eq=False)
 class LassoStep(RidgeStep):
-    """Adds lasso·‖b‖₁. The root spans the coefficients that are not zero in `params`."""
+    """Adds lasso·‖b‖₁. The root spans the columns that `support` marks."""
 
-    def __init__(
-        self,
-        design: PenalizedDesign,
-        curvature: Array,
-        mass: float,
-        ridge: float,
-        lasso: float,
-        params: Array,
-    ) -> None:
-        super().__init__(design, curvature, mass, ridge)
-        self.lasso, self.support = lasso, (params != 0) | ~design.penalized
+    lasso: float
+    support: Array
 
     def step(self, scores: Array, params: Array) -> Array:
-        design = self.design
-        penalty = self.ridge, self.lasso, design.penalized
-        return solve_lasso(design.exog, self.curvature, scores, params, *penalty) - params
+        penalty = self.ridge, self.lasso, self.design.penalized
+        return solve_lasso(self.design, self.curvature, scores, params, *penalty) - params
 
     @cached_property
     def _factor(self) -> tuple[Array, Array]:
         inner, shrunk = self.design.columns(self.support).ridge_root(self.curvature, self.ridge)
-        root = np.zeros((self.design.ncols, inner.shape[1]))
-        root[self.support] = inner
-        return root, shrunk
+        return embedded(inner, self.support, self.design.ncols), shrunk
 
 
 def _floored_root(hessian: Array) -> Array:

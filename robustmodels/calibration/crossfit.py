@@ -4,7 +4,6 @@ Its residuals then say nothing, and a row of small weight is fitted as closely a
 each row is judged by a fit that has not seen it, and is either kept whole or left out.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -69,10 +68,8 @@ def calibrate(problem: Any, bulk: Bulk, assume: Assumptions, control: Control) -
     losses = problem.loss(bulk.run.params)
     trusted = ~bulk.high_leverage(problem) & (losses <= quantile(losses, 1 - bulk.eps))
     model = CrossFitted(problem, trusted, bulk.run.params)
-    fit = residuals.calibrate(
-        model, replace(bulk, robust_distance=_of(problem, bulk)), assume, control
-    )
-    return _refitted(problem, fit)
+    held_out = replace(bulk, robust_distance=lambda _: bulk.robust_distance(problem))
+    return _refitted(problem, residuals.calibrate(model, held_out, assume, control))
 
 
 def extend(problem: Any, pilot: Fit, control: Control) -> Fit:
@@ -81,10 +78,6 @@ def extend(problem: Any, pilot: Fit, control: Control) -> Fit:
     high_leverage = pilot.bulk.high_leverage(problem)
     weights = pilot.calibration.judge(problem, pilot.params, high_leverage, 0.0, pilot.bulk.eps)[1]
     return _refitted(problem, replace(pilot, weights=weights, high_leverage=high_leverage))
-
-
-def _of(problem: Any, bulk: Bulk) -> Callable[[Any], Array]:
-    return lambda _: bulk.robust_distance(problem)
 
 
 def _refitted(problem: Any, fit: Fit) -> Fit:

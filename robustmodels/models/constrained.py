@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from robustmodels.arrays import Array
+from robustmodels.arrays import Array, blocks, sum_blocks
 from robustmodels.backends.design import Design, involved
 from robustmodels.backends.newton import NewtonStep
 from robustmodels.backends.projection import ProjectedStep
@@ -48,7 +48,8 @@ class Constrained(Restricted):
         super().__init__(model)
         with np.errstate(all="ignore"):
             observed = self.family.observed_predictor(self.endog, self.size)
-        sizes = np.abs(self.design.exog).mean(axis=0)
+        exog = self.design.exog
+        sizes = sum_blocks(lambda rows: np.abs(exog[rows]).sum(0), blocks(*exog.shape)) / self.nobs
         spread = np.median(np.abs(observed - np.median(observed))) or observed.std() or 1.0
         self.region = Region(constraints, self.labels.columns, spread / np.where(sizes, sizes, 1))
 

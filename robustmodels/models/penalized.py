@@ -84,4 +84,5 @@ class Penalized(Restricted):
         lasso, ridge = mass * self.alpha * self.l1_ratio, mass * self.alpha * (1 - self.l1_ratio)
         if lasso == 0:
             return RidgeStep(self.design, curvature, mass, ridge)
-        return LassoStep(self.design, curvature, mass, ridge, lasso, params)
+        support = (params != 0) | ~self.design.penalized
+        return LassoStep(self.design, curvature, mass, ridge, lasso, support)

@@ -14,6 +14,7 @@ from robustmodels.core.fit import Fit
 from robustmodels.data.lazy import refuse_dask
 from robustmodels.sklearn.base import RobustEstimator, Sample
 from robustmodels.sklearn.heldout import Folds, Judge, cross_fit, requests
+from robustmodels.threads import row_threads
 
 
 class Supervised(RobustEstimator, ABC):
@@ -55,7 +56,9 @@ class Supervised(RobustEstimator, ABC):
         y = self._read_target(y, sample)
         if self.estimator is None:
             X = as_matrix(X if isinstance(sample.rows, slice) else X[sample.rows])
-            self._report(self._fit_linear(X, y[sample.rows], sample), sample)
+            with row_threads():
+                fit = self._fit_linear(X, y[sample.rows], sample)
+            self._report(fit, sample)
             return self
         folds = Folds(self.estimator, X, y, groups, sample, self.cv, self._seed())
         fit = Fit(

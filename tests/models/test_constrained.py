@@ -163,3 +163,23 @@ def test_bad_constraints_are_named(constraints, error, message):
     x, y = simulate()
     with pytest.raises(error, match=message):
         rm.Constrained(sm.OLS(y, x), constraints)
+
+
+@pytest.mark.parametrize("unit", [1e5, 1e7])
+def test_a_ball_far_inside_the_free_fit_is_met_at_the_optimum(unit):
+    x = sm.add_constant(np.random.default_rng(0).normal(size=(80, 3)))
+    y = unit * x @ [1, 2, 3, 4]
+    problem = rm.Constrained(sm.OLS(y, x), lambda b: [cp.sum_squares(b[1:]) <= 1])
+    # So far out the loss is all but linear, and is least in the direction of steepest descent.
+    pull = (y - y.mean()) @ x[:, 1:]
+    slopes = rm.RobustModel(problem, eps=0).fit().params[1:]
+    np.testing.assert_allclose(slopes, pull / np.linalg.norm(pull), atol=1e-3)
+
+
+def test_a_projection_from_very_far_away_still_obeys_the_constraints():
+    x = sm.add_constant(np.random.default_rng(0).normal(size=(80, 3)))
+    model = sm.OLS(x @ [1, 2, 3, 4] + 1e12 * (np.arange(80) < 8), x)
+    problem = rm.Constrained(model, lambda b: [b[1:] >= 0, cp.sum(b[1:]) == 1])
+    slopes = rm.RobustModel(problem, eps=0).fit().params[1:]
+    assert slopes.min() >= 0
+    assert slopes.sum() == pytest.approx(1)

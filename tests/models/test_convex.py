@@ -6,6 +6,7 @@ import pytest
 import statsmodels.api as sm
 
 import robustmodels as rm
+from robustmodels.backends.conic import minimise
 
 RNG = np.random.default_rng(0)
 X = sm.add_constant(RNG.normal(size=100))
@@ -93,3 +94,16 @@ def test_a_parameter_far_from_zero_is_fitted_as_one_near_it(loss):
     b, y = cp.Variable(2), Y + 20 * (np.arange(100) < 10)
     near, far = (rm.RobustModel(rm.Convex(loss(y + at - X @ b), b)).fit() for at in (0, 1.6e9))
     np.testing.assert_allclose(far.params - [1.6e9, 0], near.params, atol=0.01)
+
+
+def test_a_large_answer_from_clarabel_is_corrected(monkeypatch):
+    def by_clarabel(cost, constraints, solver, subject):
+        minimise(cost, constraints, "CLARABEL", subject)
+
+    monkeypatch.setattr("robustmodels.models.convex.minimise", by_clarabel)
+    b, ones = cp.Variable(4), np.ones(80)
+    for rng in map(np.random.default_rng, range(5)):
+        x = np.c_[ones, rng.normal(size=(80, 3))]
+        y = x @ [1, 2, 3, 4] + rng.normal(size=80)
+        near, far = (rm.Convex(cp.huber(x @ b - (y + at)), b).solve(ones) for at in (0, 1e9))
+        np.testing.assert_allclose(far - [1e9, 0, 0, 0], near, atol=0.01)

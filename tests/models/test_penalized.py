@@ -93,3 +93,9 @@ def test_bad_arguments_are_named():
         rm.Penalized(sm.OLS(y, x), 1, 2)
     with pytest.raises(TypeError, match="Use a GLM"):
         rm.Penalized(sm.NegativeBinomial(y, x), 1)
+
+
+def test_a_ridge_that_is_lost_in_rounding_still_fits_aliased_columns():
+    x, y = simulate(80, 3)
+    results = fit(sm.OLS(y, np.c_[x, x[:, 1]]), 1e-12, eps=0)
+    np.testing.assert_allclose(results.fittedvalues, sm.OLS(y, x).fit().fittedvalues, atol=1e-5)
