@@ -187,7 +187,7 @@ def _rows_of(frame: pd.DataFrame, positions: Array | None) -> pd.DataFrame:
     changed = {
         name: plain(frame[name]) if dtype == np.object_ else _without_unused_levels(frame[name])
         for name, dtype in frame.dtypes.items()
-        if dtype in ("category", object)
+        if dtype == np.object_ or isinstance(dtype, pd.CategoricalDtype)
     }
     return frame.assign(**changed) if changed else frame
 
