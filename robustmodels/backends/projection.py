@@ -36,7 +36,7 @@ class ProjectedStep(NewtonStep):
             self.root = self._span @ null_space(normals / lengths)
 
     def step(self, scores: Array, params: Array) -> Array:
-        free = params + self._free_root @ (scores @ self.design.exog @ self._free_root)
+        free = params + self._free_root @ (self.design.sums(scores) @ self._free_root)
         return self.region.project(free, self._span, params) - params
 
 

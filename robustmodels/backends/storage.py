@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from robustmodels.arrays import Array, Matrix
+from robustmodels.arrays import Array, Matrix, blocks, map_blocks
 
 # A sparse matrix is filled in this many numbers at a time, or 16 MB.
 FILLED_NUMBERS = 2**21
@@ -55,7 +55,9 @@ def column_ranges(matrix: Matrix) -> tuple[Array, Array]:
 def joined(left: Array, right: Matrix) -> Matrix:
     """Put some dense columns before those of a matrix."""
     if isinstance(right, np.ndarray):
-        return np.hstack([left, right])
+        both = np.empty_like(right, float, shape=(len(left), left.shape[1] + right.shape[1]))
+        map_blocks(lambda at: np.concat([left[at], right[at]], 1, both[at]), blocks(*both.shape))
+        return both
     return sparse.hstack([sparse.csr_array(left), right], format="csr")
 
 

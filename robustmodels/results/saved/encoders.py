@@ -7,7 +7,6 @@ from robustmodels.data import Encoder, Labels, MatrixEncoder, RegressionData
 from robustmodels.data.design import Design
 from robustmodels.data.encoding import FormulaEncoder, computed, first_difference
 from robustmodels.data.factors import Factor
-from robustmodels.data.panel import SomeColumns
 from robustmodels.data.response import Response
 from robustmodels.data.syntax import Expression
 from robustmodels.results.saved.archive import Record
@@ -20,7 +19,7 @@ OFFSETS = ("offset", "exposure")
 
 def write_data(data: RegressionData, named: dict[str, str], has_response: bool) -> Record:
     """Describe how a model reads rows. `named` gives the columns that held its offsets."""
-    encoder, nrows, selected = data.encoder, data.labels.supplied, None
+    encoder, nrows = data.encoder, data.labels.supplied
     offsets = zip(OFFSETS, (data.offset, data.log_exposure), strict=True)
     record: Record = {
         "offsets": {name: named.get(name) for name, values in offsets if values is not None},
@@ -28,10 +27,8 @@ def write_data(data: RegressionData, named: dict[str, str], has_response: bool) 
     }
     if isinstance(encoder, MatrixEncoder):
         return record | {"formula": None, "by_name": encoder.named}
-    if isinstance(encoder, SomeColumns):
-        selected, encoder = encoder.columns, encoder.whole
     assert isinstance(encoder, FormulaEncoder)
-    formula = {"text": str(data.formula)} | write_formula(encoder, nrows) | {"selected": selected}
+    formula = {"text": str(data.formula)} | write_formula(encoder, nrows) | {"selected": None}
     response = [write_factor(factor, nrows) for factor in encoder.response.factors if has_response]
     return record | {"formula": formula | {"response": response}}
 
@@ -44,9 +41,9 @@ def read_data(record: Record, labels: Labels, response_name: str) -> RegressionD
         encoder = MatrixEncoder(labels.columns, record["by_name"], classes)
     else:
         response = Response([read_factor(factor) for factor in formula["response"]], classes)
-        encoder = read_formula(formula, response)
         if formula["selected"] is not None:
-            encoder = SomeColumns(encoder, formula["selected"])
+            formula = formula | {"columns": [formula["columns"][j] for j in formula["selected"]]}
+        encoder = read_formula(formula, response)
     offset, log_exposure = (empty if name in record["offsets"] else None for name in OFFSETS)
     return RegressionData(
         exog=np.empty((0, len(labels.columns))),
