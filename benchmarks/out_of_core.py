@@ -4,7 +4,7 @@
 
 The parts are agreement, scaling, restart and dask-glm. All but the first write N rows (by default
 100,000,000, which take 9 GB) to a temporary folder, and run two workers of one thread and 1.5 GB.
-dask-glm must be installed for its part.
+dask-glm must be installed for its part, which times both fits on the same files.
 """
 
 import argparse
@@ -14,7 +14,8 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
 
 import dask
@@ -31,6 +32,8 @@ FILE_ROWS = 1_000_000
 COLUMNS = [f"x{j}" for j in range(10)]
 FORMULA = "y ~ " + " + ".join(COLUMNS)
 SLOPE = 0.2
+# dask-glm's fastest solver, and its default, which is too slow for more than a part of the rows.
+SOLVERS = {"newton": 1, "admm": 20}
 F = sm.families
 # Each response from its predictor and the rows in error, with its family.
 RESPONSES = {
@@ -72,14 +75,17 @@ def write(folder, number):
 
 
 def timed(title, work):
-    """Run some work. The workers' processor time is steadier than the clock on a busy machine."""
+    """Run some work. The workers' processor time is steadier than the clock on a busy machine.
+
+    Returns its value, and the seconds by the clock and of the workers.
+    """
     before, start = get_client().run(time.process_time), time.perf_counter()
     value, seconds = work(), time.perf_counter() - start
     after = get_client().run(time.process_time)
     spent = sum(now - before.get(worker, 0) for worker, now in after.items())
     load = os.getloadavg()[0]
     print(f"{title}: {seconds:.1f} s, workers {spent:.1f} s, load average {load:.1f}", flush=True)
-    return value
+    return value, np.array([seconds, spent])
 
 
 def first(files, share):
@@ -88,6 +94,11 @@ def first(files, share):
 
 def fit(files):
     return rm.RobustModel.from_formula(FORMULA, dd.read_parquet(files)).fit()
+
+
+@cache
+def timed_fit(*files):
+    return timed(f"{len(files) * FILE_ROWS:,} rows", partial(fit, list(files)))
 
 
 def agreement(count):
@@ -112,8 +123,8 @@ def scaling(client, files):
 
     parts = dd.read_parquet(files).to_delayed()
     timed("one pass of X.T @ X", lambda: sum(dask.compute(*map(dask.delayed(gram), parts))))
-    for some in (first(files, share) for share in (50, 10, 4, 1)):
-        results = timed(f"{len(some) * FILE_ROWS:,} rows", partial(fit, some))
+    for some in (first(files, share) for share in (50, 20, 4, 1)):
+        results = timed_fit(*some)[0]
         miss = np.abs((results.params - [1, *[SLOPE] * len(COLUMNS)]) / results.bse).max()
         print(f"    {results.passes} passes; within {miss:.1f} standard errors of the truth")
     peaks = client.run(lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6)
@@ -127,7 +138,8 @@ def restart(client, files):
         (time.perf_counter() - start) / 2, client.restart_workers, [[min(before)]]
     )
     timer.start()
-    results = timed(f"{len(files) * FILE_ROWS:,} rows, restarting a worker", partial(fit, files))
+    title = f"{len(files) * FILE_ROWS:,} rows, restarting a worker"
+    results = timed(title, partial(fit, files))[0]
     timer.join()
     assert set(client.nthreads()) != before
     is_same = results.params.equals(expected.params) and results.bse.equals(expected.bse)
@@ -137,12 +149,20 @@ def restart(client, files):
 def peer(client, files):
     from dask_glm.estimators import LinearRegression
 
-    # The default solver would take too long on them all, so it gets a fiftieth of the rows.
-    for solver, some in [("newton", files), ("admm", first(files, 50))]:
+    def ordinary(solver, some):
         values = dd.read_parquet(some).to_dask_array([FILE_ROWS] * len(some))
-        model, title = LinearRegression(solver=solver), f"dask-glm, {solver}, {len(values):,} rows"
-        timed(title, partial(model.fit, values[:, :-1], values[:, -1]))
+        return LinearRegression(solver=solver).fit(values[:, :-1], values[:, -1])
+
+    client.run(lambda: import_module("dask_glm.algorithms").__name__)
+    for solver, share in SOLVERS.items():
+        some = first(files, share)
+        title = f"dask-glm, {solver}, {len(some) * FILE_ROWS:,} rows"
+        model, theirs = timed(title, partial(ordinary, solver, some))
         print(f"    mean slope {np.mean(model.coef_):.4f}, intercept {model.intercept_:.4f}")
+        clock, workers = theirs / timed_fit(*some)[1]
+        print(
+            f"    the robust fit is {clock:.2f} times as fast, {workers:.2f} by the workers' time"
+        )
 
 
 def main():

@@ -49,27 +49,29 @@ class ClusterSums(NamedTuple):
     squared_shares: Any
 
 
+def moves_and_jacobian(rows: RowInfluence, counts: Array | None) -> Array:
+    """Set side by side what the copies of each row add to their cluster."""
+    copies = counted(np.ones(len(rows.moves)), counts)[:, None]
+    jacobian = [] if rows.jacobian is None else [rows.jacobian * np.sqrt(copies)]
+    return np.hstack([rows.moves * copies, *jacobian])
+
+
 def cluster_rows(
-    request: ClusterRequest, frame: pd.DataFrame, rows: RowInfluence, counts: Array | None
+    request: ClusterRequest, frame: pd.DataFrame, values: Array, width: int
 ) -> list[pd.DataFrame]:
-    """Tabulate, for each way of clustering, a partition's moves and Jacobian by cluster."""
+    """Tabulate a partition's `moves_and_jacobian` by cluster, for each way of clustering."""
     for name in request.groups:
         if (gaps := frame[name].isna().to_numpy()).any():
             row = first_label(frame.index, gaps)
             raise ValueError(f"groups is missing at row {row}; fill it or drop the row")
-    copies = counted(np.ones(len(frame)), counts)[:, None]
-    jacobian = rows.moves[:, :0] if rows.jacobian is None else rows.jacobian * np.sqrt(copies)
-    return [
-        _by_cluster(row_keys(frame[way]), rows.moves * copies, jacobian) for way in request.ways
-    ]
+    return [_by_cluster(row_keys(frame[way]), values, width) for way in request.ways]
 
 
 def cluster_sums(
     request: ClusterRequest, tables: list[Any], rows: RowInfluence, root: Array
 ) -> list[Delayed]:
     """Sum over the clusters of each way. `rows` is an influence of no rows, for its basis."""
-    jacobian = rows.moves[:, :0] if rows.jacobian is None else rows.jacobian
-    meta = _by_cluster(np.empty(0, np.uint64), rows.moves, jacobian)
+    meta = _by_cluster(np.empty(0, np.uint64), moves_and_jacobian(rows, None), rows.moves.shape[1])
     sums = []
     for way in range(len(request.ways)):
         frame = dd.from_delayed([table[way] for table in tables], meta)
@@ -93,10 +95,10 @@ def clustered(
     return np.tensordot([1, 1, -1][: len(parts)], parts, 1), worths
 
 
-def _by_cluster(keys: Array, moves: Array, jacobian: Array) -> pd.DataFrame:
+def _by_cluster(keys: Array, values: Array, width: int) -> pd.DataFrame:
     """Replace a large cluster's rows by a few that have the same sum and the same Gram matrix."""
-    width, order = moves.shape[1], np.argsort(keys, kind="stable")
-    keys, values = keys[order], np.hstack([moves, jacobian])[order]
+    order = np.argsort(keys, kind="stable")
+    keys, values = keys[order], values[order]
     _, starts, sizes = np.unique(keys, return_index=True, return_counts=True)
     kept, is_large = np.ones(len(keys), bool), sizes > LARGE_CLUSTER * width
     for start, size in zip(starts[is_large], sizes[is_large], strict=True):

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from robustmodels.arrays import Array
 from robustmodels.fitting.settings import Settings
 from robustmodels.inference.cov_type import CovarianceRequest
 from robustmodels.models.regression import Regression
-from robustmodels.partitioned.judges import Judge, Judged
+from robustmodels.partitioned.judges import Judge
 from robustmodels.partitioned.partitions import stacked
 from robustmodels.partitioned.reading import Reader
 from robustmodels.results import results_class
@@ -20,10 +21,29 @@ MOST_LISTED = 100
 
 
 class Tally(NamedTuple):
-    """How many rows are down-weighted, and the worst of them as the user gave them."""
+    """How many rows are down-weighted, and the worst of them as the user gave them.
+
+    The lower a row's key, the worse it is.
+    """
 
     outliers: int
     worst: pd.DataFrame
+    keys: Array
+
+    @classmethod
+    def of(cls, fit: Any, frame: pd.DataFrame, weights: Array, severity: Array) -> "Tally":
+        """Count and rank the down-weighted rows of a partition."""
+        rows = np.flatnonzero(~replace(fit, weights=weights).kept)
+        keys = np.where(weights[rows] > 0, weights[rows], -severity[rows])
+        worst = _lowest(keys)
+        return cls(len(rows), frame.take(rows[worst]), keys[worst])
+
+    @classmethod
+    def merge(cls, parts: Sequence["Tally"]) -> "Tally":
+        """Join the tallies of consecutive partitions."""
+        counts, frames, keys = zip(*parts, strict=True)
+        worst = _lowest(every := np.concatenate(keys))
+        return cls(sum(counts), stacked(frames).take(worst), every[worst])
 
 
 @dataclass(frozen=True)
@@ -39,32 +59,19 @@ class Local:
         """Return the results of these usable rows."""
         with np.errstate(all="ignore"):
             problem = self.reader.problem(frame)
-            return self._results(problem, self.judge(problem, frame))
+            fields = self.judge.fields(self.judge(problem, frame))
+            if isinstance(problem, Regression):
+                fields["eta"] = problem.predictor(self.fit.params)
+            fit = replace(self.fit, inestimable=np.zeros(0, bool), **fields)
+            settings = replace(self.settings, covariance=CovarianceRequest())
+            return results_class(problem, None)(problem, fit, settings)
 
     def values(self, frame: pd.DataFrame, getter: Callable[[Any], Any], empty: Any) -> Any:
         """Get something from a partition's results, or `empty` if it has no usable rows."""
         rows = self.reader.usable(frame) if len(frame) else frame
         return getter(self.results(rows)) if len(rows) else empty
 
-    def tally(self, frame: pd.DataFrame, judged: Judged) -> Tally:
-        """Count and rank the down-weighted rows of a partition."""
-        rejected = np.flatnonzero(~replace(self.fit, weights=judged.weights).kept)
-        return Tally(len(rejected), self._worst(frame.take(rejected)))
 
-    def merge(self, parts: Sequence[Tally]) -> Tally:
-        """Join the tallies of consecutive partitions."""
-        worst = self._worst(stacked([part.worst for part in parts]))
-        return Tally(sum(part.outliers for part in parts), worst)
-
-    def _worst(self, frame: pd.DataFrame) -> pd.DataFrame:
-        if not len(frame):
-            return frame
-        return frame.take(self.results(frame.reset_index(drop=True)).outliers.index[:MOST_LISTED])
-
-    def _results(self, problem: Any, judged: Judged) -> Any:
-        fit = replace(self.fit, weights=judged.weights, inestimable=np.zeros(0, bool))
-        if isinstance(problem, Regression):
-            fields = {name: judged.fields.get(name) for name in ("leverage", "high_leverage")}
-            fit = replace(fit, eta=problem.predictor(fit.params), **fields)
-        settings = replace(self.settings, covariance=CovarianceRequest())
-        return results_class(problem, None)(problem, fit, settings)
+def _lowest(keys: Array) -> Array:
+    # Some to spare, since the results of a table rank its rows a little differently.
+    return pd.Series(keys).nsmallest(4 * MOST_LISTED).index.to_numpy()

@@ -20,13 +20,14 @@ from robustmodels.models.multivariate.pca import PCA
 from robustmodels.partitioned import sample
 from robustmodels.partitioned.clusters import ClusterRequest
 from robustmodels.partitioned.judges import judge_for, without_rows
-from robustmodels.partitioned.local import Local
+from robustmodels.partitioned.local import Local, Tally
 from robustmodels.partitioned.partitions import Partitions, merged, stacked
 from robustmodels.partitioned.passes import Outcome, Passes
 from robustmodels.partitioned.pilot import draw_pilot
 from robustmodels.partitioned.reading import FormulaReader, MatrixReader, Reader
 from robustmodels.partitioned.results import RESULTS, Source, as_table
 from robustmodels.results import fit_results, results_class
+from robustmodels.threads import row_threads
 
 PER_ROW = ("offset", "exposure", "weights", "var_weights", "freq_weights")
 COV_TYPES = ("sandwich", "nonrobust", "cluster", "hc0", "hc1", "hc2", "hc3")
@@ -63,7 +64,8 @@ class PartitionedModel:
         table, groups = self._read_groups(settings, cov_type, cov_kwds)
         table = table[list(dict.fromkeys([*self.columns, *groups]))]
         options = {**cov_kwds, "groups": groups} if groups else cov_kwds
-        with settings.bar(desc="Fitting", unit=" passes") as bar, np.errstate(all="ignore"):
+        bar = settings.bar(desc="Fitting", unit=" passes")
+        with bar, np.errstate(all="ignore"), row_threads():
             partitions, reader = Partitions(table, self.reader.usable, bar), self.reader
             (census,) = partitions.run(
                 "census", merged(reader.merge, partitions.as_given(reader.census))
@@ -179,8 +181,9 @@ def _fit_whole(
     reader = reader.learnt(frame, None).settled(frame, None)
     problem = reader.problem(frame)
     results = fit_results(problem, settings, cov_type, cov_kwds, frame)
-    fit, root = results.fit_, np.empty((0, 0))
-    judge = judge_for(problem, fit, root, problem.nobs, fit)
-    judge.remember(frame, fit)
+    fit = results.fit_
+    judge = judge_for(problem, fit, problem.nobs, fit)
+    judge.remember(frame, fit.weights)
     local = Local(reader, judge, without_rows(fit), replace(settings, rule=results.settings.rule))
-    return Outcome(problem, fit, results.settings, local, local.tally(frame, judge(problem, frame)))
+    tally = Tally.of(fit, frame, *judge(problem, frame)[:2])
+    return Outcome(problem, fit, results.settings, local, tally)

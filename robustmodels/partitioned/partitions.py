@@ -1,6 +1,5 @@
 """Run a function on each partition of a Dask frame, and merge what it returns."""
 
-import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,6 +17,8 @@ from robustmodels.data.columns import plain
 
 # A merge holds this many results in memory at once.
 FAN_IN = 8
+# A task keeps this many pieces of heap for its temporaries, each too small to be mapped alone.
+RESERVED_PIECES, PIECE_BYTES = 400, 100_000
 
 
 class Place(NamedTuple):
@@ -118,11 +119,6 @@ def merged(merge: Callable[[Sequence[Any]], Any], values: Sequence[Delayed]) -> 
     return values[0]
 
 
-def field(name: str, values: Sequence[Delayed]) -> list[Delayed]:
-    """Take one attribute of each lazy value."""
-    return mapped(operator.attrgetter(name), values)
-
-
 def stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
     """Concatenate rows. Partitions may differ in their categories, whose order is kept."""
     frames = [frame for frame in frames if len(frame)] or frames[:1]
@@ -155,6 +151,10 @@ def _opaque(value: Any) -> Delayed:
 
 
 def _quietly(function: Callable[..., Any], *arguments: Any) -> Any:
+    # Dask's workers tell malloc to hand freed memory back at once, and to fault it in again would
+    # cost as much as the arithmetic. What lies under a piece still in use cannot be handed back.
+    pieces = [np.empty(PIECE_BYTES, np.uint8) for _ in range(RESERVED_PIECES)]
+    del pieces[:-1]
     # Outliers overflow by nature, and each thread has its own error state.
     with np.errstate(all="ignore"):
         return function(*arguments)

@@ -1,5 +1,6 @@
 """The passes that take a pilot's fit to the fit of all the rows."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
@@ -20,11 +21,13 @@ from robustmodels.fitting.settings import CALIBRATED_TOLERANCE, Settings
 from robustmodels.inference.estimates import covariance_root
 from robustmodels.inference.influence import jacobian_root, row_influence
 from robustmodels.models.regression import Regression
-from robustmodels.partitioned.clusters import ClusterRequest, cluster_rows, cluster_sums, clustered
-from robustmodels.partitioned.judges import Judged, judge_for, without_rows
+from robustmodels.partitioned import clusters
+from robustmodels.partitioned.clusters import ClusterRequest
+from robustmodels.partitioned.judges import SMALL_LEVERAGE, Judged, judge_for, without_rows
 from robustmodels.partitioned.local import Local, Tally
-from robustmodels.partitioned.partitions import Partitions, Place, field, merged
+from robustmodels.partitioned.partitions import Partitions, Place, merged
 from robustmodels.partitioned.pilot import Pilot, Rows
+from robustmodels.partitioned.reading import Reader
 from robustmodels.partitioned.sample import Draw, calibrated, sums_of
 
 MOST_PASSES = 6
@@ -32,30 +35,74 @@ MOST_PASSES = 6
 NEAR = 5.0
 # A fit that may still be this many standard errors from its end has not converged.
 FAR = 0.2
-
-
-class Totals(NamedTuple):
-    """The sums of a judge's terms, and a table's moments."""
-
-    sums: Array
-    moments: Array
-
-    @classmethod
-    def of(cls, problem: Any, judged: Judged) -> "Totals":
-        return cls(sums_of(judged.terms, problem.counts), judged.moments)
-
-    @classmethod
-    def merge(cls, parts: Any) -> "Totals":
-        return cls(*(np.sum(each, axis=0) for each in zip(*parts, strict=True)))
+# One whose next step is foreseen to be this short is done. The forecast can err threefold.
+CLOSE = FAR / 4
+# A partition is judged this many rows at a time: each block costs a millisecond or two in pandas.
+BLOCK_ROWS = 2**16
 
 
 class Report(NamedTuple):
-    """What a pass learns from a partition. Only the first and the last give more than sums."""
+    """What a pass learns: the sums of the terms, a table's moments, and a `Draw` or a `Tally`."""
 
-    totals: Totals
-    draw: Any = None
-    tally: Any = None
-    clusters: Any = None
+    sums: Array
+    moments: Array
+    rows: Any
+
+    @classmethod
+    def merge(cls, parts: Sequence["Report"]) -> "Report":
+        sums, moments, rows = zip(*parts, strict=True)
+        return cls(np.sum(sums, axis=0), np.sum(moments, axis=0), rows[0].merge(rows))
+
+
+class Pass(NamedTuple):
+    """One pass's work on a partition. If it `reports`, it sums for the standard errors too."""
+
+    reader: Reader
+    judge: Any
+    reports: bool
+
+    def judged(self, frame: pd.DataFrame) -> tuple[Any, Judged]:
+        """Return the problem of these rows, and all of their terms."""
+        problem = self.reader.problem(frame)
+        judged = self.judge(problem, frame)
+        further = self.judge.reported(judged) if self.reports else []
+        return problem, judged._replace(terms=judged.terms + further)
+
+    def draw(self, certain: Array, frame: pd.DataFrame, place: Place) -> Report:
+        """Sum, and draw the sample, which holds the rows at the `certain` positions."""
+        sums, moments, strata = self._summed(frame, lambda _, judged: [self.judge.strata(judged)])
+        # A generator of its own, since the pilot's has chosen rows by the same positions.
+        rows = Rows(frame, place.positions, place.uniforms(np.random.default_rng(1)))
+        own = certain[(place.start <= certain) & (certain < place.start + place.rows)]
+        return Report(sums, moments, Draw.of(rows, strata, own - place.start))
+
+    def tally(self, frame: pd.DataFrame, place: Place) -> Report:
+        """Sum, and find the down-weighted rows."""
+        sums, moments, *ranks = self._summed(frame, lambda _, judged: judged[:2])
+        return Report(sums, moments, Tally.of(self.judge.fit, frame, *ranks))
+
+    def cluster(
+        self, request: ClusterRequest, jackknife: bool, frame: pd.DataFrame, place: Place
+    ) -> tuple[Report, list[pd.DataFrame]]:
+        """Do the same, and tabulate the rows' influence by cluster."""
+
+        def kept(problem: Regression, judged: Judged) -> list[Array]:
+            rows = self.judge.influence(judged, jackknife)
+            return [clusters.moves_and_jacobian(rows, problem.counts), *judged[:2]]
+
+        sums, moments, values, *ranks = self._summed(frame, kept)
+        tables = clusters.cluster_rows(request, frame, values, self.judge.basis.shape[1])
+        return Report(sums, moments, Tally.of(self.judge.fit, frame, *ranks)), tables
+
+    def _summed(self, frame: pd.DataFrame, kept: Callable[[Any, Judged], Any]) -> list[Array]:
+        """Return the sums, the moments, and the arrays that are `kept` of each block, joined."""
+
+        def of(start: int) -> tuple[Array, ...]:
+            problem, judged = self.judged(frame.iloc[start : start + BLOCK_ROWS])
+            return sums_of(judged.terms, problem.counts), judged.moments, *kept(problem, judged)
+
+        sums, moments, *arrays = zip(*map(of, range(0, len(frame), BLOCK_ROWS)), strict=True)
+        return [np.sum(sums, axis=0), np.sum(moments, axis=0), *map(np.concatenate, arrays)]
 
 
 class Outcome(NamedTuple):
@@ -128,73 +175,68 @@ class Passes:
         self.whole, form = partitions.whole, pilot.problem.calibratable()
         self.spaced = spaced(self.whole.rows, SLIP_ROWS)
         if settings.is_classical:
-            self.pipeline, self.first = None, pilot.problem.classical()
+            self.pipeline, first = None, pilot.problem.classical()
         else:
             self.pipeline = PilotPipeline(form, self.whole.copies, settings, self.control)
-            self.first = self.pipeline.fit(settings.rule.eps)
+            first = self.pipeline.fit(settings.rule.eps)
+        self.first = self._inferred(pilot.problem, first)
 
     def finish(self, request: ClusterRequest | None) -> Outcome:
         """Make the passes that are left."""
-        partitions, reader = self.partitions, self.pilot.reader
-        fit = self._inferred(self.pilot.problem, self.first)
-        judge = self._judge(self.pilot.problem, fit)
+        partitions, pilot, whole, fit = self.partitions, self.pilot, self.whole, self.first
+        judge = judge_for(pilot.problem, fit, whole.rows, fit, pilot.root)
         # The clusters' sums are taken under the information of the fit before the last.
-        judge.reports = request is not None
-        reports = partitions.each(
-            partial(_first, reader, judge, np.union1d(self.spaced, self.pilot.unusual))
-        )
-        totals, draw = partitions.run(
-            "sample", _totals(reports), merged(Draw.merge, field("draw", reports))
-        )
+        work = Pass(pilot.reader, judge, reports=request is not None)
+        report = self._run("sample", partial(work.draw, np.union1d(self.spaced, pilot.unusual)))
+        draw, steps, is_last = report.rows, [], False
+        settings, errors = self.settings, None
+        # The clusters' sums must be taken near the end, and a table's steps shrink unevenly.
+        may_stop = request is None and isinstance(pilot.problem, Regression)
 
-        steps = []
         while True:
-            sample, refit = self._refit(draw, judge, totals)
-            steps.append(_step(sample, fit, refit, self.whole.copies))
-            fit, judge = refit, self._judge(sample, refit)
-            judge.remember(draw.rows.frame, fit, draw.expansion == 1)
-            is_last = not steps[-1] > NEAR or partitions.passes >= MOST_PASSES - 1
-            judge.reports = is_last or request is not None
-            if is_last:
+            sample, refit = self._refit(draw, work, report)
+            steps.append(_step(sample, fit, refit, whole.copies))
+            fit = refit
+            if is_last or may_stop and _distance_left(steps) < CLOSE:
                 break
-            (totals,) = partitions.run(
-                "sums", _totals(partitions.each(partial(_middle, reader, judge)))
-            )
+            is_last = not steps[-1] > NEAR or partitions.passes >= MOST_PASSES - 1
+            work = Pass(pilot.reader, self._judge(draw, sample, fit), reports=True)
+            if is_last and request is not None:
+                report, errors, settings = self._clustered(work, sample, fit, request)
+            else:
+                report = self._run("sums and outliers", work.tally)
 
-        local = Local(reader, judge, judge.fit, self.settings)
-        totals, tally, clusters, settings = self._last_pass(local, sample, fit, request)
-        sample, refit = self._refit(draw, judge, totals)
-        steps.append(_step(sample, fit, refit, self.whole.copies))
-        fit = self._reviewed(sample, refit, steps)
-        judge.reports = False
-        local = replace(local, fit=without_rows(fit))
-        return Outcome(sample, fit, settings, local, tally, clusters)
+        fit = self._reviewed(sample, fit, _distance_left(steps))
+        local = Local(pilot.reader, work.judge, without_rows(fit), self.settings)
+        return Outcome(sample, fit, settings, local, report.rows, errors)
 
-    def _last_pass(
-        self, local: Local, sample: Any, fit: Any, request: ClusterRequest | None
-    ) -> tuple[Totals, Tally, Any, Settings]:
-        """Sum once more, and find the down-weighted rows and any clustered covariance."""
-        reports = self.partitions.each(partial(_last, local, request))
-        wanted = [_totals(reports), merged(local.merge, field("tally", reports))]
-        if request is None:
-            totals, tally = self.partitions.run("outliers", *wanted)
-            return totals, tally, None, self.settings
-        rows, root = row_influence(sample, fit, not self.settings.is_classical), np.empty((0, 0))
+    def _run(self, stage: str, task: Callable[[pd.DataFrame, Place], Report]) -> Report:
+        return self.partitions.run(stage, merged(Report.merge, self.partitions.each(task)))[0]
+
+    def _clustered(
+        self, work: Pass, sample: Any, fit: Any, request: ClusterRequest
+    ) -> tuple[Report, Any, Settings]:
+        """Make a pass that finds the clustered covariance as well."""
+        jackknife = not self.settings.is_classical
+        rows, root = row_influence(sample, fit, jackknife), np.empty((0, 0))
         like = rows._replace(moves=rows.moves[:0].copy(), leverage=np.empty(0))
-        if rows.jacobian is not None:
+        if jackknife:
             like, root = like._replace(jacobian=like.moves), jacobian_root(rows, sample.counts)
-        wanted += cluster_sums(request, field("clusters", reports), like, root)
-        totals, tally, *sums = self.partitions.run("outliers and clusters", *wanted)
-        covariance, worths = clustered(request, sums, like, self.whole.copies)
+        pairs = self.partitions.each(partial(work.cluster, request, jackknife))
+        report, *sums = self.partitions.run(
+            "outliers and clusters",
+            merged(Report.merge, [pair[0] for pair in pairs]),
+            *clusters.cluster_sums(request, [pair[1] for pair in pairs], like, root),
+        )
+        covariance, worths = clusters.clustered(request, sums, like, self.whole.copies)
         request = replace(request, found=tuple(each.clusters for each in sums[:2]))
-        clusters = like.basis @ covariance_root(covariance), worths
-        return totals, tally, clusters, replace(self.settings, covariance=request)
+        errors = like.basis @ covariance_root(covariance), worths
+        return report, errors, replace(self.settings, covariance=request)
 
-    def _refit(self, draw: Draw, judge: Any, totals: Totals) -> tuple[Any, Any]:
+    def _refit(self, draw: Draw, work: Pass, totals: Report) -> tuple[Any, Any]:
         """Weight the sample to match the totals, and fit it as data in memory is fitted."""
-        frame = draw.rows.frame
-        sample = self.pilot.reader.problem(frame)
-        judged, counts = judge(sample, frame), counted(np.ones(sample.nobs), sample.counts)
+        sample, judged = work.judged(draw.rows.frame)
+        counts = counted(np.ones(sample.nobs), sample.counts)
         counts = counts * calibrated(draw.expansion, judged.terms, counts, totals.sums)
         if isinstance(sample, Regression):
             family, sample = sample.family, SampledRegression(replace(sample.data, counts=counts))
@@ -214,15 +256,18 @@ class Passes:
             return with_inference(problem, fit)
         return fit if fit.calibrated else problem.review(fit)  # This gives it a shape.
 
-    def _judge(self, problem: Any, fit: Any) -> Any:
-        return judge_for(problem, fit, self.pilot.root, self.whole.rows, self.first)
+    def _judge(self, draw: Draw, sample: Any, fit: Any) -> Any:
+        judge = judge_for(sample, fit, self.whole.rows, self.first)
+        if isinstance(sample, Regression):
+            rows = (draw.expansion == 1) & ~(fit.leverage <= SMALL_LEVERAGE)
+            judge.remember(draw.rows.frame[rows], fit.weights[rows], SMALL_LEVERAGE)
+        return judge
 
-    def _reviewed(self, sample: Any, fit: Any, steps: list[float]) -> Any:
+    def _reviewed(self, sample: Any, fit: Any, left: float) -> Any:
         if fit.calibrated:
             fit = sample.review(fit)
         warnings = budget_warnings(sample, fit, self.settings.rule.eps)
         warnings += convergence_warnings(fit, self.control)
-        left = steps[-1] * min(steps[-1] / max(steps[-2], 1e-300), 1)
         if left > FAR and fit.status is Status.CONVERGED:
             message = (
                 f"The fit did not converge in {self.partitions.passes} passes over the data. It "
@@ -233,33 +278,9 @@ class Passes:
         return replace(fit, warnings=(*fit.warnings, *warnings))
 
 
-def _first(reader: Any, judge: Any, certain: Array, frame: pd.DataFrame, place: Place) -> Report:
-    problem = reader.problem(frame)
-    judged = judge(problem, frame)
-    strata = judge.strata(problem, judged) if isinstance(problem, Regression) else judged.strata
-    # A generator of its own, since the pilot's has chosen rows by the same positions.
-    rows = Rows(frame, place.positions, place.uniforms(np.random.default_rng(1)))
-    draw = Draw.of(rows, strata, np.isin(rows.positions, certain))
-    return Report(Totals.of(problem, judged), draw)
-
-
-def _middle(reader: Any, judge: Any, frame: pd.DataFrame, place: Place) -> Report:
-    problem = reader.problem(frame)
-    return Report(Totals.of(problem, judge(problem, frame)))
-
-
-def _last(local: Any, request: ClusterRequest | None, frame: pd.DataFrame, place: Place) -> Report:
-    problem, clusters = local.reader.problem(frame), None
-    judged = local.judge(problem, frame)
-    totals, judged = Totals.of(problem, judged), judged._replace(terms=[])
-    if request is not None:
-        rows = local.judge.influence(problem, judged, not local.settings.is_classical)
-        clusters = cluster_rows(request, frame, rows, problem.counts)
-    return Report(totals, None, local.tally(frame, judged), clusters)
-
-
-def _totals(reports: list[Any]) -> Any:
-    return merged(Totals.merge, field("totals", reports))
+def _distance_left(steps: list[float]) -> float:
+    """Foresee the next step from how fast the last two shrank."""
+    return steps[-1] * min(steps[-1] / max(steps[-2], 1e-300), 1) if steps[1:] else np.inf
 
 
 def _step(problem: Any, old: Any, new: Any, nobs: float) -> float:

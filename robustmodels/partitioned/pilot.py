@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from robustmodels.arrays import Array, counted
+from robustmodels.arrays import Array, blocks
 from robustmodels.backends.design import Design
 from robustmodels.core.search import draw_copies, rows_of, search_size
 from robustmodels.fitting.pipeline import PILOT_ROWS
@@ -45,7 +45,7 @@ class Finds(NamedTuple):
         Those that may be of a rare level, or extreme. More data only lowers a row's leverage, so
         one that is not unusual here is not so in the whole.
     compressed : ndarray
-        At most p rows that have the Gram matrix of all the partitions' rows.
+        At most p rows that have the Gram matrix of a regression's rows. A table has no use for it.
     """
 
     drawn: Rows
@@ -103,47 +103,45 @@ def _find(
         )
         return rows.take(rows_of(problem, copies[slice(*ends)] - place.first_copy).astype(int))
 
-    compressed = _compressed(_matrix(problem), _counts(problem))
+    is_regression = isinstance(problem, Regression)
+    compressed = _compressed(problem.design, problem.counts) if is_regression else np.eye(1)
     return Finds(holding(copies), holding(some), _unusual(problem, rows, compressed), compressed)
 
 
 def _merge(reader: Reader, parts: Sequence[Finds]) -> Finds:
     drawn, some, unusual, compressed = zip(*parts, strict=True)
     every, rows = np.vstack(compressed), Rows.joined(unusual)
-    together = _compressed(every, np.ones(len(every)))
+    together = _compressed(Design(every), None)
     rows = _unusual(reader.problem(rows.frame), rows, together)
     return Finds(Rows.joined(drawn), Rows.joined(some), rows, together)
 
 
 def _unusual(problem: Any, rows: Rows, compressed: Array) -> Rows:
-    matrix = _matrix(problem)
+    matrix = problem.covariates if isinstance(problem, Regression) else problem.data
     chosen = [matrix.argmin(axis=0), matrix.argmax(axis=0)]
     if isinstance(problem, Regression):
         chosen.append(_by_leverage(problem, _root(compressed), 0.0, rows.uniforms))
         # One share among zeros and ones decides the kind of a binomial response.
-        chosen.append(np.argmax(problem.endog % 1, keepdims=True))
+        chosen.append(np.argmax(problem.endog != problem.endog.round(), keepdims=True))
     return rows.take(np.unique(np.concatenate(chosen)))
 
 
 def _by_leverage(problem: Regression, root: Array, sampled: float, uniforms: Array) -> Array:
     leverage = problem.design.squared_norms(root)
-    return rare_levels.by_leverage(leverage, _counts(problem), sampled, uniforms)
+    counts: Any = 1.0 if problem.counts is None else problem.counts
+    return rare_levels.by_leverage(leverage, counts, sampled, uniforms)
 
 
-def _compressed(matrix: Array, counts: Array) -> Array:
+def _compressed(design: Design, counts: Array | None) -> Array:
     """Return QᵀX, for an orthonormal basis Q of the columns, under the counts."""
-    basis = matrix @ Design(matrix).root(counts)
-    basis *= counts[:, None]
-    return basis.T @ matrix
+    counts = np.broadcast_to(1.0, design.nobs) if counts is None else counts
+    root = design.root(counts)
+    if root.shape[1] == design.ncols:
+        return np.linalg.inv(root)
+    # Only the rows themselves keep an aliased column aliased to within rounding.
+    parts = ((design.exog[rows], counts[rows]) for rows in blocks(design.nobs, design.ncols))
+    return np.sum([(root.T @ part.T * mass) @ part for part, mass in parts], axis=0)
 
 
 def _root(compressed: Array) -> Array:
     return Design(compressed).root(np.ones(len(compressed)))
-
-
-def _matrix(problem: Any) -> Array:
-    return problem.design.exog if isinstance(problem, Regression) else problem.data
-
-
-def _counts(problem: Any) -> Array:
-    return counted(np.ones(problem.nobs), problem.counts)

@@ -6,14 +6,15 @@ as a rare level or the far end of a tail, is taken whole and keeps its weights o
 
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy.linalg import pinvh
-from scipy.sparse import issparse
+from scipy.sparse import csr_array
 
-from robustmodels.arrays import Array, counted
+from robustmodels.arrays import Array, Matrix, PerRow, counted, weighted_sum
 from robustmodels.backends.storage import dense
+from robustmodels.calibration.tails import SIZES
 from robustmodels.partitioned.pilot import Rows
 
 # The client holds about this many rows. Each pass then cuts the error some fiftyfold.
@@ -24,18 +25,62 @@ LEAST_SUPPORT = 5
 MOST_ADJUSTMENT, ROUNDS = 10, 5
 # Sums that are collinear to this share of their Gram matrix are one sum.
 COLLINEAR = 1e-12
+NODES = 2 * len(SIZES)
 
 
-class Terms(NamedTuple):
-    """Each row adds its factor times its row of `columns`, dense or sparse, to some sums."""
+class Terms(Protocol):
+    """What each row adds to some sums."""
+
+    def sums(self, counts: Array | None) -> Array:
+        """Sum over rows that occur so many times."""
+
+    def matrix(self, counts: Array) -> Matrix:
+        """Tabulate what so many copies of each row add, with a column for each sum."""
+
+
+class Products(NamedTuple):
+    """Terms that are a factor times a row of a matrix."""
 
     factors: Array
-    columns: Any
+    columns: Array
 
-    @classmethod
-    def of(cls, *columns: Array) -> "Terms":
-        """Make a sum of each column."""
-        return cls(np.ones(len(columns[0])), np.array(columns, dtype=float).T)
+    def sums(self, counts: Array | None) -> Array:
+        return np.dot(counted(self.factors, counts), self.columns)
+
+    def matrix(self, counts: Array) -> Array:
+        return np.multiply(self.columns, (counts * self.factors)[:, None], order="C")
+
+
+class Weighted(NamedTuple):
+    """Terms that are a weight times each of some values, which may be infinite if it is zero."""
+
+    weights: Array
+    values: list[Array]
+
+    def sums(self, counts: Array | None) -> Array:
+        mass = counted(self.weights, counts)
+        return np.array([weighted_sum(mass, each) for each in self.values])
+
+    def matrix(self, counts: Array) -> Array:
+        return np.column_stack([weighted(counts * self.weights, each) for each in self.values])
+
+
+class Histogram(NamedTuple):
+    """Terms by which each row shares its `mass` between the two nodes that `locate` gave it."""
+
+    mass: Array
+    node: Array
+    past: Array
+
+    def sums(self, counts: Array | None) -> Array:
+        upper = self.past * (mass := counted(self.mass, counts))
+        lower, upper = (np.bincount(self.node, each, NODES) for each in (mass - upper, upper))
+        return lower + np.roll(upper, 1)
+
+    def matrix(self, counts: Array) -> csr_array:
+        shares = np.column_stack([1 - self.past, self.past]) * (counts * self.mass)[:, None]
+        columns, starts = self.node[:, None] + [0, 1], np.arange(0, shares.size + 1, 2)
+        return csr_array((shares.ravel(), columns.ravel(), starts), (len(shares), NODES))
 
 
 class Draw(NamedTuple):
@@ -47,9 +92,10 @@ class Draw(NamedTuple):
 
     @classmethod
     def of(cls, rows: Rows, strata: Array, certain: Array) -> "Draw":
-        """Draw from one partition. The rows marked `certain` make a stratum that is kept whole."""
-        strata = np.where(certain, 0, strata + 1)
-        rows = rows._replace(uniforms=rows.uniforms * ~certain)
+        """Draw from one partition. The `certain` rows make a stratum that is kept whole."""
+        strata, uniforms = strata + 1, rows.uniforms.copy()
+        strata[certain] = uniforms[certain] = 0
+        rows = rows._replace(uniforms=uniforms)
         return cls(rows, strata, np.bincount(strata))._thinned()
 
     @classmethod
@@ -73,16 +119,22 @@ class Draw(NamedTuple):
         return Draw(self.rows.take(kept), self.strata[kept], self.sizes)
 
 
+def weighted(weights: Array, values: PerRow) -> Array:
+    """Multiply, so that a row of weight zero gives nothing even if it is infinite."""
+    products = weights * values
+    return products if np.isfinite(products.sum()) else np.where(weights == 0, 0, products)
+
+
 def sums_of(terms: list[Terms], counts: Array | None) -> Array:
     """Sum all the terms over rows that occur so many times."""
-    return np.concatenate([counted(factors, counts) @ columns for factors, columns in terms])
+    return np.concatenate([each.sums(counts) for each in terms])
 
 
 def calibrated(expansion: Array, terms: list[Terms], counts: Array, totals: Array) -> Array:
     """Adjust a sample's `expansion`, as little as may be, so that its terms sum to `totals`."""
     # A weight is free to move as far as the sampling leaves it uncertain.
     weights, freedom = expansion.copy(), np.sqrt(expansion * (expansion - 1))
-    blocks = [_scaled(columns, freedom * counts * factors) for factors, columns in terms]
+    blocks = [each.matrix(freedom * counts) for each in terms]
     gram, ends = _gram(blocks), np.cumsum([block.shape[1] for block in blocks])[:-1]
     fourths = np.concatenate([((block * block) ** 2).sum(axis=0) for block in blocks])
     used = np.flatnonzero(gram.diagonal() ** 2 > LEAST_SUPPORT * fourths)
@@ -98,11 +150,6 @@ def calibrated(expansion: Array, terms: list[Terms], counts: Array, totals: Arra
         gram -= _gram([block[held] for block in blocks])
         freedom[held] = 0
     return weights
-
-
-def _scaled(columns: Any, factors: Array) -> Any:
-    scaled = columns * factors[:, None]
-    return scaled.tocsr() if issparse(scaled) else np.ascontiguousarray(scaled)
 
 
 def _gram(blocks: list[Any]) -> Array:

@@ -31,7 +31,8 @@ def test_covariance_of_a_frame(tails):
     assert np.abs((lazy.location - memory.location) / units).max() < 0.2 * ERROR
     gaps = (lazy.covariance - memory.covariance) / np.outer(units, units)
     assert np.abs(gaps.to_numpy()).max() < 0.2 * ERROR
-    np.testing.assert_allclose(lazy.distances.compute(), memory.distances, rtol=ERROR, atol=ERROR)
+    # A distance errs by the location's gap, and by its own size times the covariance's.
+    np.testing.assert_allclose(lazy.distances.compute(), memory.distances, 0.2 * ERROR, 0.2 * ERROR)
     assert len(lazy.outliers) == pytest.approx(len(memory.outliers), abs=3)
     assert str(len(lazy.outliers)) in str(lazy.summary())
 
