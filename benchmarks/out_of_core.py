@@ -33,7 +33,7 @@ COLUMNS = [f"x{j}" for j in range(10)]
 FORMULA = "y ~ " + " + ".join(COLUMNS)
 SLOPE = 0.2
 # dask-glm's fastest solver, and its default, which is too slow for more than a part of the rows.
-SOLVERS = {"newton": 1, "admm": 20}
+SOLVERS = {"newton": 1, "admm": 10}
 F = sm.families
 # Each response from its predictor and the rows in error, with its family.
 RESPONSES = {
@@ -123,7 +123,7 @@ def scaling(client, files):
 
     parts = dd.read_parquet(files).to_delayed()
     timed("one pass of X.T @ X", lambda: sum(dask.compute(*map(dask.delayed(gram), parts))))
-    for some in (first(files, share) for share in (50, 20, 4, 1)):
+    for some in (first(files, share) for share in (50, 10, 4, 1)):
         results = timed_fit(*some)[0]
         miss = np.abs((results.params - [1, *[SLOPE] * len(COLUMNS)]) / results.bse).max()
         print(f"    {results.passes} passes; within {miss:.1f} standard errors of the truth")
@@ -185,6 +185,7 @@ def main():
             memory_limit="1.5GB",
             host="127.0.0.1",
             dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
             local_directory=folder,
         )
         with cluster, Client(cluster) as client:

@@ -11,19 +11,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri, softmax
+from scipy.special import softmax
 
-from robustmodels.arrays import Array, PerRow, counted, pick, quantile, weighted_sum
+from robustmodels.arrays import Array, PerRow, counted, pick, weighted_sum
 from robustmodels.calibration.covariates import cell_weights
 from robustmodels.calibration.distances import Column
 from robustmodels.calibration.labels.averaging import NEGLIGIBLE
 from robustmodels.calibration.labels.candidates import NO_FLIPS, among_the_surest, everywhere
 from robustmodels.calibration.labels.mislabelling import RULED_OUT, LabelModel
 from robustmodels.calibration.labels.scoring import FlipModel
-from robustmodels.calibration.margins import Margin
 from robustmodels.calibration.tails import NEAREST, locate
 from robustmodels.core.fit import InferredFit
-from robustmodels.core.outlyingness import MAD_OF_NORMAL
 from robustmodels.inference.influence import RowInfluence
 from robustmodels.models.regression import Regression
 from robustmodels.models.scoring import leverage
@@ -57,19 +55,17 @@ class Judged(NamedTuple):
     Attributes
     ----------
     severity : ndarray
-        Ranks the rows of weight zero: the larger, the worse.
+        Ranks the rows of weight zero: from nought, the larger the worse.
     strata : ndarray
         Whole numbers that like rows share.
     terms : list of Terms
         For one copy of each row.
     moments : ndarray
         A table's sums of the first and second order, which are too many to be `terms`.
-    rows : Evaluated
-        Only a regression has this and the rest.
-    scores, nuisance : ndarray
-        As in an `Influence`.
-    information : ndarray
-        Each row's share of the information in the predictor, if not its weighted curvature.
+    rows, scores : Evaluated and ndarray
+        A regression's rows, and their terms in its equations, as in an `Influence`.
+    derivatives : Derivatives or None
+        Those of the leading model of any labels.
     """
 
     weights: Array
@@ -79,8 +75,7 @@ class Judged(NamedTuple):
     moments: Array = NONE
     rows: Any = None
     scores: Array = NONE
-    nuisance: Array = NONE
-    information: Array | None = None
+    derivatives: Any = None
 
 
 class Judge(ABC):
@@ -140,46 +135,45 @@ class TableJudge(Judge):
             for each in found.projections:
                 free *= each.weigh(matrix) > 0
                 if isinstance(each, Column):
-                    values, margin = matrix.rows[:, each.position], each.margin
-                    terms += _margin_terms(margin, values, ones)
-                    sizes = np.maximum(sizes, np.abs(values - margin.centre) / margin.unit)
+                    values = (matrix.rows[:, each.position] - each.margin.centre) / each.margin.unit
+                    terms.append(Histogram(ones, *locate(values)))
+                    sizes = np.maximum(sizes, np.abs(values))
             for margin, values in zip(found.margins, scores, strict=True):
-                terms += _margin_terms(margin, values, free)
+                terms.append(Histogram(free, *locate((values - margin.centre) / margin.unit)))
         (_, first, second), worst = matrix.sums(weights), np.max(scores, axis=0)
         strata = _level(sizes / NEAREST, 1.5) * NODES + locate(worst)[0]
-        return Judged(weights, worst, strata, terms, np.vstack([first, second]))
+        return Judged(weights, worst.clip(0), strata, terms, np.vstack([first, second]))
 
 
 class RegressionJudge(Judge):
     """For the ordinary fit of a regression, and what the robust ones share.
 
-    A fit to the pilot overstates every leverage, and those of rare levels least. So its judge is
-    given a `root` of the inverse of XᵀX over all the `nobs` rows.
+    The pilot's own leverages would hide how rare a level is. So its judge, which draws the strata,
+    is given a `root` of the inverse of XᵀX over all the `nobs` rows.
 
     Attributes
     ----------
-    null, unit, curvature : float
-        The intercept of a model with no other term, and the typical residual and curvature.
+    null, curvature : float
+        The intercept of a model with no other term, and the mean curvature.
     """
 
     def __init__(self, problem: Regression, fit: Any, nobs: int, root: Array | None) -> None:
         super().__init__(fit)
         self.nobs, mass = nobs, counted(fit.weights, problem.counts)
         self.null = problem.with_covariates(np.ones((problem.nobs, 1))).solve(fit.weights)[0]
-        residuals, eta = problem.residuals(fit.params)
-        self.unit = quantile(np.abs(residuals), 0.5, problem.counts) / MAD_OF_NORMAL or 1.0
-        curvature = problem.family.score_and_curvature(problem.endog, eta, problem.size)[1]
+        curvature = problem.family.score_and_curvature(problem.endog, fit.eta, problem.size)[1]
         self.curvature = weighted_sum(mass, curvature * np.ones(problem.nobs)) / mass.sum()
         self.basis = fit.influence.basis if root is None else root / np.sqrt(self.curvature)
 
     def __call__(self, problem: Any, frame: pd.DataFrame) -> Judged:
         family, (residuals, eta) = problem.family, problem.residuals(self.fit.params)
-        derivatives = family.score_and_curvature(problem.endog, eta, problem.size)
+        slopes, curvature = family.score_and_curvature(problem.endog, eta, problem.size)
         whitened = (self.basis.T @ problem.covariates.T).T
         norms = np.einsum("ij,ij->i", whitened, whitened)
         leverages = leverage(problem, family, eta, residuals, np.zeros(problem.nobs), norms)
-        rows = Evaluated(problem, frame, residuals, eta, *derivatives, whitened, norms, leverages)
-        return self._weigh(rows)
+        return self._weigh(
+            Evaluated(problem, frame, residuals, eta, slopes, curvature, whitened, norms, leverages)
+        )
 
     def reported(self, judged: Judged) -> list[Terms]:
         rows, weights, basis = judged.rows, judged.weights, self.fit.influence.basis
@@ -190,8 +184,8 @@ class RegressionJudge(Judge):
         mean, null = family.mean(rows.eta), family.mean(self.null * ones + problem.offset)
         spreads = [(endog - mean) ** 2 / family.variance(mean, size), rows.residuals**2]
         spreads += [family.deviance(endog, null, size)]
-        information = judged.information
-        information = weighted(weights, rows.curvature) if information is None else information
+        slopes = judged.derivatives
+        information = slopes.curvature[0, 0] if slopes else weighted(weights, rows.curvature)
         return [
             Products(information, squares),
             Products(judged.scores**2, squares),
@@ -213,8 +207,9 @@ class RegressionJudge(Judge):
 
     def influence(self, judged: Judged, jackknife: bool) -> RowInfluence:
         """Return what `row_influence` would, had the fit held these rows."""
-        rows = judged.rows
-        influence = self.fit.influence._replace(scores=judged.scores, nuisance=judged.nuisance)
+        rows, slopes = judged.rows, judged.derivatives
+        nuisance = slopes.rate_scores.T if slopes else NONE
+        influence = self.fit.influence._replace(scores=judged.scores, nuisance=nuisance)
         roots = np.sqrt(weighted(judged.weights, rows.curvature).clip(0))
         jacobian = rows.whitened * roots[:, None] if jackknife else None
         moves = influence.rows(rows.problem.covariates)
@@ -222,7 +217,7 @@ class RegressionJudge(Judge):
 
     def _weigh(self, rows: Evaluated) -> Judged:
         """Return the weights, and the terms that decide the estimate."""
-        strata = locate(rows.residuals / self.unit)[0]
+        strata = locate(rows.residuals / np.sqrt(self.fit.dispersion))[0]
         terms = [Products(rows.slopes, rows.whitened)]
         return _judged(rows, np.ones(len(strata)), strata, terms, rows.slopes)
 
@@ -255,7 +250,7 @@ class ResidualJudge(CalibratedJudge):
         params, scales = self.pilot.params, found.scales(problem, rows.eta)
         earlier = first.scales(problem, problem.predictor(params)) if first.wrong else 1.0
         rule = first.rule(problem, params, earlier, NONE, self.eps)
-        # These are the normal scores if the leverage is small, and otherwise exceed them. So only
+        # No normal score exceeds these sizes, and at small leverage the two all but agree. So only
         # the rows that they put in doubt need scores and distances, which are dear.
         sizes = rows.residuals / (scales * np.sqrt(found.noise.variance))
         node, past = locate(sizes)
@@ -264,25 +259,14 @@ class ResidualJudge(CalibratedJudge):
         scores = found.scores(rows.residuals[some], pick(scales, some), rows.leverage[some])
         marks = self._high_leverage(problem.take(some))
         theirs = replace(rule, response=rule.response[some], prior=1.0, high_leverage=marks)
-        rest = rule.prior * np.ones(problem.nobs)
-        weights = rest.copy()
+        prior = rule.prior * np.ones(problem.nobs)
+        weights = prior.copy()
         weights[some] *= theirs.weights(scores, found.learned) if len(some) else 1
         weights = self._recalled(weights, rows.leverage, rows.frame)
 
-        endog, ties, psi = problem.endog, found.ties, weighted(weights, rows.slopes)
-        squares, strata = sizes * sizes, node
-        terms: list[Terms] = [Products(psi, rows.whitened), Weighted(weights, [squares])]
-        # The tails are learned with heaps apart, and a floor or a ceiling by its neighbours.
-        heaps = np.unique([ties.common, *(end for end, _ in ties.bounds)])
-        for value in heaps[~np.isnan(heaps)]:
-            heap = endog == value
-            terms += [Histogram(rest * heap, node, past), Weighted(weights * heap, [heap, squares])]
-            rest = rest * ~heap
-        for number, ends in enumerate(ties.bounds, 1):
-            near = (min(ends) <= endog) & (endog <= max(ends)) & (endog != ends[0])
-            strata = np.where(near, node + number * NODES, strata)
-            terms.append(Weighted(1.0 * near, [near, weights]))
-        return _judged(rows, weights, strata, [*terms, Histogram(rest, node, past)], psi)
+        psi, noise = weighted(weights, rows.slopes), Weighted(weights, [sizes * sizes])
+        terms: list[Terms] = [Products(psi, rows.whitened), noise, Histogram(prior, node, past)]
+        return _judged(rows, weights, node, terms, psi)
 
 
 class LabelJudge(CalibratedJudge):
@@ -320,26 +304,19 @@ class LabelJudge(CalibratedJudge):
         problem.counts = None
         labels: Any = problem.classifier()
         prior, ones = self._prior(problem), np.ones(problem.nobs)
-        mass, plain = ones * (problem.size / self.size_unit * prior), rows.residuals**2
+        mass, cleans, leading = ones * (problem.size / self.size_unit * prior), [], None
         terms: list[Terms] = [Weighted(mass, [ones, problem.endog])]
-        cleans = []
-        nrates, leading = len(self.fit.influence.inverse) - len(self.fit.params), None
+        nrates = len(self.fit.influence.inverse) - len(self.fit.params)
         for estimate, flips, doubts in self.models:
-            parts = []
-            if doubts:
-                mu = self._first_probabilities(labels)
-                flips = [
-                    each._replace(rows=_doubt(each.matrix, mu) <= most)
-                    for each, most in zip(flips, doubts, strict=True)
-                ]
-                parts = [each.rows * by for each in flips for by in (1, mass, mass * problem.endog)]
+            flips = list(flips)
+            for number, most in enumerate(doubts):
+                band = _doubt(flips[number].matrix, self._first_probabilities(labels)) <= most
+                flips[number] = flips[number]._replace(rows=band)
+                terms.append(Weighted(1.0 * band, [ones, mass, mass * problem.endog]))
             point = FlipModel(labels, mass, flips, None).at(estimate.params, estimate.rates)
             slopes = point.derivatives
-            # A label's log-likelihood is a sum of these, and of the mass of its class and band.
-            changes = [(problem.loss(estimate.params) - plain) * prior, mass * np.log(point.clean)]
-            parts += [np.where(np.isfinite(each), each, 0) for each in changes]
             terms.append(Products(slopes.scores[0], rows.whitened))
-            terms.append(Weighted(ones, [*parts, *slopes.rate_scores]))
+            terms.append(Products(ones, slopes.rate_scores.T))
             if len(flips) == nrates and leading is None:
                 leading = slopes
             cleans.append(point.clean)
@@ -348,10 +325,8 @@ class LabelJudge(CalibratedJudge):
         weights = np.dot(shares, cleans or [ones]).clip(0, 1) * prior
         weights = self._recalled(weights, rows.leverage, rows.frame)
         strata = locate(rows.residuals)[0] + NODES * (prior < 1)
-        if leading is None:
-            return _judged(rows, weights, strata, terms, 0 * ones)
-        judged = _judged(rows, weights, strata, terms, leading.scores[0])
-        return judged._replace(nuisance=leading.rate_scores.T, information=leading.curvature[0, 0])
+        scores = 0 * ones if leading is None else leading.scores[0]
+        return _judged(rows, weights, strata, terms, scores)._replace(derivatives=leading)
 
     def _high_leverage(self, problem: Regression) -> Array:
         return (self.distance(problem) > self.cutoff) | (self._prior(problem) < 0.5)
@@ -385,13 +360,6 @@ def without_rows(fit: Any) -> Any:
 def _judged(rows: Evaluated, weights: Array, strata: Array, terms: list, scores: Array) -> Judged:
     terms = [*terms, Weighted(ones := np.ones(len(weights)), [ones, weights])]
     return Judged(weights, np.abs(rows.residuals), strata, terms, NONE, rows, scores)
-
-
-def _margin_terms(margin: Margin, values: Array, mass: Array) -> list[Terms]:
-    """List what a margin is learned from: the quantiles that standardise it, and a histogram."""
-    sizes = (values - margin.centre) / margin.unit
-    marks = [sizes < 0, sizes == 0, np.abs(sizes) <= ndtri(0.8)]
-    return [Weighted(mass, marks), Histogram(mass, *locate(sizes))]
 
 
 def _level(ratios: Array, step: float) -> Array:

@@ -185,5 +185,5 @@ def _fit_whole(
     judge = judge_for(problem, fit, problem.nobs, fit)
     judge.remember(frame, fit.weights)
     local = Local(reader, judge, without_rows(fit), replace(settings, rule=results.settings.rule))
-    tally = Tally.of(fit, frame, *judge(problem, frame)[:2])
+    tally = Tally.of(fit, frame, fit.weights, judge(problem, frame).severity)
     return Outcome(problem, fit, results.settings, local, tally)

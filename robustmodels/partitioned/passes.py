@@ -78,7 +78,7 @@ class Pass(NamedTuple):
 
     def tally(self, frame: pd.DataFrame, place: Place) -> Report:
         """Sum, and find the down-weighted rows."""
-        sums, moments, *ranks = self._summed(frame, lambda _, judged: judged[:2])
+        sums, moments, *ranks = self._summed(frame, lambda _, each: [each.weights, each.severity])
         return Report(sums, moments, Tally.of(self.judge.fit, frame, *ranks))
 
     def cluster(
@@ -88,7 +88,8 @@ class Pass(NamedTuple):
 
         def kept(problem: Regression, judged: Judged) -> list[Array]:
             rows = self.judge.influence(judged, jackknife)
-            return [clusters.moves_and_jacobian(rows, problem.counts), *judged[:2]]
+            values = clusters.moves_and_jacobian(rows, problem.counts)
+            return [values, judged.weights, judged.severity]
 
         sums, moments, values, *ranks = self._summed(frame, kept)
         tables = clusters.cluster_rows(request, frame, values, self.judge.basis.shape[1])
@@ -222,7 +223,7 @@ class Passes:
         like = rows._replace(moves=rows.moves[:0].copy(), leverage=np.empty(0))
         if jackknife:
             like, root = like._replace(jacobian=like.moves), jacobian_root(rows, sample.counts)
-        pairs = self.partitions.each(partial(work.cluster, request, jackknife))
+        pairs: list[Any] = self.partitions.each(partial(work.cluster, request, jackknife))
         report, *sums = self.partitions.run(
             "outliers and clusters",
             merged(Report.merge, [pair[0] for pair in pairs]),

@@ -45,7 +45,7 @@ class Finds(NamedTuple):
         Those that may be of a rare level, or extreme. More data only lowers a row's leverage, so
         one that is not unusual here is not so in the whole.
     compressed : ndarray
-        At most p rows that have the Gram matrix of a regression's rows. A table has no use for it.
+        At most p rows that have the Gram matrix of a regression's rows; for a table, a stand-in.
     """
 
     drawn: Rows

@@ -122,6 +122,22 @@ def test_warnings_are_those_of_memory():
     assert len(caught) == 2
 
 
+def test_a_long_first_step_needs_no_further_pass_unless_for_clusters(monkeypatch):
+    monkeypatch.setattr("robustmodels.partitioned.passes.NEAR", 0.5)  # As if the rows were many.
+    frame = linear()[0].assign(firm=np.arange(ROWS) % 4)
+    assert both("y ~ a + b", frame)[1].passes == 4
+    fit = {"cov_type": "cluster", "cov_kwds": {"groups": "firm"}}
+    assert both("y ~ a + b", frame, fit=fit)[1].passes == 5
+
+
+def test_ties_and_a_ceiling():
+    frame, rng = linear()
+    frame["y"] = np.where(rng.random(ROWS) < 0.3, 0, frame.y.clip(upper=6.5))
+    memory, lazy = both("y ~ a + b", frame)
+    assert memory.contamination > 0.01
+    assert np.abs(lazy.weights.compute() - memory.weights).mean() < 1e-3
+
+
 def test_a_sample_too_small_to_converge_says_so(monkeypatch):
     monkeypatch.setattr("robustmodels.partitioned.sample.LEAST_SUPPORT", 0)
     monkeypatch.setattr("robustmodels.partitioned.sample.SAMPLE_ROWS", 300)

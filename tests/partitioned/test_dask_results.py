@@ -52,6 +52,18 @@ def test_summary_has_the_count_and_the_worst_rows(fits):
     assert lazy.fvalue == pytest.approx(memory.fvalue, rel=0.02)
 
 
+def test_the_worst_rows_go_by_weight_and_then_by_severity(fits):
+    from robustmodels.partitioned.local import Tally
+
+    rng, fit = np.random.default_rng(0), fits[-1].fit_
+    rows = pd.DataFrame({"weight": rng.uniform(-0.01, 1, 5000).clip(0), "size": rng.random(5000)})
+    parts = (rows[:3000], rows[3000:3001], rows[3001:])
+    tally = Tally.merge([Tally.of(fit, part, *part.to_numpy().T) for part in parts])
+    expected = rows[rows.weight < 0.5].sort_values(["weight", "size"], ascending=[True, False])
+    assert tally.outliers == len(expected)
+    pd.testing.assert_frame_equal(tally.worst[:100], expected[:100])
+
+
 def test_results_pickle(fits):
     copied = pickle.loads(pickle.dumps(fits[-1]))
     assert str(copied.summary()) == str(fits[-1].summary())
