@@ -50,9 +50,10 @@ def transform_calls(piece: Expression) -> list[ast.Call]:
         node
         for node in ast.walk(ast.parse(piece.code, mode="eval"))
         if isinstance(node, ast.Call)
-        and getattr(node.func, "id", None) in TRANSFORMS
+        and isinstance(node.func, ast.Name)
+        and node.func.id in TRANSFORMS
         and node.args
-        and node.func.id not in piece.variables  # type: ignore[attr-defined]
+        and node.func.id not in piece.variables
     ]
 
 
