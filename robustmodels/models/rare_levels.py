@@ -44,12 +44,13 @@ def by_leverage(leverage: Array, counts: Array, sampled: float, uniforms: Array)
 def extreme_rows(design: Design, sample: Design) -> Array:
     """Find, for each column, any value further outside a sample than the sample is wide."""
     low, high = column_ranges(sample.exog)
-    beyond = design.outside(2 * low - high, 2 * high - low)
-    if not len(beyond):
+    low, high = 2 * low - high, 2 * high - low
+    if not len(beyond := design.outside(low, high)):
         return beyond
-    parts = column_blocks(design.exog[beyond])
-    ends = [[block.argmin(axis=0), block.argmax(axis=0)] for _, block in parts]
-    return np.unique(beyond[np.hstack(ends)])
+    least, most = column_ranges(exog := design.exog[beyond])
+    ends = [[block.argmin(axis=0), block.argmax(axis=0)] for _, block in column_blocks(exog)]
+    # Only a column's own extremes can be found a partition at a time, before the sample is known.
+    return np.unique(beyond[np.hstack(ends)[np.array([least < low, most > high])]])
 
 
 def mend_start(
