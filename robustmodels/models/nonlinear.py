@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from copy import copy, deepcopy
 from dataclasses import is_dataclass, replace
+from itertools import islice
 from numbers import Real
 from types import SimpleNamespace
 from typing import Any, Self
@@ -13,7 +14,7 @@ import pandas as pd
 from statsmodels.genmod.families import Gaussian
 
 from robustmodels.arrays import Array, counted
-from robustmodels.backends.curve import FULL_STEPS, SLOPE_ERROR, UNDEFINED, Curve, CurveStep
+from robustmodels.backends.curve import SLOPE_ERROR, UNDEFINED, Curve, CurveStep
 from robustmodels.backends.design import Design
 from robustmodels.backends.newton import NewtonStep
 from robustmodels.core.fit import Fit, RobustDistance
@@ -24,8 +25,6 @@ from robustmodels.data.rows import all_rows, first_label, narrow, require_rows
 from robustmodels.models.estimability import with_inestimable
 from robustmodels.models.regression import Regression
 
-# A search needs only to find the basin, and must not follow a bad start for long.
-ROUGH_STEPS = 25
 # A direction weaker than this could be made of the errors in the derivatives.
 LEAST_SINGULAR_VALUE = 10 * SLOPE_ERROR
 # Under this share of its largest slope, a parameter does not matter at a row.
@@ -117,17 +116,16 @@ class Nonlinear(Regression):
         return CurveStep(self.curve, curvature, params)
 
     def solve(self, weights: Array, start: Array | None = None) -> Array:
-        steps = ROUGH_STEPS if self.is_rough else FULL_STEPS
         weights = counted(weights, self.counts) * self.size
-        if start is None or (self.curve(start) == UNDEFINED)[weights > 0].any():
-            start = self.curve.start
-        return self.curve.fit(self.endog, weights, start, steps)
+        start = self.curve.start if start is None else start
+        return self.curve.fit(self.endog, weights, start, self.is_rough)
 
     def starts(self, rng: np.random.Generator) -> Iterator[Array]:
         """Yield the user's guess, the ordinary fit, and fits to small random subsets."""
         yield self.curve.start
+        # A guess in the wrong units is more steps away than a rough fit takes.
         yield self.curve.fit(self.endog, np.ones(self.nobs) * self.size, self.curve.start)
-        yield from Estimating.starts(self, rng)
+        yield from islice(Estimating.starts(self, rng), 1, None)
 
     def robust_distance(self, rng: np.random.Generator) -> RobustDistance:
         # Doses and times are spread over decades by design.

@@ -201,3 +201,31 @@ def test_a_curve_may_integrate_a_differential_equation(method):
     ours, exact = (rm.RobustModel(rm.Nonlinear(f, T, y, [5, 1]), 0).fit() for f in (solved, decay))
     assert np.all(np.abs(ours.params - exact.params) < 0.05 * exact.bse)
     np.testing.assert_allclose(ours.bse, exact.bse, rtol=0.01)
+
+
+def test_a_large_fit_gives_the_curve_the_whole_of_x_and_asks_little_of_it():
+    lengths, rng = [], np.random.default_rng(0)
+
+    def accumulated(dose, top, rate):
+        lengths.append(len(dose))
+        return decay(np.cumsum(dose), top, rate)
+
+    dose = rng.uniform(0, 2e-3, 5000)
+    y = decay(np.cumsum(dose), 10, 0.7) + rng.normal(0, 0.3, 5000) + 5 * (np.arange(5000) % 10 == 0)
+    results = rm.RobustModel(rm.Nonlinear(accumulated, dose, y, [5, 1])).fit()
+    assert np.all(np.abs(results.params - [10, 0.7]) < 3 * results.bse)
+    assert set(lengths) == {5000}
+    assert len(lengths) < 800  # Solving each step of the search in full takes over 2,000.
+
+
+def test_the_search_follows_a_narrow_valley():
+    def meyer(x, size, rise, shift):
+        return size * np.exp(rise / (x + shift))
+
+    x, bad = np.linspace(50, 125, 40), np.arange(40) % 10 < 3
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        errors = bad * rng.uniform(300, 1200, 40) * rng.choice([-1, 1], 40)
+        y = meyer(x, 0.0056, 6181, 345) + rng.normal(0, 30, 40) + errors
+        results = rm.RobustModel(rm.Nonlinear(meyer, x, y, [0.02, 4000, 250]), 0.4).fit()
+        assert results.weights[bad].max() < 0.5
