@@ -1,12 +1,12 @@
 """Weighted moments, axes and distances of a data matrix, with no n × p temporary."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from robustmodels.arrays import Array, blocks
+from robustmodels.arrays import Array, blocks, map_blocks, sum_blocks
 from robustmodels.backends.design import Design
 
 # A difference of squares that cancels to this share has only half its digits left.
@@ -48,7 +48,7 @@ class DataMatrix:
 
     def mean(self, mass: Array) -> Array:
         """Return the weighted mean."""
-        first = sum(mass[at] @ block for at, block in self._offsets())
+        first = sum_blocks(lambda at: np.dot(mass[at], self._offsets(at)), self._blocks)
         return self.anchor + first / mass.sum()
 
     def sums(self, mass: Array, last: Sums | None = None) -> Sums:
@@ -59,16 +59,36 @@ class DataMatrix:
             # Taking a gross row back out would leave its rounding behind.
             if np.all(2 * second.diagonal() >= last.second.diagonal()):
                 return Sums(mass, last.first + step.first, second)
-        first, second = np.zeros(len(self.anchor)), np.zeros((len(self.anchor),) * 2)
-        for at, block in self._offsets():
-            first += mass[at] @ block
-            second += Design(block).gram(mass[at])
-        return Sums(mass, first, second)
+
+        def of(at: slice) -> Array:
+            block = self._offsets(at)
+            return np.vstack([np.dot(mass[at], block), Design(block).gram(mass[at])])
+
+        both = sum_blocks(of, self._blocks)
+        return Sums(mass, both[0], both[1:])
 
     def moments(self, sums: Sums) -> tuple[Array, Array]:
         """Return the weighted mean, and the mean square about it."""
         shift = sums.first / sums.mass.sum()
         return self.anchor + shift, sums.second / sums.mass.sum() - np.outer(shift, shift)
+
+    def ends(self) -> Array:
+        """Return the least value of each column, and under them the greatest."""
+        parts = map_blocks(lambda at: (self.rows[at].min(0), self.rows[at].max(0)), self._blocks)
+        return np.array([np.min(parts, axis=(0, 1)), np.max(parts, axis=(0, 1))])
+
+    def power_sums(self, rows: Array, unit: Array) -> Array:
+        """Sum the first four powers of some rows' offsets in each column, in these units."""
+
+        def of(at: slice) -> Array:
+            values = self.rows[rows[at]]
+            values -= self.anchor
+            values /= unit
+            squares, ones = values * values, np.ones(len(values))
+            higher = [np.einsum("ij,ij->j", squares, each) for each in (values, squares)]
+            return np.array([np.dot(ones, values), np.dot(ones, squares), *higher])
+
+        return sum_blocks(of, blocks(len(rows), len(unit)))
 
     def axes(
         self, mass: Array, count: int, center: bool, last: Sums | None = None
@@ -102,9 +122,7 @@ class DataMatrix:
         """Return the (k, n) scores on orthonormal axes, and the squared distances from them."""
         shift = centre - self.anchor
         lines = np.vstack([axes, shift])
-        products = np.empty((len(lines), len(self.rows)))
-        for at in blocks(*self.rows.shape):
-            products[:, at] = lines @ self.rows[at].T
+        products = self._joined(lambda at: np.dot(lines, self.rows[at].T))
         products -= (lines @ centre)[:, None]
         scores = products[:-1]
         squares = self.squares - 2 * products[-1] - shift @ shift
@@ -119,27 +137,25 @@ class DataMatrix:
             squares[unsure[at]] = np.einsum("ij,ij->i", offsets, offsets)
         return scores, squares
 
-    def along(self, direction: Array) -> Array:
-        """Return the positions of the rows in a direction."""
-        return self.rows @ direction
-
     def squared_distances(self, centre: Array, root: Array) -> Array:
         """Return ‖Rᵀ(z - centre)‖² for every row z."""
-        parts = (self.rows[at] - centre for at in blocks(*self.rows.shape))
-        return np.concatenate([np.empty(0), *(Design(part).squared_norms(root) for part in parts)])
+        return self._joined(lambda at: Design(self.rows[at] - centre).squared_norms(root))
 
     @cached_property
     def squares(self) -> Array:
         """Each row's squared distance from the anchor."""
-        squares = np.empty(len(self.rows))
-        for at, block in self._offsets():
-            squares[at] = np.vecdot(block, block)
-        return squares
+        return self._joined(lambda at: np.vecdot(block := self._offsets(at), block))
 
-    def _offsets(self) -> Iterator[tuple[slice, Array]]:
-        is_shifted = self.anchor.any()
-        for at in blocks(*self.rows.shape):
-            yield at, self.rows[at] - self.anchor if is_shifted else self.rows[at]
+    @property
+    def _blocks(self) -> Iterator[slice]:
+        # Even no rows make one block, so that every result has its shape.
+        return blocks(max(len(self.rows), 1), len(self.anchor))
+
+    def _joined(self, function: Callable[[slice], Array]) -> Array:
+        return np.concatenate(map_blocks(function, self._blocks), axis=-1)
+
+    def _offsets(self, at: slice) -> Array:
+        return self.rows[at] - self.anchor if self.anchor.any() else self.rows[at]
 
     def _scaled(self, mass: Array, centre: Array, at: slice) -> Array:
         return (self.rows[at] - centre) * np.sqrt(mass[at] / mass.sum())[:, None]
@@ -147,7 +163,7 @@ class DataMatrix:
     def _compressed(self, mass: Array, centre: Array) -> Array:
         """Return at most p rows whose sum of squares is the mean square about the centre."""
         triangle: Any = np.empty((0, len(centre)))
-        for at in blocks(*self.rows.shape):
+        for at in self._blocks:
             triangle = np.vstack([triangle, self._scaled(mass, centre, at)])
             if len(triangle) > len(centre):
                 triangle = np.linalg.qr(triangle, mode="r")

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import chdtri, ndtr
 
 from robustmodels.arrays import Array, PerRow, counted, mean_of, pick, quantile, total
-from robustmodels.backends.matrix import DataMatrix
+from robustmodels.backends.matrix import CANCELLED, DataMatrix
 from robustmodels.calibration.alternation import (
     START_SIZE,
     Assumptions,
@@ -22,7 +22,7 @@ from robustmodels.calibration.alternation import (
     held,
     resumed,
 )
-from robustmodels.calibration.margins import REACH, Margin, column_margin, distance_margin
+from robustmodels.calibration.margins import FAR_REACH, Margin, column_margin
 from robustmodels.calibration.tails import NEAREST, SIZES, histogram, learn_tails, rounded
 from robustmodels.core.driver import Control, Run, alternate
 from robustmodels.core.fit import Bulk, Fit, beyond_cutoff
@@ -30,6 +30,7 @@ from robustmodels.core.outlyingness import CUTOFF_TAIL, MOST_OUTLYING
 from robustmodels.models.multivariate.base import Multivariate, ShapedFit
 from robustmodels.models.multivariate.clusters import Cluster
 from robustmodels.models.multivariate.shapes import Shape, Test
+from robustmodels.threads import threaded
 from robustmodels.weighting import Weighting
 
 # The normal reading fails a test at this many standard errors. The statistics are skewed, and a
@@ -144,7 +145,10 @@ class Posterior(NamedTuple):
         return damped(np.minimum(_weights(margins, scores), self.ceiling), margins, last)
 
     def _learn(self, scores: Array, counts: Array | None, rows: float) -> Margin:
-        margin = (_normal_margin if self.normal else distance_margin)(scores, counts, self.eps)
+        if self.normal:
+            margin = _normal_margin(scores, counts, self.eps)
+        else:  # Ties bunch the scores, and the rows that differ would then stand apart.
+            margin = column_margin(scores, counts, self.eps, least=1.0)
         # Few rows cannot show a tail, so one that alone adds half to a variance goes in any case.
         return margin.capped(max(np.sqrt(rows / 2), 3.5))
 
@@ -159,8 +163,11 @@ def calibrate(problem: Multivariate, bulk: Bulk, assume: Assumptions, control: C
     first = alternate(model, rule, start, first_control(control), "calibration")
 
     if assume.tails != "family":
-        has_core = _has_normal_core(problem, first.params, eps)
-        if not has_core or _has_long_tail(problem, first.params, rule.ceiling):
+        tests, weights = model.loss(first.params), first.weighting.weights
+        has_core = _has_normal_core(problem, tests, weights, eps)
+        # The nearer rejected rows, clusters aside, are a long tail if they share a direction.
+        nearby = _rejected_within(tests, weights, FAR_REACH / 2) & (rule.ceiling > 0)
+        if not has_core or _share_direction(first.params.shape.whitened(problem.data[nearby])):
             projections = (projections if has_core else []) + _long_columns(problem, eps)
             rule = Posterior(eps, False, _ceiling(projections, problem.matrix))
     run = alternate(model, rule, resumed(first), control, "calibration")
@@ -210,36 +217,28 @@ def _central_rows(bulk: Bulk) -> Array:
     return near & (np.max(scores, axis=0) < START_SIZE)
 
 
-def _has_normal_core(problem: Multivariate, state: State, eps: float) -> bool:
+def _has_normal_core(problem: Multivariate, tests: list[Test], weights: Array, eps: float) -> bool:
     """Whether the kept rows pass for normal ones, and leave no more than `eps` nearby."""
-    nearby = _rejected_within(problem, state, 2 * REACH)
-    if nearby.mean() > eps + np.sqrt(eps / problem.nobs):
+    if _rejected_within(tests, weights, FAR_REACH).mean() > eps + np.sqrt(eps / problem.nobs):
         return False
-    kept = np.flatnonzero(np.asarray(state.weights) > 0.5)
-    variance = max(test.normal_scores()[kept].var() for test in state.tests(problem.matrix))
+    kept = np.flatnonzero(weights > 0.5)
+    variance = max(test.normal_scores()[kept].var() for test in tests)
     if variance > 1 + CRITICAL * np.sqrt(2 / len(kept)):
         return False
-    statistics = _jarque_bera(problem.columns.standardise(problem.data[kept]))
-    return bool(statistics.max(initial=0) < chdtri(2, CUTOFF_TAIL / problem.data.shape[1]))
+    moments = problem.matrix.power_sums(kept, problem.columns.unit) / len(kept)
+    critical = chdtri(2, CUTOFF_TAIL / problem.data.shape[1])
+    return not np.any(len(kept) * _jarque_bera(*moments) > critical)
 
 
-def _jarque_bera(rows: Array) -> Array:
-    """Measure how skewed or flat each varying column is; about χ²(2) at most if it is normal."""
-    offsets = (rows - rows.mean(axis=0))[:, np.ptp(rows, axis=0) > 0]
-    squares = offsets * offsets
-    variance = squares.mean(axis=0)
-    skewness = np.mean(squares * offsets, axis=0) / variance**1.5
+def _jarque_bera(mean: Array, second: Array, third: Array, fourth: Array) -> Array:
+    """Measure how skewed or flat each column is, per row, from its moments; NaN if constant."""
+    variance = np.where(mean**2 < (1 - CANCELLED) * second, second - mean**2, np.nan)
+    skewness = (third - 3 * mean * variance - mean**3) / variance**1.5
+    kurtosis = (fourth - 4 * mean * third + 6 * mean**2 * variance + 3 * mean**4) / variance**2
     # Trimming at three deviations leaves a kurtosis of 2.8. Long tails show in the distances.
-    flatness = (2.8 - np.mean(squares * squares, axis=0) / variance**2).clip(0)
+    flatness = (2.8 - kurtosis).clip(0)
     # A sample's kurtosis seldom errs low, so that side has about half the textbook variance.
-    return len(rows) * (skewness**2 / 6 + flatness**2 / 12)
-
-
-def _has_long_tail(problem: Multivariate, state: State, ceiling: Array) -> bool:
-    """Whether the nearer rejected rows share a direction, with the clusters and without them."""
-    nearby = _rejected_within(problem, state, REACH)
-    offsets = state.shape.whitened(problem.data[nearby])
-    return _share_direction(offsets) and _share_direction(offsets[ceiling[nearby] > 0])
+    return skewness**2 / 6 + flatness**2 / 12
 
 
 def _share_direction(offsets: Array) -> bool:
@@ -250,22 +249,22 @@ def _share_direction(offsets: Array) -> bool:
     return bool(len(units) > 1 and cosines > CRITICAL * np.sqrt(2 * max(squares, 0)))
 
 
-def _rejected_within(problem: Multivariate, state: State, deviations: float) -> Array:
+def _rejected_within(tests: list[Test], weights: Array, deviations: float) -> Array:
     """Mark the rejected rows that a step of this size, in one direction, would make ordinary."""
-    excess = np.max([test.df * (test.ratio - 1) for test in state.tests(problem.matrix)], axis=0)
-    return (np.asarray(state.weights) < 0.5) & (excess < deviations**2)
+    excess = np.max([test.df * (test.ratio - 1) for test in tests], axis=0)
+    return (weights < 0.5) & (excess < deviations**2)
 
 
 def _long_columns(problem: Multivariate, eps: float) -> list[Column]:
     """Learn the tails of the columns that reach furthest, where a distance would dilute them."""
-    ends = np.array([problem.data.min(axis=0), problem.data.max(axis=0)])
-    reach = np.abs(problem.columns.standardise(ends)).max(axis=0)
+    reach = np.abs(problem.columns.standardise(problem.matrix.ends())).max(axis=0)
     most = min(MOST_MARGINS, int(total(problem.nobs, problem.counts)) // 20)
-    return [
-        Column(position, column_margin(problem.data[:, position], problem.counts, eps))
-        for position in np.argsort(-reach)[:most]
-        if reach[position] > NEAREST
-    ]
+
+    def learn(position: int) -> Column:
+        values = np.ascontiguousarray(problem.data[:, position])
+        return Column(position, column_margin(values, problem.counts, eps))
+
+    return list(threaded(learn, [j for j in np.argsort(-reach)[:most] if reach[j] > NEAREST]))
 
 
 def _normal_margin(scores: Array, counts: Array | None, eps: float) -> Margin:

@@ -2,31 +2,37 @@
 
 Real columns have long tails, heaps and second modes, which a mixture readily takes for
 contamination. So its rejection stands only for values that are very far out, or that would dominate
-the variance. Values beyond a wide gap are errors whatever the mixture says.
+the variance. Values beyond a wide gap are errors whatever the mixture says. Each of these tests is
+passed by degrees, so that nearly equal samples get nearly equal weights.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtri, softmax
 
 from robustmodels.arrays import Array, pick, quantile
 from robustmodels.calibration.tails import (
     NEAREST,
     SIZES,
+    Candidates,
     Tails,
+    fit_candidates,
     histogram,
-    inside_gaps,
-    learn_tails,
+    rounded,
 )
 
-# A gap is wide if the values beyond it are this many times as far out as those before it.
-GAP_RATIO = 2.0
-# A group dominates if its sum of squares is this many times that of the rest.
+# A gap begins to count, and counts in full, where the values beyond it are this many times as far
+# out as those before it.
+GAP_RATIOS = 2.2, 2.8
+# A group dominates if its sum of squares is about this many times that of the rest.
 DOMINANCE = 2.0
-# An honest tail fills this many deviations, of a column and of a distance. Rows that do not
-# dominate are given twice the latter, which holds most subpopulations too.
-COLUMN_REACH, REACH = 5.0, 7.0
+# What a mixture pays, in log-likelihood, for each row that it claims. The lenient one's claims are
+# tested again, and the strict one's are rows that stand well apart.
+LENIENT, STRICT = 0.05, 2.0
+# An honest tail fills the first number of deviations. Rows that do not dominate are given the
+# second, which holds most subpopulations too.
+REACH, FAR_REACH = 5.0, 14.0
 
 
 class Margin(NamedTuple):
@@ -46,52 +52,50 @@ class Margin(NamedTuple):
         return self._replace(tails=self.tails._replace(weights=weights))
 
 
-def column_margin(values: Array, counts: Array | None, eps: float) -> Margin:
-    """Learn the tails of a column."""
-    centre, unit, seen = _standardised(values, counts, 0.0)
-    return Margin(_learn(seen, eps, COLUMN_REACH), centre, unit)
-
-
-def distance_margin(scores: Array, counts: Array | None, eps: float) -> Margin:
-    """Learn the upper tail of the normal scores of a distance."""
-    centre, unit, seen = _standardised(scores, counts, 1.0)
-    seen[0] = 0
-    # Half of the rows are left, so the budget is twice the share of them.
-    return Margin(_learn(seen, 2 * eps, REACH), centre, unit)
-
-
-def _learn(counts: Array, eps: float, reach: float) -> Tails:
-    """Reject what a lenient mixture claims if that dominates, and else what a strict one does."""
-    tails = learn_tails(counts, eps, False, row_penalty=0.05)
-    # The centre counts as a value, so that a side of nothing but errors has a gap.
-    inside = inside_gaps(counts + (SIZES == 0), GAP_RATIO, NEAREST / GAP_RATIO)
-    seen = counts * inside
-    weights, squares = _widened(seen, tails.weights, reach), seen * SIZES**2
-    if np.sum(squares * (1 - weights)) <= DOMINANCE * np.sum(squares * weights):
-        weights = _widened(seen, weights, 2 * REACH)
-        if np.any(seen * (1 - weights)):
-            weights = np.maximum(weights, learn_tails(counts, eps, False, row_penalty=2).weights)
-    return tails._replace(weights=np.minimum(weights, inside))
-
-
-def _standardised(values: Array, counts: Array | None, least: float) -> tuple[float, float, Array]:
-    """Return the median, a scale of at least `least`, and the histogram in those terms."""
+def column_margin(values: Array, counts: Array | None, eps: float, least: float = 0.0) -> Margin:
+    """Learn the tails of a column, whose scale is taken to be `least` at least."""
     centre = quantile(values, 0.5, counts)
     # Rows that tie with the median say nothing of the spread.
     untied = values != centre
     offsets, counts = values[untied] - centre, pick(counts, untied)
     unit = max(quantile(np.abs(offsets), 0.6, counts) / ndtri(0.8), least) if untied.any() else 1.0
-    return centre, unit, histogram(offsets / unit, 1.0 if counts is None else counts)
+    scores = offsets / unit
+    inside = np.array([_before_gaps(-scores), _before_gaps(scores)])
+    seen = histogram(scores, 1.0 if counts is None else counts) * inside
+
+    # A second look, without the rows that the first claims, would take the honest tail for a group.
+    models = fit_candidates(seen, eps * seen.sum())
+    lenient, strict = (_averaged(models, penalty) for penalty in (LENIENT, STRICT))
+    near = _widened(seen, lenient.weights, REACH)
+    far = np.maximum(_widened(seen, near, FAR_REACH), strict.weights)
+    lost, kept = (np.vecdot(seen * part, SIZES**2) for part in (1 - near, near))
+    # A group on one side says nothing against the tail on the other.
+    dominance = np.minimum(lost.sum() / (kept.sum() + 1), lost / (kept + 1))
+    weights = near + _ramp(dominance, DOMINANCE)[:, None] * (far - near)
+    return Margin(lenient._replace(weights=np.minimum(weights, inside)), centre, unit)
+
+
+def _averaged(models: Candidates, row_penalty: float) -> Tails:
+    odds = softmax(models.penalised(row_penalty), axis=(1, 2))
+    return Tails(rounded(np.einsum("scm,scmk->sk", odds, models.weights)), models.sigmas, odds)
+
+
+def _before_gaps(scores: Array) -> Array:
+    """Weigh the nodes of the upper side by the widest gap between them and the centre."""
+    # The sizes start inside the core, so that a side of nothing but errors has a gap.
+    least = NEAREST / GAP_RATIOS[0]
+    sizes = np.sort(np.append(least, scores[scores > least])).clip(max=SIZES[-1])
+    passed = np.interp(sizes[1:] / sizes[:-1], GAP_RATIOS, (1, 0))
+    middles = np.sqrt(sizes[1:] * sizes[:-1])
+    return np.minimum.accumulate(np.append(1, passed))[np.searchsorted(middles, SIZES)]
 
 
 def _widened(counts: Array, weights: Array, deviations: float) -> Array:
-    """Readmit the values within so many deviations of the kept ones, until no more come in."""
-    while True:
-        kept = counts * weights
-        spread = np.sqrt((np.sum(kept * SIZES**2) + 1) / (kept.sum() + 1))
-        weights = np.maximum(weights, _ramp(SIZES, deviations * spread))
-        if not np.sum(counts * weights - kept) > 0.01:
-            return weights
+    """Readmit the values within so many deviations of the kept ones."""
+    # Repeating this would give it a tipping point, past which a whole cluster comes in.
+    kept = counts * weights
+    spread = np.sqrt((np.sum(kept * SIZES**2) + 1) / (kept.sum() + 1))
+    return np.maximum(weights, _ramp(SIZES, deviations * spread))
 
 
 def _ramp(sizes: Array, cut: float) -> Array:

@@ -21,6 +21,7 @@ from robustmodels.data.rows import narrow
 from robustmodels.exceptions import EstimabilityWarning
 from robustmodels.models.multivariate.clusters import Cluster, find_clusters
 from robustmodels.models.multivariate.columns import Columns, describe_columns
+from robustmodels.threads import row_threads
 from robustmodels.weighting import Entropy
 
 # Sums of the squares of larger values overflow.
@@ -65,10 +66,10 @@ class Multivariate(BaseProblem):
         return Deferred(cls, data, arguments, options) if is_dask(data) else super().__new__(cls)
 
     def __init__(self, data: Any, *, counts: Any = None) -> None:
-        matrix, labels = read_matrix(data)
-        if counts is not None:
-            matrix, labels, self.counts = _counted_rows(matrix, labels, counts)
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), row_threads():
+            matrix, labels = read_matrix(data)
+            if counts is not None:
+                matrix, labels, self.counts = _counted_rows(matrix, labels, counts)
             self._read(matrix, labels, describe_columns(matrix, self.counts))
             size = np.sqrt(self.matrix.squares.max()) + np.abs(self.columns.centre).max()
         if not size < LARGEST_VALUE:
@@ -114,7 +115,8 @@ class Multivariate(BaseProblem):
         return tolerant
 
     def robust_distance(self, rng: np.random.Generator) -> RobustDistance:
-        order, rng = self._fixed_draws()
+        # A small sample can have two plausible bulks, and no seed or shuffle may choose one.
+        order, rng = np.argsort(self._sizes()), np.random.default_rng(0)
         data, tied = self.data[order], self.columns.scale_floor > 0
         # Mixed into a direction, ties would shrink its MAD; so a tied column is looked at alone.
         steps = self.columns.standardise(data)[:, tied] ** 2 / chdtri(1, CUTOFF_TAIL)
@@ -133,13 +135,11 @@ class Multivariate(BaseProblem):
                 direction = np.zeros(len(tied))
                 direction[~tied] = line @ axes
                 clusters.append(Cluster(direction, float(border + direction @ self.columns.centre)))
-        # The budget may have room for only part of a heap of equal rows, so their ties are broken.
-        scores = scores * np.linspace(1, 1 + 1e-9, self.nobs)
         return Outlyingness(scores[np.argsort(order)], clusters)
 
     def starts(self, rng: np.random.Generator) -> Iterator[Array]:
-        order, rng = self._fixed_draws()
-        yield from BaseProblem.starts(self.take(order), rng)
+        """Yield the classical fit, and one to the rows nearest the medians."""
+        yield self.solve(np.ones(self.nobs), None)
         yield self.solve(Entropy(0.5).weights(self._sizes()), None)
 
     def review(self, fit: Fit) -> Fit:
@@ -169,13 +169,6 @@ class Multivariate(BaseProblem):
     def _axes_to_pursue(self, offsets: Array) -> Array:
         """Return, one per row, the axes along which to look for outlying clusters."""
         return np.eye(offsets.shape[1])
-
-    def _fixed_draws(self) -> tuple[Array, np.random.Generator]:
-        """Return an order of the rows and a generator that no seed or shuffle changes.
-
-        A small sample can have two plausible bulks, and luck must not choose between them.
-        """
-        return np.argsort(self._sizes()), np.random.default_rng(0)
 
     def _sizes(self) -> Array:
         """Return each row's city-block distance from the medians, in standardised columns."""

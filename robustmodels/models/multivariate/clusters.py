@@ -33,7 +33,7 @@ class Cluster(NamedTuple):
 
     def weigh(self, matrix: DataMatrix) -> Array:
         """Return 0 for the rows in the cluster, and 1 for the others."""
-        return 1.0 * (matrix.along(self.direction) <= self.border)
+        return 1.0 * (Design(matrix.rows).times(self.direction) <= self.border)
 
 
 def find_clusters(
@@ -51,12 +51,15 @@ def find_clusters(
             break
         direction, size = split
         core, group = np.split(np.sort(rest @ direction), [-size])
-        centre, cut = core.mean(), (core[-1] + group[0]) / 2
+        centre, spread, cut = core.mean(), core.std(), (core[-1] + group[0]) / 2
         scores = np.maximum(scores, (points @ direction - centre) / (cut - centre))
-        # The border is as many deviations from each, though a heap is given some width.
-        border = centre + (group.mean() - centre) / (1 + max(group.std() / core.std(), 0.5))
+        # The border is as many deviations from each, though a heap is given some width. As in
+        # discriminant analysis, it then moves away from the one with more rows.
+        gap = group.mean() - centre
+        border = centre + gap / (1 + max(group.std() / spread, 0.5))
+        border += spread**2 / gap * np.log(len(core) / size)
         # A long tail has no valley there. The few rows added stop chance from making one.
-        if np.sum(np.abs(rest @ direction - border) < core.std()) + 3 < size / 2:
+        if np.sum(np.abs(rest @ direction - border) < spread) + 3 < size / 2:
             clusters.append(Cluster(direction, border))
     return clusters, scores
 

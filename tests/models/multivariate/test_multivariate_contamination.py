@@ -36,10 +36,59 @@ def test_gross_rows_do_not_hide_a_cluster(seed):
     assert fit(rm.Covariance(data)).weights[:60].max() < 0.5
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_small_cluster_is_parted_from_a_large_core(seed):
+    data = normal(2000, 3, seed)
+    data[:200] += 3
+    weights = fit(rm.Covariance(data)).weights
+    assert weights[:200].mean() < 0.05 and weights[200:].mean() > 0.99
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_three_clusters_are_all_found(seed):
+    data = normal(600, 15, seed)
+    data[:90] = 0.3 * data[:90] + 6 * np.eye(15)[np.arange(90) % 3]
+    assert fit(rm.Covariance(data)).weights[:90].max() < 0.5
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(("second", "is_tail"), [(12, True), (40, False)])
+def test_a_cluster_stays_out_beside_a_tail_or_another_group(seed, second, is_tail):
+    data = normal(600, 8, seed)
+    data[:60, 1:] = 0.3 * data[:60, 1:] + 3
+    data[60 : 60 + second, 0] = np.linspace(4 if is_tail else 5.5, 7, second)
+    weights = fit(rm.Covariance(data)).weights
+    assert weights[:60].max() < 0.5
+    assert weights[60 : 60 + second].mean() == pytest.approx(float(is_tail), abs=0.1)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_row_that_alone_adds_half_to_a_variance_goes(seed):
+    data = np.exp(0.5 * normal(40, 2, seed))
+    data[:3, 0] = 3, 4.5, 7.5
+    assert fit(rm.Covariance(data)).weights[2] < 0.5
+
+
+@pytest.mark.parametrize(
+    ("problem", "shape", "most"),
+    [(rm.Covariance, (12, 3), 8), (lambda data: rm.PCA(data, 2), (20, 10), 9)],
+)
+def test_a_small_clean_sample_is_not_judged_by_its_tightest_half(problem, shape, most):
+    fits = (fit(problem(normal(*shape, seed)), 0.5) for seed in range(25, 65))
+    assert sum(len(results.outliers) for results in fits) <= most
+
+
 def test_pca_finds_a_cluster_just_beyond_its_components():
     data = normal(300, 30) * np.r_[10, 5, np.ones(28)]
     data[:45, 2] += 6
     assert fit(rm.PCA(data, 2)).weights[:45].mean() < 0.05
+
+
+def test_gross_rows_do_not_take_the_axes_that_pca_searches():
+    data = normal(300, 30) * np.r_[10, 5, np.ones(28)]
+    data[:40, 2] += 6.5
+    data[-10:] *= 1000
+    assert fit(rm.PCA(data, 2)).weights[:40].mean() < 0.05
 
 
 def test_the_start_near_the_medians_finds_a_bare_majority():

@@ -36,6 +36,20 @@ def test_updated_sums_forget_a_gross_row():
     assert_allclose(matrix.moments(sums)[1], np.cov(data[1:].T, ddof=0))
 
 
+def test_the_bread_of_a_location_is_the_slope_of_its_equations():
+    data = normal(5000, 2)
+    data[:600] *= 3
+    fit = rm.RobustModel(rm.Location(data), tails="family").fit().fit_
+
+    def pull(move):
+        weights = fit.calibration.weigh(DataMatrix(data - move, np.zeros(2)))
+        return weights @ (data - fit.params - move)
+
+    slope = np.mean([(pull(-move) - pull(move)) @ move / 0.02 for move in 0.1 * np.eye(2)])
+    bread = fit.calibration.bread(DataMatrix(data, np.zeros(2)), fit.weights, None)
+    assert fit.weights.sum() - bread == pytest.approx(fit.weights.sum() - slope, rel=0.25)
+
+
 def test_normal_data_seldom_holds_a_cluster():
     near, rng = np.ones(40, bool), np.random.default_rng(0)
     found = [find_clusters(normal(40, 4, seed), near, rng)[1].max() > 1 for seed in range(100)]

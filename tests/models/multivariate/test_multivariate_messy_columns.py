@@ -90,6 +90,30 @@ def test_gross_codes(problem, code):
     assert_allclose(results.location, data[16:].mean(axis=0), atol=0.03)
 
 
+@pytest.mark.parametrize(
+    ("ones", "codes"), [(100, [999] * 70), (10, [99] * 20), (100, [99, 999, 9999, -99])]
+)
+def test_codes_in_a_binary_column_may_be_many_or_of_many_kinds(ones, codes):
+    data = np.c_[normal(200, 4), np.arange(200) >= 200 - ones]
+    data[: len(codes), 4] = codes
+    assert fit(rm.PCA(data, 2), 0.4).weights[: len(codes)].max() == 0
+
+
+def test_amounts_that_are_mostly_zero_keep_their_tails():
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        amounts = rng.exponential(size=(300, 3)) * (rng.random((300, 3)) < 0.2)
+        assert len(fit(rm.PCA(np.c_[normal(300, 2, seed), amounts], 2)).outliers) <= 2
+
+
+def test_the_rounding_in_a_flat_direction_is_no_cluster():
+    for seed in range(3):
+        data = normal(600, 2, seed) + 1e9
+        for extra in (normal(600, 2, seed).sum(axis=1) + 1e9, 3 * data[:, 0]):
+            assert fit(rm.Covariance(np.c_[data, extra])).outliers.empty
+        assert fit(rm.PCA(np.c_[data, data.sum(axis=1)], 2)).outliers.empty
+
+
 @each_problem
 def test_identical_rows(problem):
     results = fit(problem(np.full((20, 3), 2.1)))

@@ -80,6 +80,11 @@ def test_hbk():
     assert rejected(fit(rm.Covariance(data))) == list(range(14))
 
 
+def test_skewed_columns_show_that_a_small_table_has_no_normal_core():
+    tables = (np.exp(0.5 * normal(150, 3, seed)) for seed in range(8))
+    assert sum(len(fit(rm.Covariance(data)).outliers) for data in tables) <= 5
+
+
 def test_a_flat_column_shows_that_a_heap_lies_in_no_normal_table():
     data = np.c_[np.random.default_rng(0).uniform(size=1000), normal(1000, 2)]
     data[:100, 1] = 5.5 + 0.5 * data[:100, 1]
