@@ -24,7 +24,7 @@ DIFFERENCES = (1e-5, 1e-8, 1e-11, 1e-14, 1e-2)
 SLOPE_ERROR = 1e-8
 # A Gauss-Newton step that lowers the loss as predicted, to this share, has at most as much of its
 # way left, and the next reweighting makes that up.
-LINEAR_ENOUGH = 0.1
+LINEAR_ENOUGH = 0.02
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Curve:
         centre = values(*still)
         if start is not self.start and (centre == UNDEFINED)[weights > 0].any():
             return self.fit(target, weights, self.start, rough)
-        if start is not self.start and rough:
+        if start is not self.start and rough:  # Only a warm start is one step from its fit.
             model = NewtonStep(Design(slopes(*still).T), np.ones(len(roots)))
             step = model.step(scores := roots * (target - centre), start)
             if _is_linear(model, step, scores, roots * (self(start + step) - centre)):
