@@ -22,7 +22,7 @@ from robustmodels.calibration.alternation import (
     held,
     resumed,
 )
-from robustmodels.calibration.margins import FAR_REACH, Margin, column_margin
+from robustmodels.calibration.margins import REACH, Margin, column_margin, distance_margin
 from robustmodels.calibration.tails import NEAREST, SIZES, histogram, learn_tails, rounded
 from robustmodels.core.driver import Control, Run, alternate
 from robustmodels.core.fit import Bulk, Fit, beyond_cutoff
@@ -145,10 +145,7 @@ class Posterior(NamedTuple):
         return damped(np.minimum(_weights(margins, scores), self.ceiling), margins, last)
 
     def _learn(self, scores: Array, counts: Array | None, rows: float) -> Margin:
-        if self.normal:
-            margin = _normal_margin(scores, counts, self.eps)
-        else:  # Ties bunch the scores, and the rows that differ would then stand apart.
-            margin = column_margin(scores, counts, self.eps, least=1.0)
+        margin = (_normal_margin if self.normal else distance_margin)(scores, counts, self.eps)
         # Few rows cannot show a tail, so one that alone adds half to a variance goes in any case.
         return margin.capped(max(np.sqrt(rows / 2), 3.5))
 
@@ -166,7 +163,7 @@ def calibrate(problem: Multivariate, bulk: Bulk, assume: Assumptions, control: C
         tests, weights = model.loss(first.params), first.weighting.weights
         has_core = _has_normal_core(problem, tests, weights, eps)
         # The nearer rejected rows, clusters aside, are a long tail if they share a direction.
-        nearby = _rejected_within(tests, weights, FAR_REACH / 2) & (rule.ceiling > 0)
+        nearby = _rejected_within(tests, weights, REACH) & (rule.ceiling > 0)
         if not has_core or _share_direction(first.params.shape.whitened(problem.data[nearby])):
             projections = (projections if has_core else []) + _long_columns(problem, eps)
             rule = Posterior(eps, False, _ceiling(projections, problem.matrix))
@@ -219,7 +216,7 @@ def _central_rows(bulk: Bulk) -> Array:
 
 def _has_normal_core(problem: Multivariate, tests: list[Test], weights: Array, eps: float) -> bool:
     """Whether the kept rows pass for normal ones, and leave no more than `eps` nearby."""
-    if _rejected_within(tests, weights, FAR_REACH).mean() > eps + np.sqrt(eps / problem.nobs):
+    if _rejected_within(tests, weights, 2 * REACH).mean() > eps + np.sqrt(eps / problem.nobs):
         return False
     kept = np.flatnonzero(weights > 0.5)
     variance = max(test.normal_scores()[kept].var() for test in tests)

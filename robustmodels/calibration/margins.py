@@ -30,9 +30,9 @@ DOMINANCE = 2.0
 # What a mixture pays, in log-likelihood, for each row that it claims. The lenient one's claims are
 # tested again, and the strict one's are rows that stand well apart.
 LENIENT, STRICT = 0.05, 2.0
-# An honest tail fills the first number of deviations. Rows that do not dominate are given the
-# second, which holds most subpopulations too.
-REACH, FAR_REACH = 5.0, 14.0
+# An honest tail fills this many deviations, of a column and of a distance. Rows that do not
+# dominate are given twice the latter, which holds most subpopulations too.
+COLUMN_REACH, REACH = 5.0, 7.0
 
 
 class Margin(NamedTuple):
@@ -52,8 +52,18 @@ class Margin(NamedTuple):
         return self._replace(tails=self.tails._replace(weights=weights))
 
 
-def column_margin(values: Array, counts: Array | None, eps: float, least: float = 0.0) -> Margin:
-    """Learn the tails of a column, whose scale is taken to be `least` at least."""
+def column_margin(values: Array, counts: Array | None, eps: float) -> Margin:
+    """Learn the tails of a column."""
+    return _learn(values, counts, eps, COLUMN_REACH, 0.0)
+
+
+def distance_margin(scores: Array, counts: Array | None, eps: float) -> Margin:
+    """Learn the tails of a distance's normal scores, whose scale ties must not shrink."""
+    return _learn(scores, counts, eps, REACH, 1.0)
+
+
+def _learn(values: Array, counts: Array | None, eps: float, reach: float, least: float) -> Margin:
+    """Reject what a lenient mixture claims if that dominates, and else what a strict one does."""
     centre = quantile(values, 0.5, counts)
     # Rows that tie with the median say nothing of the spread.
     untied = values != centre
@@ -66,8 +76,8 @@ def column_margin(values: Array, counts: Array | None, eps: float, least: float 
     # A second look, without the rows that the first claims, would take the honest tail for a group.
     models = fit_candidates(seen, eps * seen.sum())
     lenient, strict = (_averaged(models, penalty) for penalty in (LENIENT, STRICT))
-    near = _widened(seen, lenient.weights, REACH)
-    far = np.maximum(_widened(seen, near, FAR_REACH), strict.weights)
+    near = _widened(seen, lenient.weights, reach)
+    far = np.maximum(_widened(seen, near, 2 * REACH), strict.weights)
     lost, kept = (np.vecdot(seen * part, SIZES**2) for part in (1 - near, near))
     # A group on one side says nothing against the tail on the other.
     dominance = np.minimum(lost.sum() / (kept.sum() + 1), lost / (kept + 1))
@@ -95,7 +105,8 @@ def _widened(counts: Array, weights: Array, deviations: float) -> Array:
     # Repeating this would give it a tipping point, past which a whole cluster comes in.
     kept = counts * weights
     spread = np.sqrt((np.sum(kept * SIZES**2) + 1) / (kept.sum() + 1))
-    return np.maximum(weights, _ramp(SIZES, deviations * spread))
+    # The spread is held to the unit of all the values, which allows for a large second mode.
+    return np.maximum(weights, _ramp(SIZES, deviations * max(spread, 1)))
 
 
 def _ramp(sizes: Array, cut: float) -> Array:
