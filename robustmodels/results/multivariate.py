@@ -16,6 +16,7 @@ from robustmodels.results.base import RobustResults
 from robustmodels.results.plots.distances import against_classical
 from robustmodels.results.plots.drawing import draw
 from robustmodels.results.text.summary import Table
+from robustmodels.threads import row_threads
 
 # A summary is meant to be read, so it shows this many of the data's columns.
 PRINTED_COLUMNS = 20
@@ -82,7 +83,7 @@ class MultivariateResults(RobustResults):
         return [self.plot_distances]
 
     def _measure_data(self) -> Array:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), row_threads():
             return self.fit_.shape.distances(self.problem.as_judged(self.problem.matrix))
 
     def _require_unchanged(self) -> None:
