@@ -15,6 +15,7 @@ from robustmodels.results.base import RobustResults, labelled
 from robustmodels.results.plots.diagnostics import outlier_map
 from robustmodels.results.plots.drawing import axes
 from robustmodels.results.text.summary import Table
+from robustmodels.threads import row_threads
 
 # A summary is meant to be read, so it shows this many of the data's columns.
 PRINTED_COLUMNS = 20
@@ -85,7 +86,7 @@ class MultivariateResults(RobustResults):
         return self._for_new_rows(data, self.fit_.calibration.weigh, "weight")
 
     def _measure_data(self) -> Array:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), row_threads():
             return self.fit_.shape.distances(self.problem.as_judged(self.problem.matrix))
 
     def _is_unchanged(self) -> bool:
