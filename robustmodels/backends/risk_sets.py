@@ -12,8 +12,8 @@ import pandas as pd
 from scipy.sparse import csc_array
 
 from robustmodels.arrays import Array, PerRow, pick
+from robustmodels.backends.ascent import Quadratic
 from robustmodels.backends.design import Design
-from robustmodels.backends.newton import backtrack
 
 # A missing code can put a predictor anywhere, and the square of its risk must stay finite.
 LARGEST_PREDICTOR = 200
@@ -132,103 +132,104 @@ class RiskSets:
         return totals
 
 
-class PartialLikelihood:
-    """The weighted partial likelihood at some coefficients.
+class Terms:
+    """The terms of a partial likelihood under some weights.
 
-    It has one term for each event time under Breslow's rule. Under Efron's, tied events leave the
-    risk set in steps of one whole weight, so that a row of weight zero makes no step.
+    There is one for each event time under Breslow's rule. Under Efron's, tied events leave the risk
+    set in steps of one whole weight, so that a row of weight zero makes no step.
 
     Attributes
     ----------
-    term_keys, mass, gone, sums : ndarray
+    keys, mass, gone, shares : ndarray
         For each term: its key's position, its weight, the share of the tied events that have left,
-        and the total risk that remains.
+        and the share that leave at it.
     """
 
-    def __init__(
-        self, sets: RiskSets, design: Design, offset: PerRow, weights: Array, coef: Array
-    ) -> None:
-        self.sets, self.design, self.offset = sets, design, offset
-        self.weights, self.coef = weights, coef
-        eta = bounded(design.exog @ coef + offset)
-        self.risk, events = np.exp(eta), sets.events @ weights
-
+    def __init__(self, sets: RiskSets, weights: Array) -> None:
+        self.sets, self.weights, events = sets, weights, sets.events @ weights
         whole = max(weights.max() if sets.is_efron else events.max(), np.finfo(float).tiny)
         steps = np.ceil(events / whole * (1 - 1e-12)).astype(int)
-        self.term_keys = keys = np.repeat(np.arange(len(steps)), steps)
+        self.keys = keys = np.repeat(np.arange(len(steps)), steps)
         left = whole * (np.arange(len(keys)) - (steps.cumsum() - steps)[keys])
         self.mass, self.gone = np.minimum(events[keys] - left, whole), left / events[keys]
-        self._shares = self._over_terms(self.mass / events[keys])
+        self.shares = self.mass / events[keys]
 
+    def by_key(self, factors: Array) -> Any:
+        """Return the matrix that sums the terms of each key, times these factors."""
+        return _scatter(self.keys, factors, len(self.sets.keys))
+
+
+class PartialLikelihood:
+    """The weighted partial likelihood at some coefficients, as a `Point`.
+
+    Attributes
+    ----------
+    sums : ndarray
+        For each of the `terms`, the total risk that remains.
+    """
+
+    def __init__(self, terms: Terms, design: Design, offset: PerRow, coef: Array) -> None:
+        self.terms, self.design, self.offset, self.coef = terms, design, offset, coef
+        self.sets, self.weights = sets, weights = terms.sets, terms.weights
+        eta = bounded(design.times(coef) + offset)
+        self.risk = np.exp(eta)
         tied = sets.events @ (weights * self.risk)
         # With delayed entry a sum is a difference, which rounding could take below its own events.
         self._at_risk = np.maximum(sets.at_risk(weights * self.risk), tied)
-        self.sums = self._at_risk[keys] - self.gone * tied[keys]
-        self.value = float((weights * sets.spells.event) @ eta - self.mass @ np.log(self.sums))
+        self.sums = self._at_risk[terms.keys] - terms.gone * tied[terms.keys]
+        self.loss = 2 * float(terms.mass @ np.log(self.sums) - (weights * sets.spells.event) @ eta)
 
-    def maximised(self, steps: int, settled: float) -> "PartialLikelihood":
-        """Take Newton steps until the next is under `settled`, in squared standard errors."""
-        current = self
-        for _ in range(steps):
-            if current.step @ current.gradient < settled or not (better := current._stepped()):
-                break
-            current = better
-        return current
+    def moved(self, step: Array) -> "PartialLikelihood":
+        return PartialLikelihood(self.terms, self.design, self.offset, self.coef + step)
 
-    def at(self, coef: Array) -> "PartialLikelihood":
-        """Return the same likelihood at other coefficients."""
-        return PartialLikelihood(self.sets, self.design, self.offset, self.weights, coef)
+    @cached_property
+    def local(self) -> Quadratic:
+        basis = self.design.root(self.weights * self.expected)
+        between = Design(self.means).gram(self.terms.mass, basis)
+        values, vectors = np.linalg.eigh(np.eye(len(between)) - between)
+        curved, squares = values > FLAT, (basis @ vectors) ** 2
+        root = basis @ vectors[:, curved] / np.sqrt(values[curved])
+        loose = squares @ ~curved >= np.sqrt(FLAT) * squares.sum(axis=1)
+        gradient = self.design.sums(self.weights * (self.sets.spells.event - self.expected))
+        return Quadratic(self.loss, root, gradient @ root, True, loose)
+
+    @property
+    def root(self) -> Array:
+        """A root of the inverse information."""
+        return self.local.root
 
     @cached_property
     def baseline(self) -> Baseline:
         """Breslow's or Efron's estimate of the hazard where the predictor is zero."""
-        jumps, spared = (hazard.sum(axis=1) for hazard in self._hazards)
-        log_sums, shares = np.log(self._at_risk.clip(np.finfo(float).tiny)), self._shares
-        log_sums[self.term_keys] = (shares @ np.log(self.sums))[self.term_keys]
+        terms, size = self.terms, len(self.sets.keys)
+        jumps, spared, logs = (
+            np.bincount(terms.keys, each, size)
+            for each in (self._jumps, self._jumps * terms.gone, terms.shares * np.log(self.sums))
+        )
+        log_sums = np.log(self._at_risk.clip(np.finfo(float).tiny))
+        log_sums[terms.keys] = logs[terms.keys]
         return Baseline(self.sets.keys, self.sets.running(jumps), spared, log_sums)
 
     @cached_property
     def expected(self) -> Array:
         """Each row's cumulative hazard: the events that it was expected to have."""
-        return self.risk * self._integral(np.ones(len(self.mass)))
-
-    @cached_property
-    def gradient(self) -> Array:
-        return (self.weights * (self.sets.spells.event - self.expected)) @ self.design.exog
+        return self.risk * self._integral(np.ones(len(self.sums)))
 
     @cached_property
     def means(self) -> Array:
         """The mean of the columns over each term's risk set, weighted by risk."""
         values = np.multiply(self.design.exog, (self.weights * self.risk)[:, None], order="C")
-        totals = self.sets.at_risk(values).take(self.term_keys, axis=0)
-        if self.gone.any():
-            totals -= self._over_terms(self.gone).T @ (self.sets.events @ values)
+        totals = self.sets.at_risk(values).take(self.terms.keys, axis=0)
+        if self.terms.gone.any():
+            totals -= self.terms.by_key(self.terms.gone).T @ (self.sets.events @ values)
         totals /= self.sums[:, None]
         return totals
 
-    @cached_property
-    def directions(self) -> tuple[Array, Array]:
-        """A root of the inverse information, and the directions in which there is none."""
-        basis = self.design.root(self.weights * self.expected)
-        between = Design(self.means).gram(self.mass, basis)
-        values, vectors = np.linalg.eigh(np.eye(len(between)) - between)
-        curved = values > FLAT
-        return basis @ vectors[:, curved] / np.sqrt(values[curved]), basis @ vectors[:, ~curved]
-
-    @property
-    def root(self) -> Array:
-        return self.directions[0]
-
-    @property
-    def step(self) -> Array:
-        """Newton's step."""
-        return self.root @ (self.gradient @ self.root)
-
     def information(self, factors: Array) -> Array:
         """Sum the risk sets' covariances times one factor for each key, in the basis of `root`."""
-        factors = factors[self.term_keys]
+        factors = factors[self.terms.keys]
         squares = self.design.gram(self.weights * self.risk * self._integral(factors), self.root)
-        return squares - Design(self.means).gram(self.mass * factors, self.root)
+        return squares - Design(self.means).gram(self.terms.mass * factors, self.root)
 
     @cached_property
     def deviations(self) -> Array:
@@ -239,44 +240,27 @@ class PartialLikelihood:
 
     def schoenfeld_residuals(self) -> Array:
         """Return each event's columns less their mean over its risk set; zero if censored."""
-        event, residuals = self.sets.spells.event, self.sets.events.T @ (self._shares @ self.means)
+        means = self.terms.by_key(self.terms.shares) @ self.means
+        event, residuals = self.sets.spells.event, self.sets.events.T @ means
         return np.subtract(self.design.exog, residuals, residuals, where=event[:, None])
-
-    def score_residuals(self) -> Array:
-        """Return the derivative of the gradient in each row's weight."""
-        residuals = self.schoenfeld_residuals()
-        residuals -= self.expected[:, None] * self.deviations
-        residuals[self.weights == 0] = 0  # They need not be finite.
-        return residuals
 
     def baseline_errors(self) -> tuple[Array, Array]:
         """Return the baseline's variance given the coefficients, and its slopes in them."""
-        jumps, running = self._hazards[0], self.sets.running
+        jumps, running = self.terms.by_key(self._jumps), self.sets.running
         return running(jumps @ (1 / self.sums)), -running(jumps @ self.means)
 
-    @cached_property
-    def _hazards(self) -> tuple[Any, Any]:
-        """Each term's jump in the baseline, and the part that the tied events escape."""
-        jumps = self.mass / self.sums
-        return self._over_terms(jumps), self._over_terms(jumps * self.gone)
+    @property
+    def _jumps(self) -> Array:
+        """Each term's jump in the baseline."""
+        return self.terms.mass / self.sums
 
     def _integral(self, values: Array) -> Array:
         """Integrate the terms' values against the baseline hazard, over each row's spell."""
-        (jumps, spared), sets = self._hazards, self.sets
-        totals = sets.changes.T @ sets.running(jumps @ values)
-        if self.gone.any():
-            totals -= sets.events.T @ (spared @ values)
+        terms, sets = self.terms, self.sets
+        totals = sets.changes.T @ sets.running(terms.by_key(self._jumps) @ values)
+        if terms.gone.any():  # The tied events escape a part of each jump.
+            totals -= sets.events.T @ (terms.by_key(self._jumps * terms.gone) @ values)
         return totals
-
-    def _over_terms(self, factors: Array) -> Any:
-        return _scatter(self.term_keys, factors, len(self.sets.keys))
-
-    def _stepped(self) -> "PartialLikelihood | None":
-        def attempt(length: float) -> tuple[float, PartialLikelihood]:
-            trial = self.at(self.coef + length * self.step)
-            return -trial.value, trial
-
-        return backtrack(attempt, -self.value)
 
 
 def bounded(predictor: Array) -> Array:

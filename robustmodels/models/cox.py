@@ -14,26 +14,27 @@ import numpy as np
 import pandas as pd
 
 from robustmodels.arrays import Array, PerRow, pick, quantile
-from robustmodels.backends.design import Design, involved
-from robustmodels.backends.newton import MAX_NEWTON_STEPS
-from robustmodels.backends.risk_sets import Baseline, PartialLikelihood, RiskSets, Spells, bounded
+from robustmodels.backends.design import Design
+from robustmodels.backends.risk_sets import (
+    Baseline,
+    PartialLikelihood,
+    RiskSets,
+    Spells,
+    Terms,
+    bounded,
+)
 from robustmodels.core.driver import Status
 from robustmodels.core.equations import Equations, Linearisation
-from robustmodels.core.fit import Fit, RobustDistance
+from robustmodels.core.fit import Fit
 from robustmodels.core.labelled import LABEL_NOISE
-from robustmodels.core.outlyingness import MAD_OF_NORMAL, covariate_distance
-from robustmodels.core.problem import Estimating
+from robustmodels.core.outlyingness import MAD_OF_NORMAL
 from robustmodels.core.search import SEARCH_ROWS
-from robustmodels.data import Labels, as_floats
+from robustmodels.data import Labels
 from robustmodels.data.survival import SurvivalData
-from robustmodels.models import rare_levels
 from robustmodels.models.estimability import undetermined, with_inestimable
 from robustmodels.models.follow_up import FollowUp
+from robustmodels.models.maximum_likelihood import MaximumLikelihood
 
-# A solve ends when its next step is this short, in squared standard errors.
-SETTLED = 1e-12
-# A coefficient diverges if, with the likelihood settled, a step would still change it this much.
-DIVERGING = 1e-3
 # A time is judged at a log risk of at most this many deviations above the median. Further out, an
 # effect may level off, and then an ordinary time would look too long.
 HIGHEST_RISK = 2.0
@@ -51,19 +52,11 @@ class Hazards:
     null: Baseline
     ceiling: float
 
-    @classmethod
-    def of(cls, found: PartialLikelihood, null: PartialLikelihood) -> "Hazards":
-        """Describe the likelihood `found`, given the same at zero coefficients."""
-        eta = np.log(found.risk)
-        centre = quantile(eta, 0.5)
-        ceiling = centre + HIGHEST_RISK * quantile(np.abs(eta - centre), 0.5) / MAD_OF_NORMAL
-        return cls(found.coef, found.baseline, null.baseline, ceiling)
-
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.coef, dtype, copy=copy)
 
 
-class Cox(Estimating):
+class Cox(MaximumLikelihood):
     """Times to an event, with strata and delayed entry.
 
     Attributes
@@ -74,7 +67,7 @@ class Cox(Estimating):
         For each stratum, the columns and offset of the typical row whose hazard is the baseline.
     """
 
-    divisible = has_cells = has_weak_rows = True
+    has_weak_rows = True
 
     def __init__(self, data: SurvivalData) -> None:
         self.data, regression = data, data.regression
@@ -97,10 +90,6 @@ class Cox(Estimating):
     def endog(self) -> Array:  # type: ignore[override]
         return self.spells.time
 
-    @property
-    def covariates(self) -> Array:
-        return self.design.exog
-
     @cached_property
     def centred(self) -> tuple[Design, PerRow]:
         """The design and the offset, less those of each stratum's origin."""
@@ -115,16 +104,15 @@ class Cox(Estimating):
     def predictor(self, coef: Array) -> Array:
         """Return each row's log hazard ratio against its stratum's origin."""
         design, offset = self.centred
-        return bounded(design.exog @ coef + offset)
+        return bounded(design.times(coef) + offset)
 
     def cumulative_hazard(self, coef: Array, baseline: Baseline) -> Array:
         """Return each row's hazard from the origin of time up to its own time."""
         last = self.spells.locate(baseline.keys, self.endog)
         return np.exp(self.predictor(coef)) * baseline.cumulative[last]
 
-    def likelihood(self, weights: Array, coef: Any) -> PartialLikelihood:
-        """Return the weighted partial likelihood at these coefficients."""
-        return PartialLikelihood(self.risk_sets, *self.centred, weights, np.asarray(coef))
+    def likelihood(self, weights: Array, params: Any) -> PartialLikelihood:
+        return PartialLikelihood(Terms(self.risk_sets, weights), *self.centred, np.asarray(params))
 
     def loss(self, params: Hazards) -> Array:
         """Return twice each row's log-likelihood under zero coefficients, less that under these.
@@ -139,14 +127,8 @@ class Cox(Estimating):
 
         return 2 * (loglike(0 * params.coef, params.null) - loglike(params.coef, params.baseline))
 
-    def solve(self, weights: Array, start: Any = None) -> Hazards:
-        return self._maximise(weights, start)[0]
-
     def read_start(self, params: Any) -> Hazards:
-        coef, ones = as_floats(params, "start"), np.ones(self.nobs)
-        if coef.shape != (self.dimension,) or not np.isfinite(coef).all():
-            raise ValueError(f"start must hold {self.dimension} finite numbers, one per column")
-        return Hazards.of(self.likelihood(ones, coef), self.likelihood(ones, 0 * coef))
+        return self._params(self.likelihood(np.ones(self.nobs), super().read_start(params)))
 
     def with_rows(self, design: Design, spells: Spells, offset: PerRow) -> Self:
         """Return the same model of other rows."""
@@ -165,16 +147,9 @@ class Cox(Estimating):
     def with_covariates(self, covariates: Array) -> Self:
         return self.with_rows(Design(covariates), self.spells, self.offset)
 
-    def rare_rows(self, sample: Self, rng: np.random.Generator) -> Array:
-        extremes = rare_levels.extreme_rows(self.design, sample.design)
-        return np.union1d(rare_levels.rare_rows(self, sample, rng), extremes).astype(int)
-
     def noise_floor(self) -> float:
         # A colder search keeps only the rows that it can put in order, and runs off to infinity.
         return 2 * LABEL_NOISE
-
-    def robust_distance(self, rng: np.random.Generator) -> RobustDistance:
-        return covariate_distance(self.covariates, rng)
 
     def starts(self, rng: np.random.Generator) -> Iterator[Hazards]:
         # A handful of rows can be put in order exactly, so their fit would be infinite.
@@ -190,53 +165,39 @@ class Cox(Estimating):
         hazard = self.follow_up.exit_hazard(self.spells, params.baseline, risk)
         return 3 * np.cbrt(hazard) - 8 / 3, eta
 
-    def refit(self, weights: Array, params: Any, last: Linearisation | None) -> Linearisation:
-        refitted, found = self._maximise(weights, params)
-        rank, step = found.root.shape[1], np.linalg.lstsq(found.root, refitted.coef - params)[0]
-        # A row's information grows with its hazard, but its residual's sensitivity hardly does.
-        leverage = found.expected.clip(0, 1) * Design(found.deviations).squared_norms(found.root)
-        return Linearisation(
-            refitted,  # type: ignore[arg-type]
-            weights,
-            *self.residuals(refitted),
-            leverage,
-            used=rank,
-            least=np.finfo(float).eps,
-            travel=step @ step / max(rank, 1),
-            work=found,
-        )
-
     def equations(self, state: Linearisation) -> Equations:
-        found, ones = state.work, np.ones(self.nobs)
-        leverage = state.leverage * found.expected.clip(1)
-        return Equations(Design(found.score_residuals()), ones, found.root, 0, 0, leverage, ones)
+        leverage = state.leverage * state.work.expected.clip(1)
+        return super().equations(state)._replace(leverage=leverage, squares=np.ones(self.nobs))
 
-    def classical_scale(self, dispersion: float) -> float:
-        return 1.0
+    def _first_point(self, weights: Array, start: Any) -> PartialLikelihood:
+        null = self.likelihood(weights, np.zeros(self.dimension))
+        point = null if start is None else null.moved(np.asarray(start))
+        # A row that has just come back may have a risk that swamps all the others.
+        return point if point.loss <= null.loss else null
 
-    def review(self, fit: Fit) -> Fit:
-        """Name the coefficients in which the kept rows' partial likelihood has no maximum."""
-        design, found = self.centred[0], self.likelihood(fit.weights, fit.params)
-        norms, step = np.sqrt(design.gram(fit.weights).diagonal()), np.abs(found.step)
-        flat = np.abs(found.directions[1]) * norms[:, None]
-        loose = involved(flat > DIVERGING * flat.max(axis=0)) | ~involved(found.root)
-        runs = (step > DIVERGING * np.abs(found.coef)) & (step * norms > DIVERGING)
+    def _params(self, point: PartialLikelihood) -> Hazards:
+        eta = np.log(point.risk)
+        centre = quantile(eta, 0.5)
+        ceiling = centre + HIGHEST_RISK * quantile(np.abs(eta - centre), 0.5) / MAD_OF_NORMAL
+        return Hazards(point.coef, point.baseline, point.moved(-point.coef).baseline, ceiling)
+
+    def _scores(self, state: Linearisation) -> Array:
+        scores = state.work.schoenfeld_residuals()
+        scores -= state.work.expected[:, None] * state.work.deviations
+        return scores
+
+    def _leverage(self, point: PartialLikelihood, params: Any, residuals: Array) -> Array:
+        # A row's information grows with its hazard, but its residual's sensitivity hardly does.
+        return point.expected.clip(0, 1) * Design(point.deviations).squared_norms(point.root)
+
+    def _name_inestimable(self, fit: Fit, diverging: Array, loose: Array) -> Fit:
         cause = (
             "The partial likelihood has no maximum in it: its rows have no events, or have them "
             "all before the other rows, or are never at risk beside them."
         )
-        causes = undetermined(design, fit.kept) | {cause: loose | runs}
-        fit = replace(fit, status=Status.DIVERGING) if runs.any() else fit
+        causes = undetermined(self.centred[0], fit.kept) | {cause: diverging | loose}
+        fit = replace(fit, status=Status.DIVERGING) if diverging.any() else fit
         return with_inestimable(fit, self.labels.columns, causes)
-
-    def _maximise(self, weights: Array, start: Any) -> tuple[Hazards, PartialLikelihood]:
-        null = self.likelihood(weights, np.zeros(self.dimension))
-        found = null if start is None else null.at(np.asarray(start))
-        # A row that has just come back may have a risk that swamps all the others.
-        found = found if found.value >= null.value else null
-        steps = 1 if self.is_rough and start is not None else MAX_NEWTON_STEPS
-        found = found.maximised(steps, SETTLED)
-        return Hazards.of(found, null), found
 
 
 def _typical_rows(design: Design, strata: Array | None) -> Array:

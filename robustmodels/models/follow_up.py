@@ -12,7 +12,7 @@ from scipy.special import bdtr
 
 from robustmodels.arrays import Array
 from robustmodels.backends.design import Design
-from robustmodels.backends.risk_sets import Baseline, PartialLikelihood, RiskSets, Spells
+from robustmodels.backends.risk_sets import Baseline, PartialLikelihood, RiskSets, Spells, Terms
 
 # The power is read between these quantiles of the times, and applies beyond the second.
 SHARES = np.array([0.4, 0.8])
@@ -51,7 +51,7 @@ class FollowUp(NamedTuple):
         nobs = len(spells.time)
         sets = RiskSets(spells._replace(event=~spells.event, entry=None), is_efron=True)
         none = Design(np.empty((nobs, 0)))
-        censoring = PartialLikelihood(sets, none, 0.0, np.ones(nobs), np.empty(0)).baseline
+        censoring = PartialLikelihood(Terms(sets, np.ones(nobs)), none, 0.0, np.empty(0)).baseline
         strata = np.zeros(nobs, int) if spells.strata is None else spells.strata
         quantiles = pd.Series(spells.time).groupby(strata).quantile(SHARES, "higher")
         middle, horizon = quantiles.to_numpy().reshape(-1, 2).T

@@ -1,37 +1,26 @@
 """A user's own likelihood, and the problem that every likelihood is fitted as."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from copy import copy
-from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from robustmodels.arrays import DIFFERENCE, Array, common_value, weighted_sum
+from robustmodels.arrays import DIFFERENCE, Array, common_value, spaced, weighted_sum
+from robustmodels.backends.ascent import Quadratic
 from robustmodels.backends.design import Design
-from robustmodels.backends.newton import backtrack
-from robustmodels.core.driver import Status
-from robustmodels.core.equations import Equations, Linearisation
-from robustmodels.core.fit import Fit, RobustDistance
+from robustmodels.core.equations import Linearisation
+from robustmodels.core.fit import Fit
 from robustmodels.core.labelled import LABEL_NOISE
-from robustmodels.core.outlyingness import covariate_distance
-from robustmodels.core.problem import Estimating
 from robustmodels.data import Labels, align, as_floats, read_matrix
 from robustmodels.data.rows import all_rows, first_label, narrow, require_finite, require_rows
-from robustmodels.models import rare_levels
 from robustmodels.models.estimability import with_inestimable
+from robustmodels.models.maximum_likelihood import MaximumLikelihood
 
-# A solve ends when its next step is this short, in squared standard errors, or after so many.
-SETTLED, MOST_STEPS = 1e-7, 200
-# A search needs no more than the first figure, and a finished fit must have reached the second.
-ROUGHLY_SETTLED, CONVERGED = 1.0, 0.01
-# A step that gains what Newton's method foresaw, to within this share, has all but arrived.
-FORESEEN = 0.02
-# Towards a maximum at infinity, a step changes a parameter by more than this share of its size,
-# and its variance by a factor near e. At a finite maximum it changes neither.
-DIVERGING_STEP, DIVERGING_VARIANCE = 1e-3, 1.4
 # So many rows show what a typical one's loss is.
 TYPICAL_ROWS = 1000
 # The normal quantile of the least positive number, which a CDF that rounds to 0 or 1 is given.
@@ -99,48 +88,42 @@ class Likelihood(ABC):
         return np.array(rises).T / (2 * steps)
 
 
-class Quadratic(NamedTuple):
-    """The weighted log-likelihood near some parameters.
+@dataclass(frozen=True)
+class SumOfRows:
+    """The `Point` of a likelihood that has one term for each row."""
 
-    Attributes
-    ----------
-    root : ndarray of shape (p, r)
-        A root of the inverse information, in whose basis `gradient` is.
-    loose : ndarray of bool
-        Marks the parameters that the information does not determine.
-    curvature : ndarray or None
-        Each row's negative second derivative in its linear predictor, if there is one.
-    """
-
-    loss: float
-    root: Array
-    gradient: Array
-    is_concave: bool
-    loose: Array
-    curvature: Array | None
-
-    @property
-    def foreseen(self) -> float:
-        """The fall in loss that Newton's step predicts: its length in squared standard errors."""
-        return float(self.gradient @ self.gradient)
-
-
-class NewtonMove(NamedTuple):
-    """Where a step ended, the model that it was taken on, and the fall in loss."""
-
+    problem: "LikelihoodProblem"
+    weights: Array
     params: Array
-    local: Quadratic
-    gain: float
+
+    @cached_property
+    def loss(self) -> float:
+        return weighted_sum(self.weights, self.problem.loss(self.params))
+
+    @cached_property
+    def local(self) -> Quadratic:
+        loglike, gradient, hessian, curvature = self.problem.sums(self.weights, self.params)
+        hessian, singular = np.where(np.isfinite(hessian), hessian, 0), self.problem.singular
+        units = np.abs(hessian.diagonal())
+        units = np.where(units > 0, units, np.inf)[:, None] ** -0.5
+        values, vectors = np.linalg.eigh(units * (hessian + hessian.T) / -2 * units.T)
+        # Far from its maximum a likelihood may be convex, and a step must still go uphill.
+        free = np.abs(values) > singular
+        root = units * vectors[:, free] / np.sqrt(np.abs(values[free]))
+        loose = np.sum(vectors[:, ~free] ** 2, axis=1) > np.sqrt(singular)
+        is_concave = bool((values[free] > 0).all())
+        return Quadratic(-2 * loglike, root, gradient @ root, is_concave, loose, curvature)
+
+    def moved(self, step: Array) -> Self:
+        return replace(self, params=self.problem.moved(self.params, step))
 
 
-class LikelihoodProblem(Estimating):
-    """Fits a `Likelihood` by Newton's method. The loss is twice the negative log-likelihood."""
+class LikelihoodProblem(MaximumLikelihood):
+    """Fits a `Likelihood`. The loss is twice the negative log-likelihood."""
 
-    divisible = has_cells = True
     # With a unit diagonal, the information in a direction that the data do not determine is under
     # this, if it comes from differences.
     singular = 1e-9
-    least_variance = float(np.finfo(float).eps)
     model: Any
 
     def __init__(self, model: Likelihood) -> None:
@@ -160,10 +143,6 @@ class LikelihoodProblem(Estimating):
     def endog(self) -> Array:  # type: ignore[override]
         return self.response if self.response.ndim == 1 else self.response[:, 0]
 
-    @property
-    def covariates(self) -> Array:
-        return self.design.exog
-
     def loss(self, params: Array) -> Array:
         losses = -2 * self._loglike(params)
         return np.where(np.isfinite(losses), losses, np.inf)
@@ -173,25 +152,11 @@ class LikelihoodProblem(Estimating):
 
     def penalty(self, params: Array) -> float:
         """Return the loss of a typical row that fits exactly, which a deviance would leave out."""
-        part = self.take(np.arange(0, self.nobs, max(self.nobs // TYPICAL_ROWS, 1)))
+        part = self.take(spaced(self.nobs, TYPICAL_ROWS))
         return float(np.median(part.loss(params) - part.residuals(params)[0] ** 2))
 
-    def solve(self, weights: Array, start: Array | None = None) -> Array:
-        params = self.start if start is None else start
-        for step in self._steps(weights, params):
-            # One step more would only lead further towards a maximum at infinity.
-            if step.local.is_concave and step.local.foreseen < SETTLED**2:
-                break
-            params = step.params
-            if self.is_rough and (start is not None or step.local.foreseen < ROUGHLY_SETTLED):
-                break
-        return params
-
-    def read_start(self, params: Any) -> Array:
-        params = as_floats(params, "start")
-        if params.shape != self.start.shape or not np.isfinite(params).all():
-            raise ValueError(f"start must hold {self.dimension} finite numbers")
-        return params
+    def likelihood(self, weights: Array, params: Array) -> SumOfRows:
+        return SumOfRows(self, weights, params)
 
     def take(self, rows: Array) -> Self:
         part = copy(self)
@@ -204,56 +169,23 @@ class LikelihoodProblem(Estimating):
         other.design = Design(covariates)
         return other
 
-    def rare_rows(self, sample: Self, rng: np.random.Generator) -> Array:
-        extremes = rare_levels.extreme_rows(self.design, sample.design)
-        return np.union1d(rare_levels.rare_rows(self, sample, rng), extremes).astype(int)
-
     def noise_floor(self) -> float:
         # A colder search would collapse onto a common response, such as the zeros of a count.
         return 0.0 if np.isnan(common_value(np.sort(self.endog))) else LABEL_NOISE
-
-    def robust_distance(self, rng: np.random.Generator) -> RobustDistance:
-        return covariate_distance(self.covariates, rng)
 
     def residuals(self, params: Array) -> tuple[Array, Array]:
         values, predictor = self._residuals(params)
         most = LARGEST_RESIDUAL
         return np.nan_to_num(values, nan=most, posinf=most, neginf=-most), predictor
 
-    def refit(self, weights: Array, params: Array, last: Linearisation | None) -> Linearisation:
-        travel = 0.0
-        for refitted, local, gain in self._steps(weights, params):
-            if local.is_concave and local.foreseen < SETTLED:
-                break
-            params, travel = refitted, travel + local.foreseen
-            if abs(gain - local.foreseen) < FORESEEN * local.foreseen:
-                break
-        (residuals, predictor), rank = self.residuals(params), local.root.shape[1]
-        return Linearisation(
-            params,
-            weights,
-            residuals,
-            predictor,
-            self._leverage(weights, params, residuals, local),
-            used=rank,
-            least=self.least_variance,
-            travel=travel / max(rank, 1),
-            work=local.root,
-        )
+    def _first_point(self, weights: Array, start: Array | None) -> SumOfRows:
+        point = self.likelihood(weights, self.start if start is None else start)
+        return point if np.isfinite(point.local.loss) else self.likelihood(weights, self.start)
 
-    def equations(self, state: Linearisation) -> Equations:
-        scores = np.where(state.weights[:, None] > 0, self._scores(state.params), 0)
-        design, ones = Design(scores), np.ones(self.nobs)
-        return Equations(design, ones, state.work, 0.0, 0.0, state.leverage, state.residuals**2)
+    def _params(self, point: SumOfRows) -> Array:
+        return point.params
 
-    def classical_scale(self, dispersion: float) -> float:
-        return 1.0
-
-    def review(self, fit: Fit) -> Fit:
-        """Say if the solve has not settled, and name the parameters that it left loose."""
-        local = self._quadratic(fit.weights, fit.params)
-        if fit.status is Status.CONVERGED and not local.foreseen < CONVERGED:
-            fit = replace(fit, status=Status.MAXITER)
+    def _name_inestimable(self, fit: Fit, diverging: Array, loose: Array) -> Fit:
         edge = (
             "The likelihood of the kept rows is greatest at an end of the range, as it is with no "
             "excess of zeros, no overdispersion, separation or an empty category. Predictions "
@@ -263,8 +195,7 @@ class LikelihoodProblem(Estimating):
             "Other values give the kept rows the same likelihood: look for columns that repeat "
             "one another, or that need centring."
         )
-        causes = {edge: self._diverging(fit, local), flat: local.loose}
-        return with_inestimable(fit, self.labels.columns, causes)
+        return with_inestimable(fit, self.labels.columns, {edge: diverging, flat: loose})
 
     def _hold(
         self, response: Array, exog: Array, labels: Labels, start: Array, names: list[str]
@@ -274,80 +205,35 @@ class LikelihoodProblem(Estimating):
         self.covariate_names, self._labels = labels.columns, replace(labels, columns=names)
         self.start, self.dimension = start, len(names)
 
-    def _steps(self, weights: Array, params: Array) -> Iterator[NewtonMove]:
-        """Take damped Newton steps, until they settle or fail."""
-
-        def attempt(length: float) -> tuple[float, tuple[Array, float]]:
-            trial = self._moved(params, length * (local.root @ local.gradient))
-            merit = weighted_sum(weights, self.loss(trial))
-            return merit, (trial, merit)
-
-        last = 0.0
-        for _ in range(MOST_STEPS):
-            if not np.isfinite((local := self._quadratic(weights, params)).loss):
-                params, local = self.start, self._quadratic(weights, self.start)
-            params, loss = backtrack(attempt, local.loss) or (params, local.loss)
-            yield NewtonMove(params, local, local.loss - loss)
-            if local.foreseen < SETTLED:
-                # On a plateau that is no maximum, short steps grow longer.
-                if local.is_concave or local.foreseen < 2 * last:
-                    return
-            elif not local.loss - loss > SETTLED / 10:
-                return  # Where a likelihood is unbounded, rounding at last defeats every step.
-            last = local.foreseen
-
-    def _quadratic(self, weights: Array, params: Array) -> Quadratic:
-        loglike, gradient, hessian, curvature = self._sums(weights, params)
-        hessian = np.where(np.isfinite(hessian), hessian, 0)
-        units = np.abs(hessian.diagonal())
-        units = np.where(units > 0, units, np.inf)[:, None] ** -0.5
-        values, vectors = np.linalg.eigh(units * (hessian + hessian.T) / -2 * units.T)
-        # Far from its maximum a likelihood may be convex, and a step must still go uphill.
-        free = np.abs(values) > self.singular
-        root = units * vectors[:, free] / np.sqrt(np.abs(values[free]))
-        loose = np.sum(vectors[:, ~free] ** 2, axis=1) > np.sqrt(self.singular)
-        is_concave = bool((values[free] > 0).all())
-        return Quadratic(-2 * loglike, root, gradient @ root, is_concave, loose, curvature)
-
-    def _diverging(self, fit: Fit, local: Quadratic) -> Array:
-        """Mark the parameters that head for an end of their range."""
-        step = local.root @ local.gradient
-        moving = np.abs(step) > DIVERGING_STEP * np.abs(fit.params)
-        if not (moving.any() and local.foreseen < CONVERGED):
-            return np.zeros(self.dimension, bool)
-        further = self._quadratic(fit.weights, self._moved(fit.params, step))
-        ratios = np.sum(further.root**2, axis=1) / np.sum(local.root**2, axis=1)
-        return np.abs(np.log(ratios)) > np.log(DIVERGING_VARIANCE)
-
     # What follows is all that asks the model, and so all that a subclass need replace.
+
+    def moved(self, params: Array, step: Array) -> Array:
+        """Take a step."""
+        return params + step
+
+    def sums(self, weights: Array, params: Array) -> tuple[float, Array, Array, Array | None]:
+        """Return the weighted log-likelihood, its two derivatives, and any rows' curvature."""
+        # A row of weight zero need not have a finite score.
+        used = np.flatnonzero(weights > 0)
+        at, weights = (params, self.response[used], self.covariates[used]), weights[used]
+        loglike = weighted_sum(weights, self.model.loglike(*at))
+        return loglike, weights @ self.model.scores(*at), self.model.jacobian(*at, weights), None
 
     def _loglike(self, params: Array) -> Array:
         return self.model.loglike(params, self.response, self.covariates)
 
-    def _scores(self, params: Array) -> Array:
-        return self.model.scores(params, self.response, self.covariates)
+    def _scores(self, state: Linearisation) -> Array:
+        return np.array(self.model.scores(state.params, self.response, self.covariates), float)
 
     def _residuals(self, params: Array) -> tuple[Array, Array]:
         values = self.model.residuals(params, self.response, self.covariates)
         return values, np.zeros(self.nobs)  # No one number is the predictor of any likelihood.
 
-    def _moved(self, params: Array, step: Array) -> Array:
-        return params + step
-
-    def _sums(self, weights: Array, params: Array) -> tuple[float, Array, Array, Array | None]:
-        """Return the weighted log-likelihood, its two derivatives, and any rows' curvature."""
-        # A row of weight zero need not have a finite score.
-        used = np.flatnonzero(weights > 0)
-        part, weights = self.take(used), weights[used]
-        hessian = self.model.jacobian(params, part.response, part.covariates, weights)
-        loglike = weighted_sum(weights, part._loglike(params))
-        return loglike, weights @ part._scores(params), hessian, None
-
-    def _leverage(self, weights: Array, params: Array, residuals: Array, local: Quadratic) -> Array:
+    def _leverage(self, point: SumOfRows, params: Array, residuals: Array) -> Array:
         """Sum the squares of how far one standard error in each direction moves each residual."""
-        leverage = np.zeros(self.nobs)
+        leverage, weights = np.zeros(self.nobs), point.weights
         pull = weights * residuals / max(weights @ residuals**2, np.finfo(float).tiny)
-        for move in local.root.T / 2:
+        for move in point.local.root.T / 2:
             rise = self._residuals(params + move)[0] - self._residuals(params - move)[0]
             rise = np.where(np.isfinite(rise), rise, 0)
             # The calibration allows for an error in the residuals' common scale by itself.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln, ndtri_exp, xlogy
 
-from robustmodels.arrays import Array
+from robustmodels.arrays import Array, PerRow
 from robustmodels.backends.gamma import remainder, remainder_slopes
 from robustmodels.data import RegressionData
 from robustmodels.models.likelihoods.outcome import Jet, Outcome, Part
@@ -92,7 +92,7 @@ class NegativeBinomial(Poisson):
 
 
 class Counts(Outcome):
-    """What the models of counts share.
+    """A count whose positive values have the probabilities of a main part, times one `share`.
 
     Attributes
     ----------
@@ -105,6 +105,17 @@ class Counts(Outcome):
     least_zero : float
         A floor for the log-probability by which a zero is judged.
     """
+
+    predictions = {
+        "mean": "log",
+        "linear": "identity",
+        "mean-main": "log",
+        "mean-nonzero": "log",
+        "prob-main": "logit",
+        "prob-zero": "logit",
+        "var": "log",
+        "prob": "logit",
+    }
 
     def __init__(self, model: Any, data: RegressionData, needs_zeros: bool) -> None:
         self.check(data)
@@ -129,7 +140,7 @@ class Counts(Outcome):
         Honest counts often have a longer tail than the model's. So above the mean, the residual
         under a lognormal of the same two moments serves if it is smaller.
         """
-        main, mean = eta[: 1 + len(self.count.extra)], mean_at(eta[0])
+        main, mean = self._split(eta)[0], mean_at(eta[0])
         sizes = np.sqrt(self.count.deviance(y, *main).clip(0))
         spread = np.sqrt(np.log1p(self.count.variance(*main) / mean**2))
         lognormal = np.log(np.maximum(y / mean, 1)) / spread + spread / 2
@@ -137,10 +148,30 @@ class Counts(Outcome):
         zero = ndtri_exp(self.loglike(0 * y, *eta).clip(self.least_zero) - np.log(2))
         return np.where(y == 0, zero, np.where(y > mean, above, -sizes))
 
-    def probabilities(self, values: Array, *eta: Any) -> Array:
-        """Return each row's probability of each of the `values`."""
-        logs = [self.loglike(np.full(len(eta[0]), float(value)), *eta) for value in values]
-        return np.exp(np.array(logs).T + xlogy(values, values) - values - gammaln(values + 1))
+    def share(self, *eta: Any) -> PerRow:
+        """Return the probability of any positive count, over that in the main part."""
+        return 1.0
+
+    def predict(self, which: str, values: Array, *eta: Any) -> Array:
+        if which == "prob":
+            logs = [self.loglike(np.full(len(eta[0]), float(value)), *eta) for value in values]
+            return np.exp(np.array(logs).T + xlogy(values, values) - values - gammaln(values + 1))
+        main, mean, share = self._split(eta)[0], mean_at(eta[0]), self.share(*eta)
+        return {
+            "mean": lambda: share * mean,
+            "linear": lambda: eta[0],
+            "mean-main": lambda: mean,
+            "mean-nonzero": lambda: mean / -np.expm1(self.count.log_zero(*main)),
+            "prob-main": lambda: share,
+            "prob-zero": lambda: np.exp(self.loglike(np.zeros(len(mean)), *eta)),
+            "prob-trunc": lambda: np.exp(self.count.log_zero(*main)),
+            "var": lambda: share * (self.count.variance(*main) + (1 - share) * mean**2),
+        }[which]()
+
+    def _split(self, eta: Any) -> tuple[Any, Any]:
+        """Part the main predictors from the others."""
+        own = 1 + len(self.count.extra)
+        return eta[:own], eta[own:]
 
 
 def read_count(model: Any) -> Poisson:

@@ -108,6 +108,9 @@ class GenericProblem(LikelihoodProblem):
             self._check_model()
             self.even = np.array([self._is_even(j) for j in range(self.dimension)])
 
+    def moved(self, params: Array, step: Array) -> Array:
+        return np.where(self.even, np.copysign(params + step, self.start), params + step)
+
     def _is_even(self, j: int) -> bool:
         """Tell whether only a parameter's size matters, as it does in ``abs(scale)``."""
         chosen = np.arange(self.dimension) == j
@@ -115,9 +118,6 @@ class GenericProblem(LikelihoodProblem):
             self.loss(np.where(chosen, factor, 1) * self.start) for factor in (1, -1, 0.5)
         )
         return np.array_equal(own, flipped) and not np.array_equal(own, halved)
-
-    def _moved(self, params: Array, step: Array) -> Array:
-        return np.where(self.even, np.copysign(params + step, self.start), params + step)
 
     def _check_rows(self, model: Any) -> None:
         """Make sure that the model gives some of its rows what it gives them among the rest."""

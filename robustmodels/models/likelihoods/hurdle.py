@@ -10,24 +10,14 @@ import numpy as np
 
 from robustmodels.arrays import Array
 from robustmodels.data import RegressionData
-from robustmodels.models.likelihoods.counts import Counts, mean_at, read_count
+from robustmodels.models.likelihoods.counts import Counts, read_count
 from robustmodels.models.likelihoods.outcome import Jet
 
 
 class Hurdle(Counts):
     """The predictors are those of f, and then those of g."""
 
-    predictions = {
-        "mean": "log",
-        "linear": "identity",
-        "mean-main": "log",
-        "mean-nonzero": "log",
-        "prob-main": "logit",
-        "prob-zero": "logit",
-        "prob-trunc": "logit",
-        "var": "log",
-        "prob": "logit",
-    }
+    predictions = Counts.predictions | {"prob-trunc": "logit"}
 
     def __init__(self, model: Any, data: RegressionData) -> None:
         super().__init__(model.model2.model_main, data, needs_zeros=True)
@@ -51,26 +41,14 @@ class Hurdle(Counts):
         nothing = Jet(zeros, zeros, zeros)
         return truncated.where(y > 0, nothing).beside(_rest(zero).where(y > 0, zero))
 
-    def predict(self, which: str, values: Array, *eta: Any) -> Array:
-        if which == "prob":
-            return self.probabilities(values, *eta)
-        (main, hurdle), mean = self._split(eta), mean_at(eta[0])
-        zero, truncated = self.hurdle.log_zero(*hurdle), self.count.log_zero(*main)
-        ratio = np.expm1(zero) / np.expm1(truncated)
-        return {
-            "mean": ratio * mean,
-            "linear": eta[0],
-            "mean-main": mean,
-            "mean-nonzero": mean / -np.expm1(truncated),
-            "prob-main": -np.expm1(zero),
-            "prob-zero": np.exp(zero),
-            "prob-trunc": np.exp(truncated),
-            "var": ratio * (self.count.variance(*main) + (1 - ratio) * mean**2),
-        }[which]
+    def share(self, *eta: Any) -> Array:
+        main, hurdle = self._split(eta)
+        return np.expm1(self.hurdle.log_zero(*hurdle)) / np.expm1(self.count.log_zero(*main))
 
-    def _split(self, eta: Any) -> tuple[Any, Any]:
-        own = 1 + len(self.count.extra)
-        return eta[:own], eta[own:]
+    def predict(self, which: str, values: Array, *eta: Any) -> Array:
+        if which == "prob-main":  # That of passing the hurdle.
+            return -np.expm1(self.hurdle.log_zero(*self._split(eta)[1]))
+        return super().predict(which, values, *eta)
 
 
 def _log_rest(log_zero: Array) -> Array:

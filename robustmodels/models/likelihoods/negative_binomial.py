@@ -4,7 +4,7 @@ from typing import Any
 
 from robustmodels.arrays import Array
 from robustmodels.data import RegressionData
-from robustmodels.models.likelihoods.counts import Counts, mean_at
+from robustmodels.models.likelihoods.counts import Counts
 from robustmodels.models.likelihoods.outcome import Jet
 
 
@@ -25,8 +25,3 @@ class NegativeBinomialP(Counts):
 
     def derivatives(self, y: Array, *eta: Any) -> Jet:
         return self.count.derivatives(y, *eta)
-
-    def predict(self, which: str, values: Array, *eta: Any) -> Array:
-        if which == "prob":
-            return self.probabilities(values, *eta)
-        return {"mean": mean_at(eta[0]), "linear": eta[0], "var": self.count.variance(*eta)}[which]

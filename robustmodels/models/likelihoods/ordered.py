@@ -12,7 +12,7 @@ from robustmodels.arrays import Array, PerRow
 from robustmodels.backends.design import Design
 from robustmodels.data import RegressionData
 from robustmodels.models.likelihoods.latent import read_latent
-from robustmodels.models.likelihoods.outcome import Jet, Outcome, Part
+from robustmodels.models.likelihoods.outcome import Jet, Outcome, Part, Slopes
 
 # The log-odds that a category off the scale is a missing code, before the covariates are heard:
 # this much if it is customary or over two lengths of the scale away, and otherwise as much against.
@@ -55,7 +55,7 @@ class Ordered(Outcome):
     def predictors(self, params: Array, X: Array, offset: PerRow) -> list[Any]:
         return [*super().predictors(params, X, offset), np.r_[-np.inf, self._cuts(params), np.inf]]
 
-    def slopes(self, params: Array, y: Array, X: Array) -> list[tuple[slice, Array]]:
+    def slopes(self, params: Array, y: Array, X: Array) -> Slopes:
         """Add two predictors: the cuts below and above a row's category."""
         table, category = np.pad(self._cut_slopes(params), [(1, 1), (0, 0)]), y.astype(np.intp)
         below, above = table.take(category, 0), table.take(category + 1, 0)

@@ -9,6 +9,9 @@ from robustmodels.arrays import Array, PerRow
 from robustmodels.data import RegressionData, as_floats
 from robustmodels.data.rows import column_titles, first_label, require_finite
 
+# For each predictor, the positions of its parameters and each row's derivatives in them.
+Slopes = list[tuple[slice, Array]]
+
 
 class Jet(NamedTuple):
     """A function of each row's J predictors, with derivatives of shapes (J, n) and (J, J, n)."""
@@ -156,8 +159,8 @@ class Outcome(ABC):
         ]
         return [eta[0] + offset, *eta[1:]]
 
-    def slopes(self, params: Array, y: Array, X: Array) -> list[tuple[slice, Array]]:
-        """Return, for each predictor of `derivatives`, its parameters and its slopes in them."""
+    def slopes(self, params: Array, y: Array, X: Array) -> Slopes:
+        """Return the slopes of the predictors that `derivatives` has."""
         return [
             (at, np.full((len(X), 1), 1 / params[at]) if columns is None else X[:, columns])
             for at, columns, _ in self.parts

@@ -7,13 +7,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from robustmodels.arrays import VECTOR_BLOCK, Array, blockwise, weighted_sum
+from robustmodels.arrays import (
+    BLOCK_NUMBERS,
+    VECTOR_BLOCK,
+    Array,
+    blocks,
+    blockwise,
+    map_blocks,
+    weighted_sum,
+)
 from robustmodels.backends.design import Design
 from robustmodels.core.equations import Linearisation
 from robustmodels.core.labelled import LABEL_NOISE
 from robustmodels.data import RegressionData
-from robustmodels.models.likelihood import LikelihoodProblem, Quadratic
-from robustmodels.models.likelihoods.outcome import Outcome
+from robustmodels.models.likelihood import LikelihoodProblem, SumOfRows
+from robustmodels.models.likelihoods.outcome import Jet, Outcome, Slopes
 from robustmodels.weighting import Entropy
 
 # Steps of reweighting that bring a level near its median.
@@ -108,7 +116,7 @@ class OutcomeProblem(LikelihoodProblem):
         reach = np.abs(self.covariates @ self.design.null_space(kept)).sum(axis=1)
         lost, weights = np.flatnonzero(reach > 1e-9 * reach.max()), 1.0 * kept
         weights[lost] = 1
-        params = self.solve(weights, None)
+        params = self.rough().solve(weights, None)
         if len(lost):
             for _ in range(MEDIAN_STEPS):
                 weights[lost] = 1 / np.maximum(np.abs(self.residuals(params)[0][lost]), 1)
@@ -123,14 +131,38 @@ class OutcomeProblem(LikelihoodProblem):
         residuals = self.model.residuals(factor * part.y, *part.predictors(state.params))
         return np.where(part.y == 0, np.nan, residuals)
 
+    def moved(self, params: Array, step: Array) -> Array:
+        return self.model.moved(params, step)
+
+    def sums(self, weights: Array, params: Array) -> tuple[float, Array, Array, Array]:
+        """Leave out the predictors' own second derivatives, whose terms vanish at a maximum."""
+        curvature = np.empty(self.nobs)
+
+        def block(rows: slice, jet: Jet, slopes: Slopes) -> tuple[float, Array, Array]:
+            gradient, hessian = np.zeros(self.dimension), np.zeros((self.dimension,) * 2)
+            mass, curvature[rows] = weights[rows], np.nan_to_num(-jet.second[0, 0], posinf=0)
+            first, second, unused = mass * jet.first, mass * jet.second, np.flatnonzero(mass == 0)
+            first[..., unused] = second[..., unused] = 0  # They need not be finite.
+            for j, (at, slope) in enumerate(slopes):
+                gradient[at] += first[j] @ slope
+                for k, (other_at, other) in enumerate(slopes[: j + 1]):
+                    # The Hessian is made symmetric later, which halves what is on one side alone.
+                    hessian[at, other_at] += (1 + (k < j)) * np.dot(slope.T * second[j, k], other)
+            return weighted_sum(mass, jet.value), gradient, hessian
+
+        loglike, gradient, hessian = map(sum, zip(*self._map_jets(block, params), strict=True))
+        return loglike, gradient, hessian, curvature.clip(0)
+
     def information_root(self, weights: Array, params: Array) -> Array:
         """Return a root of the main predictor's inverse information, under these `weights`."""
-        return self._main_root(weights, self._sums(weights, params)[3])
+        return self._main_root(self.likelihood(weights, params))
 
     def new_leverage(self, root: Array, params: Array) -> Array:
         """Return the rows' leverage in a fit to other rows, which has this `information_root`."""
-        zeros, residuals = np.zeros(self.nobs), self.residuals(params)[0]
-        return self._leverage_by(root, self._sums(zeros, params)[3], zeros, params, residuals)
+        point = self.likelihood(np.zeros(self.nobs), params)
+        return self._curvature(
+            point, params, self.residuals(params)[0]
+        ) * self.design.squared_norms(root)
 
     def _by_row(self, function: Callable[..., Any], params: Array) -> Any:
         """Apply a function of the response and the predictors, a block of rows at a time."""
@@ -146,65 +178,49 @@ class OutcomeProblem(LikelihoodProblem):
     def _residuals(self, params: Array) -> tuple[Array, Array]:
         return self._by_row(lambda y, *eta: (self.model.residuals(y, *eta), eta[0]), params)
 
-    def _moved(self, params: Array, step: Array) -> Array:
-        return self.model.moved(params, step)
+    def _map_jets(self, function: Callable[[slice, Jet, Slopes], Any], params: Array) -> list[Any]:
+        """Apply a function to each block of rows, its derivatives and its predictors' slopes."""
 
-    def _blocks(self, params: Array) -> Iterator[tuple[slice, Any, list[tuple[slice, Array]]]]:
-        """Yield blocks of rows, their derivatives in the predictors, and the predictors' slopes."""
-        for first in range(0, self.nobs, VECTOR_BLOCK):
-            rows = slice(first, first + VECTOR_BLOCK)
+        def block(rows: slice) -> Any:
             (y, offset), X = self.response[rows].T, self.covariates[rows]
             jet = self.model.derivatives(y, *self.model.predictors(params, X, offset))
-            yield rows, jet, self.model.slopes(params, y, X)
+            return function(rows, jet, self.model.slopes(params, y, X))
 
-    def _scores(self, params: Array) -> Array:
+        # A jet keeps twice as many vectors alive as most work does.
+        return map_blocks(block, blocks(self.nobs, 2 * BLOCK_NUMBERS // VECTOR_BLOCK))
+
+    def _scores(self, state: Linearisation) -> Array:
         scores = np.zeros((self.nobs, self.dimension), order="F")
-        for rows, jet, slopes in self._blocks(params):
+
+        def fill(rows: slice, jet: Jet, slopes: Slopes) -> None:
             for first, (at, slope) in zip(jet.first, slopes, strict=True):
                 scores[rows, at] += first[:, None] * slope
+
+        self._map_jets(fill, state.params)
         return scores
 
-    def _sums(self, weights: Array, params: Array) -> tuple[float, Array, Array, Array]:
-        """Leave out the predictors' own second derivatives, whose terms vanish at a maximum."""
-        loglike, curvature = 0.0, np.empty(self.nobs)
-        gradient, hessian = np.zeros(self.dimension), np.zeros((self.dimension,) * 2)
-        for rows, jet, slopes in self._blocks(params):
-            mass, curvature[rows] = weights[rows], -jet.second[0, 0]
-            loglike += weighted_sum(mass, jet.value)
-            first, second = mass * jet.first, mass * jet.second
-            # A row of weight zero need not have finite derivatives.
-            first[..., mass == 0] = second[..., mass == 0] = 0
-            for j, (at, slope) in enumerate(slopes):
-                gradient[at] += first[j] @ slope
-                for k, (other_at, other) in enumerate(slopes[: j + 1]):
-                    # The Hessian is made symmetric later, which halves what is on one side alone.
-                    hessian[at, other_at] += (1 + (k < j)) * ((slope.T * second[j, k]) @ other)
-        return loglike, gradient, hessian, np.nan_to_num(curvature, posinf=0).clip(0)
+    def _leverage(self, point: SumOfRows, params: Array, residuals: Array) -> Array:
+        norms = self.design.squared_norms(self._main_root(point))
+        return self._curvature(point, params, residuals) * norms
 
-    def _leverage(self, weights: Array, params: Array, residuals: Array, local: Quadratic) -> Array:
-        assert local.curvature is not None
-        root = self._main_root(weights, local.curvature)
-        return self._leverage_by(root, local.curvature.copy(), weights, params, residuals)
-
-    def _main_root(self, weights: Array, curvature: Array) -> Array:
+    def _main_root(self, point: SumOfRows) -> Array:
         """Factor the main predictor's information, as if the others were known.
 
         Where it trades off against a dispersion its own variance is vast, and that of no residual.
         """
-        columns, root = self.model.parts[0].columns, np.eye(self.design.ncols)
-        return root[:, columns] @ Design(self.covariates[:, columns]).root(weights * curvature)
+        columns, information = self.model.parts[0].columns, point.weights * point.local.curvature
+        root = Design(self.covariates[:, columns]).root(information)
+        return np.eye(self.design.ncols)[:, columns] @ root
 
-    def _leverage_by(
-        self, root: Array, curvature: Array, weights: Array, params: Array, residuals: Array
-    ) -> Array:
+    def _curvature(self, point: SumOfRows, params: Array, residuals: Array) -> Array:
         # At high leverage a prediction may be vast, and the curvature there would allow any
         # response. So a row outside the fit counts the average between fit and response.
-        rows = np.flatnonzero(weights < 1)
+        curvature, rows = np.array(point.local.curvature), np.flatnonzero(point.weights < 1)
         part = self.take(rows)
         gaps = self.model.observed(part.y) - part.predictors(params)[0]
         average = np.fmin(curvature[rows], (residuals[rows] / gaps) ** 2)
-        curvature[rows] = average + weights[rows] * (curvature[rows] - average)
-        return curvature * self.design.squared_norms(root)
+        curvature[rows] = average + point.weights[rows] * (curvature[rows] - average)
+        return curvature
 
 
 def _start(model: Outcome, exog: Array, offset: Array) -> Array:

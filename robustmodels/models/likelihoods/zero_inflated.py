@@ -9,7 +9,7 @@ import numpy as np
 
 from robustmodels.arrays import Array
 from robustmodels.data import RegressionData
-from robustmodels.models.likelihoods.counts import Counts, mean_at
+from robustmodels.models.likelihoods.counts import Counts
 from robustmodels.models.likelihoods.latent import read_latent
 from robustmodels.models.likelihoods.outcome import Jet, Part, read_second
 
@@ -17,16 +17,6 @@ from robustmodels.models.likelihoods.outcome import Jet, Part, read_second
 class ZeroInflated(Counts):
     """The predictors are the count's, and then γ."""
 
-    predictions = {
-        "mean": "log",
-        "linear": "identity",
-        "mean-main": "log",
-        "mean-nonzero": "log",
-        "prob-main": "logit",
-        "prob-zero": "logit",
-        "var": "log",
-        "prob": "logit",
-    }
     takes = ("offset", "exposure")
 
     def __init__(self, model: Any, data: RegressionData) -> None:
@@ -58,26 +48,12 @@ class ZeroInflated(Counts):
         first[-1] += rest * inflated.first[0]
         second[-1, -1] += rest * inflated.second[0, 0]
         gap[-1] -= inflated.first[0]
-        jet.first[:, zero], jet.second[..., zero] = (
-            first,
-            second + share * rest * gap * gap[:, None],
-        )
+        jet.first[:, zero] = first
+        jet.second[..., zero] = second + share * rest * gap * gap[:, None]
         return jet
 
-    def predict(self, which: str, values: Array, *eta: Any) -> Array:
-        if which == "prob":
-            return self.probabilities(values, *eta)
-        ones, mean = np.ones(len(eta[0])), mean_at(eta[0])
-        main = np.exp(self.latent.log_tail(eta[-1], -ones))
-        return {
-            "mean": main * mean,
-            "linear": eta[0],
-            "mean-main": mean,
-            "mean-nonzero": mean / -np.expm1(self.count.log_zero(*eta[:-1])),
-            "prob-main": main,
-            "prob-zero": np.exp(self.loglike(0 * ones, *eta)),
-            "var": main * (self.count.variance(*eta[:-1]) + (1 - main) * mean**2),
-        }[which]
+    def share(self, *eta: Any) -> Array:
+        return np.exp(self.latent.log_tail(eta[-1], -np.ones(len(eta[0]))))
 
     def _log_share(self, gamma: Array, sign: int) -> Jet:
         """Return log π if `sign` is 1, and log(1 - π) if it is -1."""
