@@ -9,6 +9,8 @@ from robustmodels.backends.newton import MAX_NEWTON_STEPS, backtrack
 
 # A step this short, in squared standard errors, is the last.
 SETTLED = 1e-7
+# A missing code can put a predictor anywhere, and the square of its exponential must stay finite.
+LARGEST_PREDICTOR = 200
 
 
 class Quadratic(NamedTuple):
@@ -82,6 +84,11 @@ def ascend(point: P, least: float, suffices: Callable[[float, float], bool]) -> 
             break
         last = local.foreseen
     return here, point, travel
+
+
+def bounded(predictor: Array) -> Array:
+    """Hold a predictor where its exponential is safe."""
+    return predictor.clip(-LARGEST_PREDICTOR, LARGEST_PREDICTOR)
 
 
 def _attempt(point: P, length: float) -> tuple[float, P]:

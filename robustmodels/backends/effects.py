@@ -1,12 +1,23 @@
 """Least squares on the dummies of several factors, without making the dummies."""
 
+from collections.abc import Callable
 from itertools import permutations
+from typing import Any
 
 import numpy as np
 from scipy.sparse import coo_array
 
-from robustmodels.arrays import Array
+from robustmodels.arrays import (
+    BLOCK_NUMBERS,
+    Array,
+    blocks,
+    blockwise,
+    map_blocks,
+    pick,
+    sum_blocks,
+)
 from robustmodels.backends.design import Design
+from robustmodels.threads import threaded
 
 # Conjugate gradients stop when the gradient is this small, against the column's own length.
 TOLERANCE = 1e-9
@@ -35,67 +46,106 @@ class Effects:
         """Select rows, and number their levels anew."""
         return Effects([renumbered(each[rows]) for each in self.codes])
 
-    def rank(self, weights: Array) -> int:
+    def rank(self, weights: Array | None = None) -> int:
         """Count the levels that have weight, less one for each factor after the first."""
-        levels = sum(np.count_nonzero(np.bincount(each, weights)) for each in self.codes)
-        return int(levels) - len(self.codes) + 1
+        totals = self.sizes if weights is None else self.sums(weights)
+        return int(sum(map(np.count_nonzero, totals))) - len(totals) + 1
+
+    def sums(self, values: Array) -> list[Array]:
+        """Sum the rows' values over the levels of each factor."""
+        pairs = zip(self.codes, self.sizes, strict=True)
+        return [level_sums(lambda v: [v], *factor, values)[0] for factor in pairs]
 
     def regress(
-        self, weights: Array, columns: Array, tolerance: float = TOLERANCE
+        self, weights: Array, *columns: Array, tolerance: float = TOLERANCE
     ) -> tuple[list[Array], Array]:
         """Return each factor's coefficients, as (levels, m), and the residuals of m columns.
 
-        The first factor is removed by its means, and the others by conjugate gradients on what it
-        leaves. A level of no weight has a coefficient of zero.
+        The `columns` are vectors or matrices. A level of no weight has a coefficient of zero.
         """
-        first, *others = self.codes
-        residuals = np.array(columns, order="F")
-        inverse = _reciprocal(np.bincount(first, weights))[:, None]
-        means = inverse * _sums(first, weights, residuals)
-        _subtract(residuals, first, means)
-        if not others:
-            return [means], residuals
-        solved, shift = self._solve_others(weights, inverse, residuals, tolerance)
-        for codes, values in zip(self.codes, [shift, *solved], strict=True):
-            _subtract(residuals, codes, values)
-        return [means + shift, *solved], residuals
+        vectors = [vector for each in columns for vector in np.atleast_2d(each.T)]
+        residuals = np.empty((len(weights), len(vectors)), order="F")
+        equations = NormalEquations(self, weights)
 
-    def _solve_others(
-        self, weights: Array, inverse: Array, columns: Array, tolerance: float
-    ) -> tuple[list[Array], Array]:
-        """Return the later factors' coefficients, and what they change in the first's."""
-        first, *others = self.codes
-        sizes = [len(each) for each in self.sizes[1:]]
-        ends = np.cumsum(sizes)
-        places = [
-            codes + (end - size) for codes, end, size in zip(others, ends, sizes, strict=True)
-        ]
-        diagonal = np.concatenate([np.bincount(codes, weights) for codes in others])[:, None]
-        crossed = [coo_array((weights, (first, at)), (len(inverse), ends[-1])) for at in places]
-        shared = [coo_array((weights, at), (ends[-1], ends[-1])) for at in permutations(places, 2)]
-        transposed = [table.T for table in crossed]
+        def solve(some: slice) -> list[Array]:
+            np.stack(vectors[some], out=residuals.T[some])
+            return equations.remove(residuals[:, some], tolerance)
 
-        def first_means(values: Array) -> Array:
-            return inverse * sum(_product(table, values) for table in crossed)
+        parts = map_columns(solve, *residuals.shape)
+        return [np.hstack(each) for each in zip(*parts, strict=True)], residuals
 
-        def normal_matrix(values: Array) -> Array:
-            own, means = sum(_product(table, values) for table in shared), first_means(values)
-            return diagonal * values + own - sum(_product(table, means) for table in transposed)
 
-        gradient = np.vstack([_sums(codes, weights, columns) for codes in others])
-        target, scaling = tolerance**2 * _squares(weights, columns), _reciprocal(diagonal)
-        solution, direction = np.zeros_like(gradient), scaling * gradient
-        size = np.sum(gradient * direction, axis=0)
+class NormalEquations:
+    """Those of the dummies, under some weights.
+
+    The first factor is removed by its means, and the others by conjugate gradients on what it
+    leaves. Their levels are numbered one after another.
+    """
+
+    def __init__(self, effects: Effects, weights: Array) -> None:
+        self.effects, self.weights, (first, *others) = effects, weights, effects.codes
+        totals, *diagonals = effects.sums(weights)
+        self.inverse = _reciprocal(totals)[:, None]
+        self.diagonal = np.concatenate([[], *diagonals])[:, None]
+        self.starts, size = np.cumsum([0, *map(len, diagonals)])[:-1], len(self.diagonal)
+        places = list(map(np.add, others, self.starts))
+        self.crossed = [coo_array((weights, (first, at)), (len(totals), size)) for at in places]
+        self.transposed = [table.T for table in self.crossed]
+        self.shared = [coo_array((weights, at), (size, size)) for at in permutations(places, 2)]
+
+    def remove(self, columns: Array, tolerance: float) -> list[Array]:
+        """Turn some columns into their residuals, in place; return each factor's coefficients."""
+        means = self.inverse * self._sums(0, columns)
+        _subtract(columns, self.effects.codes[0], means)
+        if not self.crossed:
+            return [means]
+        solution = self._solve(columns, tolerance)
+        shift, solved = -self._first_means(solution), np.split(solution, self.starts[1:])
+        for codes, values in zip(self.effects.codes, [shift, *solved], strict=True):
+            _subtract(columns, codes, values)
+        return [means + shift, *solved]
+
+    def _solve(self, columns: Array, tolerance: float) -> Array:
+        gradient = np.vstack([self._sums(k, columns) for k in range(1, len(self.effects.codes))])
+        target = tolerance**2 * _squares(self.weights, columns)
+        solution, scaling = np.zeros_like(gradient), _reciprocal(self.diagonal)
+        direction = scaling * gradient
+        size = np.vecdot(gradient.T, direction.T)
         for _ in range(MOST_STEPS):
             if not (size > target).any():
-                return np.split(solution, ends[:-1]), -first_means(solution)
-            image = normal_matrix(direction)
-            length = (size > target) * size * _reciprocal(np.sum(direction * image, axis=0))
+                return solution
+            image = self.diagonal * direction + _product(self.shared, direction)
+            image -= _product(self.transposed, self._first_means(direction))
+            length = (size > target) * size * _reciprocal(np.vecdot(direction.T, image.T))
             solution += length * direction
             gradient -= length * image
-            size, before = (length > 0) * np.sum(scaling * gradient**2, axis=0), size
+            size, before = (length > 0) * (scaling.ravel() @ gradient**2), size
             direction = scaling * gradient + size * _reciprocal(before) * direction
         raise ValueError("the effects did not converge: too few rows link the factors' levels")
+
+    def _first_means(self, values: Array) -> Array:
+        return self.inverse * _product(self.crossed, values)
+
+    def _sums(self, k: int, columns: Array) -> Array:
+        factor = self.effects.codes[k], self.effects.sizes[k]
+        return level_sums(lambda w, x: w * x.T, *factor, self.weights, columns).T
+
+
+def level_sums(terms: Callable[..., Any], codes: Array, sizes: Array, *columns: Any) -> Array:
+    """Sum over each level the k vectors that `terms` makes of per-row arguments: (k, levels)."""
+
+    def block(rows: slice) -> Array:
+        vectors = terms(*[pick(column, rows) for column in columns])
+        return np.array([np.bincount(codes[rows], each, len(sizes)) for each in vectors])
+
+    step = max(BLOCK_NUMBERS, len(sizes))  # Or adding the blocks up would cost more than they do.
+    return sum_blocks(block, (slice(start, start + step) for start in range(0, len(codes), step)))
+
+
+def map_columns(function: Callable[[slice], Any], nrows: int, ncols: int) -> list[Any]:
+    """Apply a function to slices of the columns, on threads. Short columns go together."""
+    step = max(BLOCK_NUMBERS // nrows, 1)
+    return list(threaded(function, [slice(j, j + step) for j in range(0, ncols, step)]))
 
 
 def renumbered(codes: Array) -> Array:
@@ -107,9 +157,13 @@ def middle_rows(codes: Array, values: Array) -> tuple[Array, Array]:
     """Find the rows of the lower and the upper median of each level that `codes` numbers."""
     # One sort of a number that holds both is several times faster than a sort by two keys.
     sample = values[:: len(values) // 1000 + 1]
-    centred = values - np.median(sample)
-    unit = np.median(np.abs(sample - np.median(sample))) or 1.0
-    order = np.argsort(2048.0 * codes + np.arcsinh(centred / unit))
+    centre = np.median(sample)
+    unit = np.median(np.abs(sample - centre)) or 1.0
+
+    def key(codes: Array, values: Array) -> Array:
+        return 2048.0 * codes + np.arcsinh(np.nan_to_num((values - centre) / unit))
+
+    order = np.argsort(blockwise(key, codes, values))
     sizes = np.bincount(codes)
     starts = sizes.cumsum() - sizes
     return order[starts + (sizes - 1) // 2], order[starts + sizes // 2]
@@ -127,21 +181,22 @@ def explained(weights: Array, columns: Array, residuals: Array) -> Array:
     return marks
 
 
-def _product(table: coo_array, values: Array) -> Array:
-    return (table @ values).reshape(-1, values.shape[1])  # One row would come back as a vector.
-
-
-def _sums(codes: Array, weights: Array, columns: Array) -> Array:
-    return np.column_stack([np.bincount(codes, weights * column) for column in columns.T])
+def _product(tables: list[coo_array], values: Array) -> Any:
+    # A table of one row would give a vector.
+    return sum((table @ values).reshape(-1, values.shape[1]) for table in tables)
 
 
 def _squares(weights: Array, columns: Array) -> Array:
-    return np.einsum("i,ij,ij->j", weights, columns, columns)
+    return sum_blocks(
+        lambda rows: np.dot(weights[rows], columns[rows] ** 2), blocks(*columns.shape)
+    )
 
 
 def _subtract(columns: Array, codes: Array, coefficients: Array) -> None:
-    for column, values in zip(columns.T, coefficients.T, strict=True):
-        column -= np.ascontiguousarray(values).take(codes)
+    def block(rows: slice) -> None:
+        columns[rows] -= coefficients.take(codes[rows], axis=0)
+
+    map_blocks(block, blocks(*columns.shape))
 
 
 def _reciprocal(values: Array) -> Array:

@@ -12,11 +12,10 @@ import pandas as pd
 from scipy.sparse import csc_array
 
 from robustmodels.arrays import Array, PerRow, pick
-from robustmodels.backends.ascent import Quadratic
+from robustmodels.backends.ascent import Quadratic, bounded
 from robustmodels.backends.design import Design
+from robustmodels.backends.effects import map_columns
 
-# A missing code can put a predictor anywhere, and the square of its risk must stay finite.
-LARGEST_PREDICTOR = 200
 # A direction that keeps less than this share of its sum of squares within the risk sets is flat.
 FLAT = 1e-10
 # Up to this many strata, a loop over them is faster than pandas.
@@ -201,10 +200,10 @@ class PartialLikelihood:
     @cached_property
     def baseline(self) -> Baseline:
         """Breslow's or Efron's estimate of the hazard where the predictor is zero."""
-        terms, size = self.terms, len(self.sets.keys)
+        terms, size, jumps = self.terms, len(self.sets.keys), self.terms.mass / self.sums
         jumps, spared, logs = (
             np.bincount(terms.keys, each, size)
-            for each in (self._jumps, self._jumps * terms.gone, terms.shares * np.log(self.sums))
+            for each in (jumps, jumps * terms.gone, terms.shares * np.log(self.sums))
         )
         log_sums = np.log(self._at_risk.clip(np.finfo(float).tiny))
         log_sums[terms.keys] = logs[terms.keys]
@@ -218,12 +217,18 @@ class PartialLikelihood:
     @cached_property
     def means(self) -> Array:
         """The mean of the columns over each term's risk set, weighted by risk."""
-        values = np.multiply(self.design.exog, (self.weights * self.risk)[:, None], order="C")
-        totals = self.sets.at_risk(values).take(self.terms.keys, axis=0)
-        if self.terms.gone.any():
-            totals -= self.terms.by_key(self.terms.gone).T @ (self.sets.events @ values)
-        totals /= self.sums[:, None]
-        return totals
+        terms, risks = self.terms, (self.weights * self.risk)[:, None]
+        means = np.empty((len(self.sums), self.design.ncols), order="F")
+
+        def fill(columns: slice) -> None:
+            values = np.multiply(self.design.exog[:, columns], risks, order="C")
+            totals = self.sets.at_risk(values).take(terms.keys, axis=0)
+            if terms.gone.any():
+                totals -= terms.by_key(terms.gone).T @ (self.sets.events @ values)
+            np.divide(totals, self.sums[:, None], out=means[:, columns])
+
+        map_columns(fill, *self.design.exog.shape)
+        return means
 
     def information(self, factors: Array) -> Array:
         """Sum the risk sets' covariances times one factor for each key, in the basis of `root`."""
@@ -234,9 +239,16 @@ class PartialLikelihood:
     @cached_property
     def deviations(self) -> Array:
         """Each row's columns less their mean over the risk sets that it was in."""
-        means = self._integral(self.means)
-        means *= (self.risk / np.where(self.expected > 0, self.expected, np.inf))[:, None]
-        return np.subtract(self.design.exog, means, out=means)
+        exog, means = self.design.exog, self.means
+        factors = (self.risk / np.where(self.expected > 0, self.expected, np.inf))[:, None]
+        deviations = np.empty(exog.shape, order="F")
+
+        def fill(columns: slice) -> None:
+            centres = factors * self._integral(means[:, columns])
+            np.subtract(exog[:, columns], centres, out=deviations[:, columns])
+
+        map_columns(fill, *exog.shape)
+        return deviations
 
     def schoenfeld_residuals(self) -> Array:
         """Return each event's columns less their mean over its risk set; zero if censored."""
@@ -246,26 +258,22 @@ class PartialLikelihood:
 
     def baseline_errors(self) -> tuple[Array, Array]:
         """Return the baseline's variance given the coefficients, and its slopes in them."""
-        jumps, running = self.terms.by_key(self._jumps), self.sets.running
+        jumps, running = self._hazards[0], self.sets.running
         return running(jumps @ (1 / self.sums)), -running(jumps @ self.means)
 
-    @property
-    def _jumps(self) -> Array:
-        """Each term's jump in the baseline."""
-        return self.terms.mass / self.sums
+    @cached_property
+    def _hazards(self) -> tuple[Any, Any]:
+        """Each term's jump in the baseline, and the part that the tied events escape."""
+        jumps = self.terms.mass / self.sums
+        return self.terms.by_key(jumps), self.terms.by_key(jumps * self.terms.gone)
 
     def _integral(self, values: Array) -> Array:
         """Integrate the terms' values against the baseline hazard, over each row's spell."""
-        terms, sets = self.terms, self.sets
-        totals = sets.changes.T @ sets.running(terms.by_key(self._jumps) @ values)
-        if terms.gone.any():  # The tied events escape a part of each jump.
-            totals -= sets.events.T @ (terms.by_key(self._jumps * terms.gone) @ values)
+        (jumps, spared), sets = self._hazards, self.sets
+        totals = sets.changes.T @ sets.running(jumps @ values)
+        if self.terms.gone.any():
+            totals -= sets.events.T @ (spared @ values)
         return totals
-
-
-def bounded(predictor: Array) -> Array:
-    """Hold a predictor where its exponential is safe."""
-    return predictor.clip(-LARGEST_PREDICTOR, LARGEST_PREDICTOR)
 
 
 def _scatter(targets: Array, factors: PerRow, size: int) -> Any:

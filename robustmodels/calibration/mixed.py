@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from robustmodels.arrays import Array, quantile
+from robustmodels.backends.effects import middle_rows
 from robustmodels.calibration import residuals
 from robustmodels.calibration.alternation import START_SIZE, Assumptions
 from robustmodels.calibration.groups import FREE_RATIO, suspect_groups, wrong_groups
@@ -92,7 +93,8 @@ def _start(
     near = within_reach & ~bulk.high_leverage(problem)
     untied = near & problem.untied
     for codes, _ in problem.effects.groupings:
-        errors = errors - _medians(errors, codes)[codes]
+        low, high = (errors[rows] for rows in middle_rows(codes, errors))
+        errors = errors - np.where(np.abs(low) < np.abs(high), low, high)[codes]
     errors = np.abs(errors) * units
     # A group's median row has no residual left.
     limit = START_SIZE * _deviation(errors[untied & (errors > least)], least)
@@ -126,12 +128,3 @@ def _on_their_own_slope(fit: Solution, k: int, near: Array, trusted: Array, limi
 
 def _deviation(values: Array, least: float) -> float:
     return max(quantile(np.abs(values), 0.5) / MAD_OF_NORMAL, least) if len(values) else least
-
-
-def _medians(values: Array, codes: Array) -> Array:
-    """Return each group's median; of two middle values, the one nearer to zero."""
-    order = np.argsort(values)
-    ordered, sizes = values[order[np.argsort(codes[order], kind="stable")]], np.bincount(codes)
-    first = sizes.cumsum() - sizes
-    low, high = ordered[first + (sizes - 1) // 2], ordered[first + sizes // 2]
-    return np.where(np.abs(low) < np.abs(high), low, high)

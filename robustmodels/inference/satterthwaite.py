@@ -10,7 +10,7 @@ from robustmodels.core.equations import Influence
 from robustmodels.core.fit import InferredFit
 from robustmodels.inference.estimates import Estimates
 from robustmodels.models.mixed.likelihood import Levels, Solution, spectral
-from robustmodels.models.mixed.problem import GroupedFit, Mixed
+from robustmodels.models.mixed.problem import GroupedFit
 from robustmodels.models.mixed.scoring import Coordinates
 
 # The step of a forward difference, in about standard errors.
@@ -48,7 +48,7 @@ class MixedEstimates(Estimates):
         return replace(result, df=degrees_of_freedom(result.root, self.wobble))
 
 
-def infer(problem: Mixed, fit: Any) -> MixedFit:
+def infer(problem: Any, fit: Any) -> MixedFit:
     """Fit the weighted rows by REML, and add the covariance that the model implies."""
     final = problem.reml(fit.weights, fit.ratios)
     root, fitted = np.sqrt(final.scale) * final.root, problem.endog - final.residuals

@@ -11,8 +11,8 @@ from scipy.special import bdtrc
 
 from robustmodels.arrays import Array, blockwise, pick, quantile, weighted_sum
 from robustmodels.backends.design import Design
-from robustmodels.backends.effects import TOLERANCE, Effects, explained, middle_rows, renumbered
-from robustmodels.backends.newton import MAX_NEWTON_STEPS, ROUGH_COLD_STEPS, NewtonStep, backtrack
+from robustmodels.backends.effects import TOLERANCE, Effects, explained, level_sums
+from robustmodels.backends.newton import MAX_NEWTON_STEPS, ROUGH_COLD_STEPS, NewtonStep
 from robustmodels.core.driver import Status
 from robustmodels.core.equations import Equations, Linearisation
 from robustmodels.core.fit import Fit, InferredFit, RobustDistance
@@ -20,36 +20,18 @@ from robustmodels.core.outlyingness import MAD_OF_NORMAL, continuous_columns, co
 from robustmodels.data.columns import abridged
 from robustmodels.data.panel import PanelData
 from robustmodels.families.binomial import Binomial
-from robustmodels.models import estimability, left_out, scoring
+from robustmodels.families.tweedie import Tweedie
+from robustmodels.models import estimability, left_out, scoring, within
 from robustmodels.models.centred import FEW_ROWS, REMOTE, Centred, centred, few_rows
 from robustmodels.models.regression import Regression
+from robustmodels.threads import row_threads
 from robustmodels.weighting import Entropy
 
-# A level of this many rows may be sampled in part, and no one row sets its mean.
-LONG_LEVEL = 50
 # The noise is learned without the rows of remote effect, if they are no more than this share.
 MOST_REMOTE = 0.2
-# Medians and means alternate while the scale falls by this factor, up to so many times.
-FALLING_SCALE, MOST_ROUNDS = 0.7, 6
 # A level is wrong as a whole if over a third of its rows are rejected, and scattered errors would
 # hit so many with less than this probability.
 UNLIKELY = 0.01
-# In large data the columns' centres serve until this share of the weights has changed.
-STALE_SHARE = 0.02
-# The resistant fit is only a start, and is solved to this tolerance.
-ROUGH_TOLERANCE = 1e-3
-# The predicted fall in the deviance, relative to the deviance, at which a fit has converged.
-SETTLED = 1e-16
-
-
-class Step(NamedTuple):
-    """Where a scoring step in the slopes and the effects ends, and the fall that it predicted."""
-
-    params: Array
-    eta: Array
-    model: NewtonStep
-    fall_in_slopes: float
-    fall_in_effects: float
 
 
 class Work(NamedTuple):
@@ -69,8 +51,6 @@ class Absorbed(Centred):
     residual compares its row with the other rows of its levels.
     """
 
-    keeps_design = True
-
     def __init__(self, panel: PanelData) -> None:
         super().__init__(panel.regression)
         family = self.family
@@ -83,7 +63,7 @@ class Absorbed(Centred):
         self.panel, self.uncentred = panel, self.design.exog
         self.groupings = sorted(panel.groupings, key=lambda grouping: -len(grouping.levels))
         self.effects = Effects([grouping.codes for grouping in self.groupings])
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), row_threads():
             self.design = Design(centred(self.effects, self.uncentred))
             self.absorbed = self._undetermined(np.ones(self.nobs, bool))
         if self.absorbed.all():
@@ -97,7 +77,7 @@ class Absorbed(Centred):
 
     @property
     def units(self) -> Array | None:  # type: ignore[override]
-        return self.effects.codes[0] if self.effects.sizes[0].mean() < LONG_LEVEL else None
+        return self.effects.codes[0] if self.effects.sizes[0].mean() < within.LONG_LEVEL else None
 
     @property
     def dimension(self) -> int:  # type: ignore[override]
@@ -106,13 +86,13 @@ class Absorbed(Centred):
         return int(np.sum(~self.absorbed)) + sum(len(sizes) - 1 for sizes in shared)
 
     def has_spare_rows(self, eps: float) -> bool:
-        spare = self.nobs - self.effects.rank(np.ones(self.nobs))
+        spare = self.nobs - self.effects.rank()
         return (1 - eps) * spare > np.sum(~self.absorbed)
 
     def check(self, eps: float) -> None:
         if not self.has_spare_rows(eps):
             raise ValueError(
-                f"too few rows: {self.effects.rank(np.ones(self.nobs))} effects and "
+                f"too few rows: {self.effects.rank()} effects and "
                 f"{self.design.ncols} slopes leave none of {self.nobs} rows to spare at "
                 f"eps = {eps:g}. Absorb fewer factors, lower eps or add rows."
             )
@@ -124,19 +104,8 @@ class Absorbed(Centred):
 
     def given(self, params: Array, predictor: Array) -> Centred:
         held = Centred.__new__(Centred)
-        vars(held).update(vars(self), offset=predictor - self.design.exog @ params)
+        vars(held).update(vars(self), offset=predictor - self.design.times(params))
         return held
-
-    def variance_predictor(self, predictor: Array) -> Array:
-        # An error in a pair moves the fitted value halfway, and would pass for noise that grows.
-        codes, sizes = self.effects.codes[0], self.effects.sizes[0]
-        if not (sizes == 2).any():
-            return predictor
-        rows, observed = np.flatnonzero((sizes == 2)[codes]), self._observed()
-        pairs = rows[np.argsort(codes[rows], kind="stable")].reshape(-1, 2)
-        nearer, moved = _nearer(pairs[:, 0], pairs[:, 1], observed), predictor.copy()
-        moved[pairs] += (observed[nearer] - predictor[nearer])[:, None]
-        return moved
 
     def remote_effects(self, params: Array) -> Array:
         eta = self.predictor(params)
@@ -166,17 +135,17 @@ class Absorbed(Centred):
         return self.given(params, self.predictor(params)).mend_start(params, fits, high_leverage)
 
     def predictor(self, params: Array) -> Array:
-        return self._resistant_fit(params)[0]
+        return within.resistant_fit(self, params)[0]
 
     def loss(self, params: Array) -> Array:
         return self.residuals(params)[0] ** 2
 
     def residuals(self, params: Array) -> tuple[Array, Array]:
-        eta, votes = self._resistant_fit(params)
+        eta, votes = within.resistant_fit(self, params)
         return self._residuals(left_out.left_out(self, votes, eta))[0], eta
 
     def residuals_if(self, factor: float, state: Linearisation, rows: Array) -> Array:
-        endog, (mean, variance, _) = factor * self.endog[rows], state.work.others
+        endog, (mean, variance, *_) = factor * self.endog[rows], state.work.others
         size = pick(self.size, rows)
         residuals = left_out.residuals(self.family, endog, size, mean[rows], variance[rows])
         return np.where(endog == 0, np.nan, residuals / state.work.scales[rows])
@@ -184,17 +153,17 @@ class Absorbed(Centred):
     def solve(self, weights: Array, start: Array | None = None) -> Array:
         steps = MAX_NEWTON_STEPS if not self.is_rough else ROUGH_COLD_STEPS if start is None else 1
         params = np.zeros(self.design.ncols) if start is None else start
-        return self._fit(self.with_events(weights), params, steps).params
+        return within.fit(self, self.with_events(weights), params, steps).params
 
     def refit(self, weights: Array, params: Array, last: Linearisation | None) -> Linearisation:
         trusted = self._trusted(weights)
         mass = self.with_events(trusted)
         if last is None:  # The ordinary fit is refitted only once, so it has to converge here.
-            step = self._fit(mass, params, MAX_NEWTON_STEPS if weights.min() == 1 else 1)
+            step = within.fit(self, mass, params, MAX_NEWTON_STEPS if weights.min() == 1 else 1)
         else:
-            step = self._step(mass, params, last.predictor, last.work.model)
+            step = within.step(self, mass, params, last.predictor, last.work.model)
         params, eta, model, in_slopes, in_effects = step
-        self._centre_empty_levels(mass, eta, model.design.exog)
+        within.centre_empty_levels(self, mass, eta, model.design.exog)
         others = left_out.left_out(self, trusted, eta)
         (residuals, scales), rank = self._residuals(others), model.root.shape[1]
         norms = model.design.squared_norms(model.root) * others.inflation
@@ -222,7 +191,8 @@ class Absorbed(Centred):
         # Under a Gamma family it flattens the profile too, by a share dispersion / T in T rows.
         if family.has_scale and not family.is_linear:
             dispersion = weighted_sum(state.weights, squares) / state.weights.sum()
-            bend = (getattr(family, "power", 0) - 1) ** 2 * dispersion / curvature
+            power = family.power if isinstance(family, Tweedie) else 0
+            bend = (power - 1) ** 2 * dispersion / curvature
             share = share * (1 - bend * others.odds / (1 + others.odds)).clip(0)
         return Equations(
             model.design,
@@ -238,7 +208,7 @@ class Absorbed(Centred):
     def classical_scale(self, dispersion: float) -> float:
         if self.family.has_scale:
             return dispersion
-        used = self.effects.rank(np.ones(self.nobs)) + np.sum(~self.absorbed)
+        used = self.effects.rank() + np.sum(~self.absorbed)
         return (self.nobs - 1) / (self.nobs - used)  # As fixest has it.
 
     def review(self, fit: Fit) -> Fit:
@@ -262,10 +232,7 @@ class Absorbed(Centred):
         held = copy(self)
         held.design = Design(np.zeros((self.nobs, 1)))
         held.offset = Regression.predictor(self, params)
-        return held._fit(self.with_events(weights), np.zeros(1), MAX_NEWTON_STEPS).eta
-
-    def _observed(self) -> Array:
-        return self.family.observed_predictor(self.endog, self.size)
+        return within.fit(held, self.with_events(weights), np.zeros(1), MAX_NEWTON_STEPS).eta
 
     def _residuals(self, others: left_out.LeftOut) -> tuple[Array, Array]:
         """Return each row's residual over its unit's scale, and that scale."""
@@ -273,140 +240,31 @@ class Absorbed(Centred):
         residuals = blockwise(compare, self.endog, self.size, others.mean, others.variance)
         typical = quantile(np.abs(residuals[few_rows(self.nobs)]), 0.5)
         scales = left_out.unit_scales(effects.codes[0], effects.sizes[0], residuals, typical)
-        return residuals / scales, scales
-
-    def _fit(self, mass: Array, params: Array, steps: int) -> Step:
-        """Take up to so many scoring steps, from slopes alone."""
-        eta = self._levelled(params)
-        if not self.family.is_linear:
-            eta = self._sweep(mass, eta)
-        for _ in range(steps):
-            step = self._step(mass, params, eta, None)
-            params, eta = step.params, step.eta
-            if self.family.is_linear or steps == 1:
-                break
-            if step.fall_in_slopes + step.fall_in_effects <= SETTLED * self._deviance(mass, eta):
-                break
-        return step
-
-    def _step(self, mass: Array, params: Array, eta: Array, model: NewtonStep | None) -> Step:
-        """Regress the working residuals on the columns, with the effects removed from both."""
-        family, exog = self.family, self.design.exog
-        if not family.is_linear:  # A scoring step would overshoot a level whose mean is too low.
-            eta = self._sweep(mass, eta)
-        scores, curvature = blockwise(family.score_and_curvature, self.endog, eta, self.size)
-        weights = mass * curvature
-        if model is None or self._is_stale(model, weights):
-            within = self.effects.regress(weights, exog)[1]
-            within[:, explained(weights, exog, within)] = 0
-            model = NewtonStep(Design(within), weights)
-        move = np.where(weights > 0, scores / curvature, 0)
-        working = self.effects.regress(weights, move[:, None])[1][:, 0]
-        move -= working
-        within, in_effects = model.design.exog, weighted_sum(weights, move**2)
-        whitened = model.root.T @ ((weights * working) @ within)
-        step = model.root @ whitened
-        move += within @ step
-
-        def attempt(length: float) -> tuple[float, float]:
-            return self._deviance(mass, eta + length * move), length
-
-        length = 1.0 if family.is_linear else backtrack(attempt, self._deviance(mass, eta)) or 0.0
-        falls = length * whitened @ whitened, length * in_effects
-        return Step(params + length * step, eta + length * move, model, *falls)
-
-    def _is_stale(self, model: NewtonStep, weights: Array) -> bool:
-        """Whether to centre the columns anew. Old centres leave the solution as it is."""
-        if self.nobs <= FEW_ROWS:
-            return True
-        return np.abs(weights - model.curvature).sum() > STALE_SHARE * weights.sum()
-
-    def _sweep(self, mass: Array, eta: Array) -> Array:
-        """Fit each factor in turn, as the log link allows in closed form."""
-        for codes in self.effects.codes:
-            terms = blockwise(self.family.score_and_curvature, self.endog, eta, self.size)
-            scores, information = (
-                np.bincount(codes, np.where(mass > 0, mass * t, 0)) for t in terms
-            )
-            ratios = 1 + scores / np.where(information > 0, information, np.inf)
-            eta = eta + np.log(ratios.clip(left_out.LEAST_RATIO)).take(codes)
-        return eta
-
-    def _deviance(self, mass: Array, eta: Array) -> float:
-        return weighted_sum(mass, blockwise(self.family.loss, self.endog, eta, self.size))
-
-    def _levelled(self, params: Array) -> Array:
-        """Return eta with one typical effect for all the rows."""
-        eta, rows = Regression.predictor(self, params), few_rows(self.nobs)
-        observed = self.family.observed_predictor(self.endog[rows], pick(self.size, rows))
-        return eta + np.median(observed - eta[rows])
-
-    def _resistant_fit(self, params: Array) -> tuple[Array, Array]:
-        """Fit the effects to the rows near their levels' medians; return eta and the votes."""
-        family, effects, few = self.family, self.effects, few_rows(self.nobs)
-        eta, observed = self._levelled(params), self._observed()
-        for _ in range(MOST_ROUNDS):
-            is_median = np.zeros(self.nobs, bool)
-            for codes, sizes in reversed(list(zip(effects.codes, effects.sizes, strict=True))):
-                if codes is effects.codes[0] or sizes.min() < LONG_LEVEL:
-                    gaps = observed - eta
-                    medians = _nearer(*middle_rows(codes, gaps), observed)
-                    eta, is_median[medians] = eta + gaps[medians].take(codes), True
-            rows = few[~is_median[few]]
-            scale = self._deviation(rows, eta[rows])
-            residuals = blockwise(family.residuals, self.endog, eta, self.size)
-            votes = 1 / (1 + np.square(np.square(residuals / (REMOTE * scale + 1e-300))))
-            if family.is_linear:
-                gaps = np.where(votes > 0, observed - eta, 0)
-                left = effects.regress(votes * self.size, gaps[:, None], ROUGH_TOLERANCE)[1]
-                eta = eta + gaps - left[:, 0]
-            else:
-                eta = self._sweep(self.with_events(votes), eta)
-            # The same medians show nearly the scale that another round would find.
-            middle = medians[effects.codes[0][rows]]
-            after = self._deviation(rows, eta[rows] + (observed[middle] - eta[middle]))
-            if not after < FALLING_SCALE * scale:
-                break
-        return eta, votes
-
-    def _deviation(self, rows: Array, eta: Array) -> float:
-        """Estimate the noise from the median residual of some rows, whose `eta` is given."""
-        sizes = np.abs(self.family.residuals(self.endog[rows], eta, pick(self.size, rows)))
-        return quantile(sizes, 0.5) / MAD_OF_NORMAL if len(rows) else np.inf
-
-    def _centre_empty_levels(self, mass: Array, eta: Array, within: Array) -> None:
-        """Move each level that has no weight to its median row, in place."""
-        for codes in self.effects.codes:
-            is_empty = np.bincount(codes, mass) == 0
-            if is_empty.any():
-                rows = np.flatnonzero(is_empty[codes])
-                observed = self._observed()
-                levels, gaps = renumbered(codes[rows]), observed[rows] - eta[rows]
-                low, high = (rows[middle] for middle in middle_rows(levels, gaps))
-                medians = _nearer(low, high, observed)
-                eta[rows] += (observed[medians] - eta[medians])[levels]
-                within[rows] -= (within[low] + within[high])[levels] / 2
+        residuals /= scales
+        return residuals, scales
 
     def _trusted(self, weights: Array) -> Array:
         """Set aside the levels in which too few rows agree to tell which are wrong."""
-        rejected = weights < 0.5
+        rejected = np.flatnonzero(weights < 0.5)
         for codes, sizes in zip(self.effects.codes, self.effects.sizes, strict=True):
             most, lost = np.ones(len(sizes)), np.bincount(codes[rejected], minlength=len(sizes))
             many = np.flatnonzero(3 * lost > sizes)
-            by_chance = bdtrc(lost[many] - 1, sizes[many], rejected.mean()) > UNLIKELY
+            by_chance = bdtrc(lost[many] - 1, sizes[many], len(rejected) / self.nobs) > UNLIKELY
             most[many] = by_chance & (sizes - lost >= 2)[many]
             if (is_pair := sizes == 2).any():
-                least = np.ones(len(sizes))
-                np.minimum.at(least, codes, weights)
+                least, doubted = np.ones(len(sizes)), np.flatnonzero(weights < 1)
+                np.minimum.at(least, codes[doubted], weights[doubted])
                 most[is_pair] = least[is_pair]
-            weights = weights if most.min() == 1 else np.minimum(weights, most[codes])
+            weights = weights if most.min() == 1 else np.minimum(weights, most.take(codes))
         return weights
 
     def with_events(self, weights: Array) -> Array:
         """Leave out the levels that are left only zeros, whose effects would have no bound."""
-        for codes in () if self.family.is_linear else self.effects.codes:
-            has_events = np.bincount(codes, weights * (self.endog != 0)) > 0
-            weights = weights if has_events.all() else weights * has_events[codes]
+        if self.family.is_linear:
+            return weights
+        for codes, sizes in zip(self.effects.codes, self.effects.sizes, strict=True):
+            has_events = level_sums(lambda w, y: [w * y], codes, sizes, weights, self.endog)[0] > 0
+            weights = weights if has_events.all() else weights * has_events.take(codes)
         return weights
 
     def _undetermined(self, rows: Array) -> Array:
@@ -432,7 +290,7 @@ class Absorbed(Centred):
 
         if not (lost(fit.eta, estimability.SUSPECT_DEVIANCE) & ~self.absorbed).any():
             return self.absorbed
-        limit = self._fit(self.with_events(1.0 * fit.kept), fit.params, MAX_NEWTON_STEPS)
+        limit = within.fit(self, self.with_events(1.0 * fit.kept), fit.params, MAX_NEWTON_STEPS)
         return lost(limit.eta, estimability.SATURATED_DEVIANCE)
 
     def _rounding_scale(self, params: Array, eta: Array) -> float:
@@ -452,9 +310,3 @@ def _tied(codes: Array, endog: Array) -> Array:
     if is_constant.mean() <= 1 / 4:
         return endog
     return np.where(is_constant, quantile(endog[is_constant], 0.5), endog)
-
-
-def _nearer(low: Array, high: Array, observed: Array) -> Array:
-    """Choose, of each two middle rows, the one whose response is the more usual."""
-    usual = np.median(observed[few_rows(len(observed))])
-    return np.where(np.abs(observed[low] - usual) <= np.abs(observed[high] - usual), low, high)

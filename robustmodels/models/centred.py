@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 
 from robustmodels.arrays import Array, quantile
-from robustmodels.backends.effects import Effects, middle_rows, renumbered
+from robustmodels.backends.effects import Effects, map_columns, middle_rows, renumbered
 from robustmodels.core.outlyingness import MAD_OF_NORMAL
 from robustmodels.models.regression import ROUNDING, Regression
 
@@ -55,28 +55,26 @@ class Centred(Regression):
 def centred(effects: Effects, exog: Array) -> Array:
     """Centre the columns on each unit's mean, or on its median if it holds a remote value."""
     codes, sizes = effects.codes[0], effects.sizes[0]
-    deviations, few, member = (
-        np.array(exog, order="F"),
-        few_rows(len(exog)),
-        np.zeros(len(sizes), int),
-    )
+    deviations, few = np.empty(exog.shape, order="F"), few_rows(len(exog))
+    member = np.zeros(len(sizes), int)
     member[codes] = np.arange(len(codes))
-    for column, given in zip(deviations.T, exog.T, strict=True):
-        rounding = ROUNDING * quantile(np.abs(column[few]), 0.5)
-        column -= column[member].take(codes)  # A constant level becomes exactly zero.
-        column -= (np.bincount(codes, column) / sizes).take(codes)
-        distances = np.abs(column)
-        # A computed column can differ within a level in its last digits.
-        column[distances <= rounding] = 0
-        is_remote = np.zeros(len(sizes), bool)
-        is_remote[codes[distances > 2 * REMOTE * quantile(distances[few], 0.5) / MAD_OF_NORMAL]] = (
-            True
-        )
-        if is_remote.any():
-            rows = np.flatnonzero(is_remote[codes])
-            levels, values = renumbered(codes[rows]), given[rows]
-            low, high = middle_rows(levels, values)
-            column[rows] = values - (values[low] + values[high])[levels] / 2
+
+    def centre(some: slice) -> None:
+        for column, given in zip(deviations.T[some], exog.T[some], strict=True):
+            # A constant level becomes exactly zero.
+            np.subtract(given, given[member].take(codes), out=column)
+            column -= (np.bincount(codes, column) / sizes).take(codes)
+            distances = np.abs(column)
+            # A computed column can differ within a level in its last digits.
+            column[distances <= ROUNDING * quantile(np.abs(given[few]), 0.5)] = 0
+            far = 2 * REMOTE * quantile(distances[few], 0.5) / MAD_OF_NORMAL
+            if len(remote := codes[distances > far]):
+                rows = np.flatnonzero(np.bincount(remote, minlength=len(sizes)).take(codes))
+                levels, values = renumbered(codes[rows]), given[rows]
+                low, high = middle_rows(levels, values)
+                column[rows] = values - (values[low] + values[high])[levels] / 2
+
+    map_columns(centre, *exog.shape)
     return deviations
 
 

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from robustmodels.arrays import Array, PerRow, pick, quantile
+from robustmodels.backends.ascent import bounded
 from robustmodels.backends.design import Design
 from robustmodels.backends.risk_sets import (
     Baseline,
@@ -21,7 +22,6 @@ from robustmodels.backends.risk_sets import (
     RiskSets,
     Spells,
     Terms,
-    bounded,
 )
 from robustmodels.core.driver import Status
 from robustmodels.core.equations import Equations, Linearisation
@@ -32,7 +32,7 @@ from robustmodels.core.search import SEARCH_ROWS
 from robustmodels.data import Labels
 from robustmodels.data.survival import SurvivalData
 from robustmodels.models.estimability import undetermined, with_inestimable
-from robustmodels.models.follow_up import FollowUp
+from robustmodels.models.follow_up import Exits, FollowUp
 from robustmodels.models.maximum_likelihood import MaximumLikelihood
 
 # A time is judged at a log risk of at most this many deviations above the median. Further out, an
@@ -95,11 +95,15 @@ class Cox(MaximumLikelihood):
         """The design and the offset, less those of each stratum's origin."""
         strata = 0 if self.spells.strata is None else self.spells.strata
         exog, offset = (origin[strata] for origin in self.origins)
-        return Design(np.subtract(self.covariates, exog, order="C")), self.offset - offset
+        return Design(np.subtract(self.covariates, exog, order="F")), self.offset - offset
 
     @cached_property
     def risk_sets(self) -> RiskSets:
         return RiskSets(self.spells, self.data.ties == "efron")
+
+    @cached_property
+    def exits(self) -> Exits:
+        return self.follow_up.exits(self.spells)
 
     def predictor(self, coef: Array) -> Array:
         """Return each row's log hazard ratio against its stratum's origin."""
@@ -135,7 +139,7 @@ class Cox(MaximumLikelihood):
         other = copy(self)
         other.design, other.spells, other.offset, other.nobs = design, spells, offset, design.nobs
         other.units = None if self.units is None else spells.strata
-        for derived in ("centred", "risk_sets"):
+        for derived in ("centred", "risk_sets", "exits"):
             vars(other).pop(derived, None)
         return other
 
@@ -162,8 +166,7 @@ class Cox(MaximumLikelihood):
         """
         eta = self.predictor(params.coef)
         risk = np.exp(eta.clip(max=params.ceiling))
-        hazard = self.follow_up.exit_hazard(self.spells, params.baseline, risk)
-        return 3 * np.cbrt(hazard) - 8 / 3, eta
+        return 3 * np.cbrt(self.exits.hazard(params.baseline, risk)) - 8 / 3, eta
 
     def equations(self, state: Linearisation) -> Equations:
         leverage = state.leverage * state.work.expected.clip(1)

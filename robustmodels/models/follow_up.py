@@ -65,13 +65,24 @@ class FollowUp(NamedTuple):
         strata = 0 if spells.strata is None else spells.strata
         return np.fmax((spells.time / self.horizon[strata]) ** self.power[strata] / self.plateau, 1)
 
-    def exit_hazard(self, spells: Spells, baseline: Baseline, risk: Array) -> Array:
-        """Return each row's cumulative hazard of ending either way, which is unit exponential."""
+    def exits(self, spells: Spells) -> "Exits":
+        """Prepare to judge these spells."""
         horizon = self.horizon[0 if spells.strata is None else spells.strata]
         inner = spells._replace(time=np.minimum(spells.time, horizon))
         censored = inner._replace(event=~spells.event, entry=None)
-        hazard = risk * baseline.exposure(inner) + self.censoring.exposure(censored)
-        return hazard * self.growth(spells)
+        return Exits(inner, self.censoring.exposure(censored), self.growth(spells))
+
+
+class Exits(NamedTuple):
+    """Spells cut at the horizon, with their hazard of being censored and their growth past it."""
+
+    spells: Spells
+    censoring: Array
+    growth: Array
+
+    def hazard(self, baseline: Baseline, risk: Array) -> Array:
+        """Return each row's cumulative hazard of ending either way, which is unit exponential."""
+        return (risk * baseline.exposure(self.spells) + self.censoring) * self.growth
 
 
 def _plateau(growth: Array, event: Array) -> float:

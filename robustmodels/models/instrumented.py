@@ -34,7 +34,7 @@ class Instrumented(Estimating):
         The positions, in a first stage, of the instruments that are not regressors.
     """
 
-    divisible = keeps_design = True
+    divisible = True
 
     def __init__(self, panel: PanelData) -> None:
         data, instruments = panel.regression, panel.instruments

@@ -6,18 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from robustmodels.arrays import Array, PerRow, blockwise
+from robustmodels.backends.effects import level_sums
+from robustmodels.core.equations import SOLE_SUPPORT
 from robustmodels.core.outlyingness import MAD_OF_NORMAL
 from robustmodels.families import Family
+from robustmodels.models.centred import REMOTE
 
-# Under this share of a level's information, the other rows' sums are lost to rounding.
-LEAST_SHARE = 1e-6
 # Rows that are all zero predict this share of the fitted mean, since its logarithm is taken.
 LEAST_RATIO = 1e-12
 # A unit of fewer rows than this has no scale of its own, and any has this many of ordinary size.
 LEAST_ROWS, PRIOR_ROWS = 5, 3
-# A residual counts toward its unit's scale for at most this many deviations, so that a unit which
-# is wrong throughout still stands out.
-MOST_SIZE = 3.0
 # A unit is noisy once it passes the rest by this many standard errors.
 CHANCE_DEVIATIONS = 1.5
 
@@ -33,54 +31,48 @@ class LeftOut(NamedTuple):
         Its variance over that of the row's noise: 1 / (T - 1) in a unit of T rows.
     odds : ndarray
         h / (1 - h), for the row's share h in its own fitted effects.
+    inflation : ndarray
+        The variance of the row's noise over that of its plain residual.
     """
 
     mean: Array
     variance: Array
     odds: Array
-
-    @property
-    def inflation(self) -> Array:
-        """The variance of each row's noise over that of its plain residual."""
-        return (1 + self.odds) ** 2 / (1 + self.variance)
+    inflation: Array
 
 
 def left_out(problem: Any, weights: Array, eta: Array) -> LeftOut:
     """Refit the effects without each row: exactly for one factor, and nearly so for several."""
-    family, effects = problem.family, problem.effects
-    scores, curvature = blockwise(family.score_and_curvature, problem.endog, eta, problem.size)
-    totals = eta, np.zeros(len(eta)), np.zeros(len(eta))
+    family, effects, factors = problem.family, problem.effects, []
+    own = weights, *blockwise(family.score_and_curvature, problem.endog, eta, problem.size)
     for codes, sizes in zip(effects.codes, effects.sizes, strict=True):
-        # The rows of a pair have only each other to be judged by, whatever their weights.
-        votes = np.where((sizes == 2)[codes], 1, weights) if (sizes == 2).any() else weights
-        information = votes * curvature
-        terms = information, votes * information, np.where(votes > 0, votes * scores, 0)
-        add = partial(_add_factor, family.is_linear, [np.bincount(codes, term) for term in terms])
-        totals = blockwise(add, codes, *totals, curvature, *terms)
-    return LeftOut(family.mean(totals[0]), *totals[1:])
+        terms = partial(_terms, sizes == 2)
+        factors.append((terms, level_sums(terms, codes, sizes, codes, *own)))
+
+    def block(eta: Array, weights: Array, scores: Array, curvature: PerRow, *levels: Array) -> Any:
+        variance, odds = np.zeros((2, len(eta)))
+        for codes, (terms, sums) in zip(levels, factors, strict=True):
+            information, spread, score = terms(codes, weights, scores, curvature)
+            all_information, all_spread, all_scores = sums.take(codes, axis=1)
+            others = all_information - information
+            inverse = 1 / np.where(others > SOLE_SUPPORT * all_information, others, np.inf)
+            step = (all_scores - score) * inverse
+            eta = eta + (step if family.is_linear else np.log((1 + step).clip(LEAST_RATIO)))
+            variance += (curvature * inverse) * ((all_spread - spread) * inverse)
+            odds += information * inverse
+        return family.mean(eta), variance, odds, (1 + odds) ** 2 / (1 + variance)
+
+    return LeftOut(*blockwise(block, eta, *own, *effects.codes))
 
 
-def _add_factor(
-    is_linear: bool,
-    sums: list[Array],
-    codes: Array,
-    eta: Array,
-    variance: Array,
-    odds: Array,
-    curvature: PerRow,
-    information: Array,
-    spread: Array,
-    score: Array,
+def _terms(
+    is_pair: Array, codes: Array, weights: Array, scores: Array, curvature: PerRow
 ) -> tuple[Array, Array, Array]:
-    all_information, all_spread, all_scores = (each.take(codes) for each in sums)
-    others = all_information - information
-    inverse = 1 / np.where(others > LEAST_SHARE * all_information, others, np.inf)
-    step = (all_scores - score) * inverse
-    return (
-        eta + (step if is_linear else np.log((1 + step).clip(LEAST_RATIO))),
-        variance + (curvature * inverse) * ((all_spread - spread) * inverse),
-        odds + information * inverse,
-    )
+    """Return what each row adds to its level's information, score's variance and score."""
+    # The rows of a pair have only each other to be judged by, whatever their weights.
+    votes = np.where(is_pair.take(codes), 1, weights) if is_pair.any() else weights
+    information = votes * curvature
+    return information, votes * information, np.where(votes > 0, votes * scores, 0)
 
 
 def residuals(family: Family, endog: Array, size: PerRow, mean: Array, variance: Array) -> Array:
@@ -101,10 +93,18 @@ def unit_scales(codes: Array, sizes: Array, residuals: Array, typical: float) ->
 
     `typical` is the median size of a residual.
     """
-    scaled = np.fmin(np.abs(residuals) * (MAD_OF_NORMAL / (typical + 1e-300)), MOST_SIZE)
-    scaled *= np.sqrt(np.pi / 2)  # A normal residual's mean size is then one.
+
+    def capped(residuals: Array) -> Array:
+        # So that a unit which is wrong throughout still stands out. Normal ones average one.
+        deviations = np.abs(residuals) * (MAD_OF_NORMAL / (typical + 1e-300))
+        return np.fmin(deviations, REMOTE) * np.sqrt(np.pi / 2)
+
+    def scale(codes: Array, own: Array) -> Array:
+        return np.maximum((totals.take(codes) - own) * shares.take(codes), 1)
+
+    scaled = blockwise(capped, residuals)
+    totals = np.bincount(codes, scaled) + PRIOR_ROWS
     # What chance would add is taken off, so that even noise is left as it is.
     chance = CHANCE_DEVIATIONS * np.sqrt((np.pi / 2 - 1) * (sizes - 1))
     shares = (sizes >= LEAST_ROWS) / (sizes - 1 + PRIOR_ROWS + chance)
-    others = (np.bincount(codes, scaled) + PRIOR_ROWS).take(codes) - scaled
-    return np.maximum(others * shares.take(codes), 1)
+    return blockwise(scale, codes, scaled)

@@ -147,9 +147,6 @@ class LikelihoodProblem(MaximumLikelihood):
         losses = -2 * self._loglike(params)
         return np.where(np.isfinite(losses), losses, np.inf)
 
-    def deviances(self, params: Array) -> Array:
-        return self.residuals(params)[0] ** 2
-
     def penalty(self, params: Array) -> float:
         """Return the loss of a typical row that fits exactly, which a deviance would leave out."""
         part = self.take(spaced(self.nobs, TYPICAL_ROWS))

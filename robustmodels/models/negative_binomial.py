@@ -10,8 +10,9 @@ from scipy.linalg import block_diag
 from scipy.optimize import minimize_scalar
 from scipy.special import digamma
 
-from robustmodels.arrays import Array, counted, weighted_sum
+from robustmodels.arrays import Array, blockwise, counted, weighted_sum
 from robustmodels.backends.design import Design
+from robustmodels.backends.newton import MAX_NEWTON_STEPS
 from robustmodels.core.equations import Equations, Linearisation
 from robustmodels.core.fit import Fit
 from robustmodels.core.problem import BaseProblem
@@ -21,7 +22,6 @@ from robustmodels.models.regression import Regression
 
 # From Poisson in all but name to counts that are nearly all zero.
 ALPHA_RANGE = (1e-7, 1e4)
-MAX_ROUNDS = 50
 ALPHA_TOLERANCE = 1e-7
 
 
@@ -44,7 +44,7 @@ class NegativeBinomialRegression(BaseProblem):
         """Fit the coefficients and alpha in turn. They are orthogonal, so few rounds suffice."""
         alpha = 1.0 if start is None else start[-1]
         slopes = _at(self.regression, alpha).rough().solve(weights) if start is None else start[:-1]
-        for _ in range(MAX_ROUNDS):
+        for _ in range(MAX_NEWTON_STEPS):
             slopes = _at(self.regression, alpha).solve(weights, slopes)
             alpha, last = self._fit_alpha(counted(weights, self.counts), self._mean(slopes)), alpha
             if abs(alpha - last) < ALPHA_TOLERANCE * (1 + alpha):
@@ -75,7 +75,7 @@ class NegativeBinomialRegression(BaseProblem):
         return self.regression.family.mean(self.regression.predictor(params))
 
     def _loss_at(self, mean: Array, alpha: float) -> Array:
-        return -2 * log_negative_binomial(self.regression.endog, mean, 1 / alpha)
+        return -2 * blockwise(log_negative_binomial, self.regression.endog, mean, 1 / alpha)
 
     def _fit_alpha(self, weights: Array, mean: Array) -> float:
         best = minimize_scalar(
@@ -145,9 +145,11 @@ class WithAlpha(Regression):
     def _in_alpha(self, eta: Array, alpha: float, mass: Array) -> tuple[Array, float]:
         """Return each row's score in alpha, and the information of all."""
         mean = self.family.mean(eta)
-        scores = _alpha_scores(self.endog, mean, alpha)
         step = 0.01 * alpha + 1e-3 * mass.sum() / weighted_sum(mass, mean)
-        fall = weighted_sum(mass, scores - _alpha_scores(self.endog, mean, alpha + step)) / step
+        scores, further = (
+            blockwise(_alpha_scores, self.endog, mean, a) for a in (alpha, alpha + step)
+        )
+        fall = weighted_sum(mass, scores - further) / step
         # Far above its estimate the likelihood of alpha is convex.
         return scores, fall if fall > 0 else weighted_sum(mass, scores**2) + 1e-300
 

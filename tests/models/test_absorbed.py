@@ -204,6 +204,20 @@ def test_large_effects_of_years_do_not_hide_errors():
     assert len(set(fit(spoil(frame, wrong)).outliers.index) ^ set(wrong)) <= 4
 
 
+def test_errors_are_found_where_one_sweep_leaves_much_of_the_effects():
+    frame = panel(400, 6, "Gamma").groupby("firm").sample(4, random_state=0)
+    frame["y"] *= np.exp(1.5 * frame.year + 2 * np.sin(frame.firm))
+    wrong = frame.index[::13]
+    results = fit(spoil(frame, wrong, "Gamma"), family=GAMMA)
+    assert len(set(results.outliers.index) ^ set(wrong)) <= 4
+
+
+def test_a_large_minority_of_remote_units_has_its_own_noise():
+    frame = panel(100, 3)
+    frame.loc[:89, "y"] += 50 + 6 * np.random.default_rng(1).normal(size=90)
+    assert len(fit(frame).outliers) <= 6
+
+
 @pytest.mark.parametrize("firms, years", [(12_000, 4), (16, 3000)])
 def test_large_panels_keep_a_rare_treatment(firms, years):
     frame = panel(firms, years)

@@ -10,12 +10,11 @@ import numpy as np
 from scipy.special import gammaln, ndtri_exp, xlogy
 
 from robustmodels.arrays import Array, PerRow
+from robustmodels.backends.ascent import bounded
 from robustmodels.backends.gamma import remainder, remainder_slopes
 from robustmodels.data import RegressionData
 from robustmodels.models.likelihoods.outcome import Jet, Outcome, Part
 
-# The square of a mean stays finite within this predictor.
-LARGEST_PREDICTOR = 300
 # A residual keeps this share of the deviance's, or a gross count would hardly stand out.
 LEAST_SHARE = 1 / 3
 # A count this many times the next smaller one is no part of a tail.
@@ -182,7 +181,7 @@ def read_count(model: Any) -> Poisson:
 
 def mean_at(eta: Array) -> Array:
     """Invert the log link."""
-    return np.exp(eta.clip(-LARGEST_PREDICTOR, LARGEST_PREDICTOR))
+    return np.exp(bounded(eta))
 
 
 def _log_ratio(y: Array, mean: Array, size: Array) -> Array:

@@ -53,20 +53,15 @@ class Ordered(Outcome):
         return np.r_[params[: self.at.start], cuts[0], np.log(np.diff(cuts))]
 
     def predictors(self, params: Array, X: Array, offset: PerRow) -> list[Any]:
-        return [*super().predictors(params, X, offset), np.r_[-np.inf, self._cuts(params), np.inf]]
+        cuts = np.cumsum(np.r_[params[self.at][0], np.exp(params[self.at][1:])])
+        return [*super().predictors(params, X, offset), np.r_[-np.inf, cuts, np.inf]]
 
     def slopes(self, params: Array, y: Array, X: Array) -> Slopes:
         """Add two predictors: the cuts below and above a row's category."""
-        table, category = np.pad(self._cut_slopes(params), [(1, 1), (0, 0)]), y.astype(np.intp)
+        steps, category = np.r_[1, np.exp(params[self.at][1:])], y.astype(np.intp)
+        table = np.pad(np.tri(len(steps)) * steps, [(1, 1), (0, 0)])
         below, above = table.take(category, 0), table.take(category + 1, 0)
         return [*super().slopes(params, y, X), (self.at, below), (self.at, above)]
-
-    def moved(self, params: Array, step: Array) -> Array:
-        """Move the middle cut in a straight line, so that a lowest one may run off alone."""
-        moved, middle = params + step, np.abs(self.shares - 0.5).argmin()
-        target = self._cuts(params)[middle] + self._cut_slopes(params)[middle] @ step[self.at]
-        moved[self.at.start] += target - self._cuts(moved)[middle]
-        return moved
 
     def loglike(self, y: Array, *eta: Any) -> Array:
         return self._log_mass(*self._ends(y, *eta))
@@ -103,13 +98,6 @@ class Ordered(Outcome):
     def mean(self, *eta: Any) -> Array:
         """Return the expected position on the scale."""
         return self.predict("prob", self.codes, *eta) @ np.arange(len(self.codes))
-
-    def _cuts(self, params: Array) -> Array:
-        return np.cumsum(np.r_[params[self.at][0], np.exp(params[self.at][1:])])
-
-    def _cut_slopes(self, params: Array) -> Array:
-        steps = np.r_[1, np.exp(params[self.at][1:])]
-        return np.tri(len(steps)) * steps
 
     def _ends(self, y: Array, eta: Array, cuts: Array) -> tuple[Array, Array]:
         category = y.astype(np.intp)

@@ -22,7 +22,6 @@ from robustmodels.core.labelled import LABEL_NOISE
 from robustmodels.data import RegressionData
 from robustmodels.models.likelihood import LikelihoodProblem, SumOfRows
 from robustmodels.models.likelihoods.outcome import Jet, Outcome, Slopes
-from robustmodels.weighting import Entropy
 
 # Steps of reweighting that bring a level near its median.
 MEDIAN_STEPS = 4
@@ -39,8 +38,6 @@ class OutcomeProblem(LikelihoodProblem):
 
     singular = 1e-12
     has_weak_rows = True
-    # Counts that are mostly zeros have small residuals, but no more information for that.
-    least_scale = 1.0
     model: Outcome
 
     def __init__(self, model: Outcome, data: RegressionData) -> None:
@@ -81,9 +78,6 @@ class OutcomeProblem(LikelihoodProblem):
         """Return the rows' means, or whatever else `which` names, such as the `values`' chances."""
         return self.model.predict(which, values, *self.predictors(params))
 
-    def deviances(self, params: Array) -> Array:
-        return self.loss(params) if self.model.trusts_response else super().deviances(params)
-
     def read_start(self, params: Any) -> Array:
         params = super().read_start(params)
         for at, columns, _ in self.model.parts:
@@ -96,17 +90,8 @@ class OutcomeProblem(LikelihoodProblem):
         return LABEL_NOISE
 
     def starts(self, rng: np.random.Generator) -> Iterator[Array]:
-        """Yield the classical fit, and one to the central responses.
-
-        A small subset cannot determine a dispersion or a share of zeros.
-        """
+        # A small subset cannot determine a dispersion or a share of zeros.
         yield self.solve(np.ones(self.nobs), None)
-        level = self.model.observed(self.y) - self.response[:, 1]
-        if (known := np.isfinite(level)).any():
-            distances = np.where(known, np.abs(level - np.median(level[known])), 0)
-            weights = np.ones(self.nobs)
-            weights[known] = Entropy(0.5).weights(distances[known])
-            yield self.solve(weights, None)
 
     def mend_start(
         self, params: Array, fits: Callable[[Array], Array], high_leverage: Array
@@ -150,7 +135,8 @@ class OutcomeProblem(LikelihoodProblem):
                     hessian[at, other_at] += (1 + (k < j)) * np.dot(slope.T * second[j, k], other)
             return weighted_sum(mass, jet.value), gradient, hessian
 
-        loglike, gradient, hessian = map(sum, zip(*self._map_jets(block, params), strict=True))
+        parts = zip(*self._map_jets(block, params), strict=True)
+        loglike, gradient, hessian = (np.sum(part, axis=0) for part in parts)
         return loglike, gradient, hessian, curvature.clip(0)
 
     def information_root(self, weights: Array, params: Array) -> Array:
@@ -159,10 +145,8 @@ class OutcomeProblem(LikelihoodProblem):
 
     def new_leverage(self, root: Array, params: Array) -> Array:
         """Return the rows' leverage in a fit to other rows, which has this `information_root`."""
-        point = self.likelihood(np.zeros(self.nobs), params)
-        return self._curvature(
-            point, params, self.residuals(params)[0]
-        ) * self.design.squared_norms(root)
+        point, residuals = self.likelihood(np.zeros(self.nobs), params), self.residuals(params)[0]
+        return self._curvature(point, params, residuals) * self.design.squared_norms(root)
 
     def _by_row(self, function: Callable[..., Any], params: Array) -> Any:
         """Apply a function of the response and the predictors, a block of rows at a time."""

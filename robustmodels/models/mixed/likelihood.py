@@ -13,6 +13,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from robustmodels.arrays import Array
+from robustmodels.backends.design import Design
 from robustmodels.backends.random_effects import EffectEquations
 
 # Θ's eigenvalues are held between these: the gradient needs an inverse, and the solve its digits.
@@ -48,16 +49,14 @@ class Weighted:
 
     def __init__(self, problem: Any, weights: Array) -> None:
         self.problem, self.weights, precisions = problem, weights, weights * problem.size
-        exog, response = problem.design.exog, problem.endog - problem.offset
-        self.basis = problem.design.root(precisions)
+        design, response = problem.design, problem.endog - problem.offset
+        self.basis = design.root(precisions)
         self.df = max(weights.sum() - self.basis.shape[1], 1e-3)
-        self.origin = self.basis @ ((precisions * response) @ exog @ self.basis)
-        columns = exog @ np.column_stack([self.basis, -self.origin])
+        self.origin = self.basis @ (design.sums(precisions * response) @ self.basis)
+        columns = design.times(np.column_stack([self.basis, -self.origin]))
         columns[:, -1] += response
-        roots = np.sqrt(precisions)[:, None]
-        columns *= roots
-        self.squares = columns.T @ columns
-        columns *= roots
+        self.squares = Design(columns).gram(precisions)
+        columns *= precisions[:, None]
         self.sums = problem.effects.sums(columns)
         self.gram = problem.effects.gram(precisions)
 
@@ -127,7 +126,7 @@ class Solution:
     def leverage(self) -> Array:
         """The variance of each row's prediction, over that of its noise."""
         fixed = self._equations.spread([each[..., :-1] for each in self._solved])
-        fixed -= self.rows.problem.design.exog @ self.root
+        fixed -= self.rows.problem.design.times(self.root)
         own = np.einsum("nj,nj->n", fixed, fixed)
         return (self._equations.variances() + own) * self.rows.problem.size
 

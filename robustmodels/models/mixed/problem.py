@@ -10,6 +10,7 @@ from scipy.linalg import block_diag
 
 from robustmodels.arrays import Array, common_value, quantile, weighted_sum
 from robustmodels.backends.design import Design
+from robustmodels.backends.effects import renumbered
 from robustmodels.backends.random_effects import EffectDesign, Effects
 from robustmodels.core.driver import Status
 from robustmodels.core.equations import SOLE_SUPPORT, Linearisation
@@ -62,6 +63,8 @@ class Mixed(Regression):
         Each grouping's place in Θ.
     """
 
+    has_random_effects = True
+
     def __init__(self, data: MixedData) -> None:
         super().__init__(data.fixed)
         self.declared = sorted(data.groupings, key=lambda each: -len(each.levels))
@@ -104,12 +107,9 @@ class Mixed(Regression):
     def take(self, rows: Array) -> Self:
         part = super().take(rows)
         part.effects = EffectDesign(
-            [
-                Effects(_renumbered(codes[rows]), exog[rows])
-                for codes, exog in self.effects.groupings
-            ]
+            [Effects(renumbered(codes[rows]), exog[rows]) for codes, exog in self.effects.groupings]
         )
-        part.units = None if self.units is None else _renumbered(self.units[rows])
+        part.units = None if self.units is None else renumbered(self.units[rows])
         return part
 
     def classical(self) -> GroupedFit:
@@ -235,7 +235,3 @@ def _units(codes: Array) -> Array:
     turns = np.empty_like(order)
     turns[order] = np.arange(len(codes))
     return (parts.cumsum() - parts)[codes] + turns % parts[codes]
-
-
-def _renumbered(codes: Array) -> Array:
-    return (np.cumsum(np.bincount(codes) > 0) - 1)[codes]

@@ -84,9 +84,7 @@ def _step(solution: Solution, last: tuple[Array, Array] | None) -> tuple[Array, 
     """Return the step in Θ, and the fall that it predicts, given the last Θ and gradient."""
     axes = Coordinates(solution)
     here, slopes = axes.of(solution.ratios), axes.slopes(solution.gradient)
-    curvature, traces = _information(solution, axes)
-    # Scoring is linear in σ²Θ and σ², so Θ grows by more where σ² shrinks.
-    shrinkage = 1 + traces @ np.linalg.solve(curvature, slopes) / solution.rows.df
+    curvature = _information(solution, axes)
     if last:
         # The information leaves out how groupings compete, which the last step has shown.
         moved, turned = here - axes.of(last[0]), slopes - axes.slopes(last[1])
@@ -94,7 +92,6 @@ def _step(solution: Solution, last: tuple[Array, Array] | None) -> tuple[Array, 
         if 1 / MOST_CURVATURE < turned @ moved / (expected @ moved) < MOST_CURVATURE:
             curvature += np.outer(turned, turned) / (turned @ moved)
             curvature -= np.outer(expected, expected) / (expected @ moved)
-    curvature *= np.clip(shrinkage, 1 / MOST_CURVATURE, 1)
 
     target = here - np.linalg.solve(curvature, slopes)
     if np.linalg.eigvalsh(axes.matrix(target))[0] < 0:
@@ -107,10 +104,10 @@ def _step(solution: Solution, last: tuple[Array, Array] | None) -> tuple[Array, 
     return axes.ratios(target - here), float(slopes @ (here - target))
 
 
-def _information(solution: Solution, axes: Coordinates) -> tuple[Array, Array]:
-    """Return the expected curvature, level by level, and each coordinate's information on σ²."""
+def _information(solution: Solution, axes: Coordinates) -> Array:
+    """Return the expected curvature, level by level, with σ² profiled out."""
     size = len(axes.basis)
-    curvature, traces = np.zeros((size, size)), np.zeros(size)
+    curvature = np.zeros((size, size))
     for levels, span in zip(solution.levels, solution.rows.problem.spans, strict=True):
         blocks, directions = levels.restricted, axes.directions[:, span, span]
         products = np.tensordot(blocks, blocks, (0, 0))
@@ -119,5 +116,4 @@ def _information(solution: Solution, axes: Coordinates) -> tuple[Array, Array]:
             directions.reshape(size, -1).T
         )
         curvature -= np.outer(own, own) / solution.rows.df
-        traces += own
-    return spectral(curvature, partial(np.maximum, 1 / MOST_CURVATURE)), traces
+    return spectral(curvature, partial(np.maximum, 1 / MOST_CURVATURE))

@@ -205,3 +205,11 @@ def test_intervals_cover_with_few_groups():
         frame.loc[(frame["g"] == 2) | (frame.index == 30), "y"] += 20
         covered.append((fit(INTERCEPT, frame).conf_int() - 1).prod(axis=1) < 0)
     assert np.mean(covered) > 0.87
+
+
+def test_honest_groups_of_high_leverage_keep_their_own_effects():
+    for seed in range(6):
+        frame = grouped(seed=seed, spread=8)
+        size = np.append([8, 9], np.random.default_rng(seed + 10).normal(size=43))[frame["g"]]
+        frame = frame.assign(size=size, y=frame["y"] + size)
+        assert fit("y ~ x + size + (1 | g)", frame).weights[frame["g"] < 2].min() > 0.5
