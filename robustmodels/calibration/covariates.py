@@ -254,7 +254,7 @@ def _log_ratios(problem: Any, group: Suspects, rows: Array, params: Any, scale: 
     part, scale = problem.take(rows), pick(scale, rows)
     put_back = column_of(part.covariates, group.column) / SLIP
     versions = part, part.with_covariates(with_column(part.covariates, group.column, put_back))
-    own, replaced = (each.deviances(params) / scale for each in versions)
+    own, replaced = ((each.loss(params) - problem.penalty(params)) / scale for each in versions)
     least = np.minimum(own, replaced).clip(max=0)  # A partial likelihood has no floor at all.
     ratios = np.log1p((own - least) / STUDENT_DF) - np.log1p((replaced - least) / STUDENT_DF)
     return ((STUDENT_DF + 1) / 2 * ratios).clip(-30, 30)

@@ -53,7 +53,6 @@ class ResidualModel(NamedTuple):
 
     def scales(self, problem: Estimating, predictor: Array) -> PerRow:
         """Return each row's scale, relative to the median."""
-        predictor = problem.variance_predictor(predictor)
         return blockwise(self.variance.scales, problem.covariates, predictor, problem.size)
 
     def judge(
@@ -104,7 +103,7 @@ def calibrate(problem: Estimating, bulk: Bulk, assume: Assumptions, control: Con
     start = _start(model, rule, bulk.run.params)
     run = alternate(model, rule, start, first_control(control), "calibration")
     ties = _with_codes(ties, response, run.params.scores, remote)
-    inside, tests_core = _inside(ties, response), assume.tests_core and not problem.has_unit_scales
+    inside, tests_core = _inside(ties, response), assume.tests_core and problem.tests_core
     normal = assume.tails == "family" or tests_core and _is_textbook(rule, run)
     model = replace(model, strict=normal)
     rule = replace(rule, normal=normal, ties=ties, prior=prior * inside)
@@ -112,7 +111,7 @@ def calibrate(problem: Estimating, bulk: Bulk, assume: Assumptions, control: Con
 
     wrong = suspects
     if suspects:
-        fit, scale = run.params.fit, max(_mean_square(run.params.fit), problem.least_scale)
+        fit, scale = run.params.fit, max(_mean_square(run.params.fit), 1.0 * problem.has_weak_rows)
         held = problem.given(fit.params, fit.predictor)
         wrong = covariates.confirm(held, suspects, fit.weights, fit.params, scale)
         wrong = [group for group in wrong if not (problem.has_weak_rows and group.is_tail)]
@@ -153,7 +152,6 @@ def doubtful_share(problem: Estimating, bulk: Bulk) -> float:
 def _start(model: Standardised, rule: Posterior, params: Array) -> State:
     """Refit to the low-leverage rows that the search fits, by a scale that rests on medians."""
     problem, (residuals, predictor) = model.problem, model.problem.residuals(params)
-    predictor = problem.variance_predictor(predictor)
     variance = model.variance_of(residuals[model.ordinary], predictor)
     scales = variance.scales(problem.covariates, predictor, problem.size)
     sizes = np.abs(residuals / scales)

@@ -80,8 +80,7 @@ class Standardised:
 
     def standardise(self, fit: Linearisation, variance: VarianceFunction, passes: int) -> State:
         """Learn the scale of a refit's residuals, and score them."""
-        problem, rows = self.problem, self.ordinary
-        predictor = problem.variance_predictor(fit.predictor)
+        problem, rows, predictor = self.problem, self.ordinary, fit.predictor
         if self.terms and passes <= FREE_PASSES:
             residuals = left_out(fit.residuals[rows], fit.leverage[rows], fit.weights[rows])
             variance = self.variance_of(residuals, predictor)

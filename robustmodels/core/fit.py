@@ -121,7 +121,7 @@ class InferredFit(Fit):
     is_exact : bool
         Whether the kept rows fit to within rounding, so that the dispersion is really zero.
     design : ndarray or None
-        That of the estimating equations, if the problem `keeps_design`.
+        That of the estimating equations, which can be dear to rebuild.
     """
 
     eta: Array

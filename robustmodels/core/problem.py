@@ -66,6 +66,8 @@ class BaseProblem(ABC):
         Whether `take` works, so that large data can be searched on a subsample.
     is_free : bool
         Whether no penalty or constraint acts, so that the data alone determine the parameters.
+    has_random_effects : bool
+        Whether rows fall in groups, so that groups are judged too and REML fits them.
     is_rough : bool
         Whether `solve` may stop as soon as it has lowered the loss.
     """
@@ -78,6 +80,7 @@ class BaseProblem(ABC):
     dimension: int = 1
     divisible: bool = False
     is_free: bool = True
+    has_random_effects: bool = False
     is_rough: bool = False
 
     @abstractmethod
@@ -135,10 +138,6 @@ class BaseProblem(ABC):
         """Return what is added to every row's loss."""
         return 0.0
 
-    def deviances(self, params: Any) -> Array:
-        """Return each row's loss, from a floor of zero if the loss itself has none."""
-        return self.loss(params)
-
     def noise_floor(self) -> float:
         """Return the loss within which a search before calibration must not tell rows apart."""
         return 0.0
@@ -186,30 +185,25 @@ class Estimating(BaseProblem):
         What stands for `endog` where ties are looked for, if rows can be tied in another way.
     size : ndarray or float
         Each row's prior weight.
-    least_scale : float
-        The least variance by which the loss may be divided, however small the residuals.
     has_cells : bool
         Whether `with_covariates` works, so that errors in a covariate can be looked for.
     has_weak_rows : bool
-        Whether a few responses cannot tell wrong values from an effect that levels off.
+        Whether a row says little, as a rating or a sparse count does. Small residuals then make it
+        no more telling, and a few rows cannot tell wrong values from an effect that levels off.
     is_wide : bool
         Whether the model can fit its own outliers, so that rows must be judged held out.
     has_covariance : bool
         Whether standard errors would be valid; if not, no p × p matrix is built for them.
-    has_unit_scales : bool
-        Whether residuals are divided by their unit's spread, so that any core looks normal.
-    keeps_design : bool
-        Whether the design of the equations is dear to rebuild, so that the fit keeps it.
+    tests_core : bool
+        Whether a normal core is evidence of normal tails. Parameters of a group's own can make one.
     """
 
     endog: Any = None
     tied_response: Any = None
     size: PerRow = 1.0
-    least_scale = 0.0
     has_cells = has_weak_rows = False
     is_wide = False
-    has_covariance = True
-    has_unit_scales = keeps_design = False
+    has_covariance = tests_core = True
 
     @property
     def covariates(self) -> Array:
@@ -237,10 +231,6 @@ class Estimating(BaseProblem):
         A row whose response would not change, or would be impossible, gets NaN.
         """
         return np.full(len(rows), np.nan)
-
-    def variance_predictor(self, predictor: Array) -> Array:
-        """Return the predictor on which the noise may depend, which an error must not move."""
-        return predictor
 
     def remote_effects(self, params: Array) -> Array | bool:
         """Mark the rows whose own effects put them too far out to learn the noise from."""

@@ -17,7 +17,6 @@ from robustmodels.exceptions import BudgetWarning, ConvergenceWarning
 from robustmodels.fitting.pipeline import Pipeline
 from robustmodels.fitting.stages import combined
 from robustmodels.inference import averaged, sandwich, satterthwaite, survey
-from robustmodels.models.mixed.problem import Mixed
 from robustmodels.threads import row_threads
 from robustmodels.weighting import Rule
 
@@ -77,7 +76,7 @@ def with_inference(problem: BaseProblem, fit: Fit) -> Fit:
     form = problem.calibratable()
     if form and (labels := form.classifier()):
         return averaged.infer(labels, fit)
-    if isinstance(form, Mixed):
+    if problem.has_random_effects:
         return satterthwaite.infer(form, fit)
     return sandwich.infer(form, fit) if isinstance(form, Estimating) else fit
 
@@ -94,7 +93,7 @@ def reviewed(problem: BaseProblem, fit: Fit) -> Fit:
 
 def _uncalibrated(problem: BaseProblem, rule: Rule, control: Control, start: Any, seed: Any) -> Fit:
     """Run the papers' algorithm on all the rows, from the given start or the best one found."""
-    if isinstance(problem, Mixed):
+    if problem.has_random_effects:
         raise ValueError(
             "a mixed model's search ignores the groups, so it has no uncalibrated fit: "
             "calibrate=False, `raw` and constraints on the weights do not apply"

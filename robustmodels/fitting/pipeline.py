@@ -20,7 +20,6 @@ from robustmodels.core.search import (
     search_size,
     subsample,
 )
-from robustmodels.models.mixed.problem import Mixed
 from robustmodels.weighting import Rule
 
 # The budget of the second look. Nearer to one half, chance patterns would pass for the bulk.
@@ -126,7 +125,7 @@ def calibration_for(problem: BaseProblem) -> Any:
     """Return the module that calibrates this kind of problem."""
     if problem.classifier():
         return mislabelling
-    if isinstance(problem, Mixed):
+    if problem.has_random_effects:
         return mixed
     if isinstance(problem, Estimating):
         return crossfit if problem.is_wide else residuals

@@ -47,7 +47,7 @@ def infer(problem: Estimating, fit: Fit) -> InferredFit:
         leverage=equations.leverage,
         dispersion=dispersion,
         is_exact=dispersion <= state.least and problem.classical_scale(0.0) != 1,
-        design=equations.design.exog if problem.keeps_design else None,
+        design=equations.design.exog,
     )
 
 

@@ -27,7 +27,6 @@ from robustmodels.inference.averaged import without_flips
 from robustmodels.inference.estimates import covariance_root
 from robustmodels.inference.influence import equations_at
 from robustmodels.inference.predictors import alias_directions
-from robustmodels.models.mixed.problem import Mixed
 from robustmodels.models.multinomial import Multinomial
 
 
@@ -50,7 +49,7 @@ def with_sampling_weights(problem: BaseProblem, weights: Any, table: Any) -> Bas
     """Return a copy of the problem that has these weights. `table` holds a column they may name."""
     form = problem.calibratable()
     has_equations = isinstance(form, Estimating | Multinomial) and form.has_covariance
-    if not has_equations or isinstance(form, Mixed):
+    if not has_equations or problem.has_random_effects:
         raise ValueError(
             f"sampling_weights do not apply to {type(problem).__name__}, which has no "
             "design-based standard errors"

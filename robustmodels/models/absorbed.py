@@ -51,6 +51,9 @@ class Absorbed(Centred):
     residual compares its row with the other rows of its levels.
     """
 
+    # A unit's residuals balance, and are on its own scale, so honest long tails have a normal core.
+    tests_core = False
+
     def __init__(self, panel: PanelData) -> None:
         super().__init__(panel.regression)
         family = self.family
@@ -72,7 +75,6 @@ class Absorbed(Centred):
                 f"the levels of {' and '.join(grouping.name for grouping in panel.groupings)}"
             )
         self.design.exog[:, self.absorbed] = 0
-        self.has_unit_scales = self.effects.sizes[0].mean() >= left_out.LEAST_ROWS
         self.tied_response = _tied(self.effects.codes[0], self.endog)
 
     @property

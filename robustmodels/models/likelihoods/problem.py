@@ -50,7 +50,7 @@ class OutcomeProblem(LikelihoodProblem):
         response = np.array([data.endog, sum(offsets, np.zeros(len(exog)))]).T
         self._hold(response, exog, labels, _start(model, exog, response[:, 1]), model.names)
         # A group's own spread can shrink onto its commonest answer, whose core then looks normal.
-        self.has_unit_scales = model.models_spread
+        self.tests_core = not model.models_spread
         if model.trusts_response:  # Its residuals are zero, and say nothing of the loss's scale.
             self.least_variance = 1.0
 
