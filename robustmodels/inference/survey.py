@@ -47,9 +47,9 @@ class Solved(NamedTuple):
 
 def with_sampling_weights(problem: BaseProblem, weights: Any, table: Any) -> BaseProblem:
     """Return a copy of the problem that has these weights. `table` holds a column they may name."""
-    form: Any = problem.calibratable()
+    form = problem.calibratable()
     has_equations = isinstance(form, Estimating | Multinomial) and form.has_covariance
-    if not has_equations or form.has_dependent_rows:
+    if not has_equations or problem.has_random_effects:
         raise ValueError(
             f"sampling_weights do not apply to {type(problem).__name__}, which has no "
             "design-based standard errors"

@@ -12,7 +12,7 @@ from scipy.special import bdtr
 
 from robustmodels.arrays import Array
 from robustmodels.backends.design import Design
-from robustmodels.backends.risk_sets import Baseline, PartialLikelihood, RiskSets, Spells
+from robustmodels.backends.risk_sets import Baseline, PartialLikelihood, RiskSets, Spells, Terms
 
 # The power is read between these quantiles of the times, and applies beyond the second.
 SHARES = np.array([0.4, 0.8])
@@ -51,7 +51,7 @@ class FollowUp(NamedTuple):
         nobs = len(spells.time)
         sets = RiskSets(spells._replace(event=~spells.event, entry=None), is_efron=True)
         none = Design(np.empty((nobs, 0)))
-        censoring = PartialLikelihood(sets, none, 0.0, np.ones(nobs), np.empty(0)).baseline
+        censoring = PartialLikelihood(Terms(sets, np.ones(nobs)), none, 0.0, np.empty(0)).baseline
         strata = np.zeros(nobs, int) if spells.strata is None else spells.strata
         quantiles = pd.Series(spells.time).groupby(strata).quantile(SHARES, "higher")
         middle, horizon = quantiles.to_numpy().reshape(-1, 2).T
@@ -65,13 +65,24 @@ class FollowUp(NamedTuple):
         strata = 0 if spells.strata is None else spells.strata
         return np.fmax((spells.time / self.horizon[strata]) ** self.power[strata] / self.plateau, 1)
 
-    def exit_hazard(self, spells: Spells, baseline: Baseline, risk: Array) -> Array:
-        """Return each row's cumulative hazard of ending either way, which is unit exponential."""
+    def exits(self, spells: Spells) -> "Exits":
+        """Prepare to judge these spells."""
         horizon = self.horizon[0 if spells.strata is None else spells.strata]
         inner = spells._replace(time=np.minimum(spells.time, horizon))
         censored = inner._replace(event=~spells.event, entry=None)
-        hazard = risk * baseline.exposure(inner) + self.censoring.exposure(censored)
-        return hazard * self.growth(spells)
+        return Exits(inner, self.censoring.exposure(censored), self.growth(spells))
+
+
+class Exits(NamedTuple):
+    """Spells cut at the horizon, with their hazard of being censored and their growth past it."""
+
+    spells: Spells
+    censoring: Array
+    growth: Array
+
+    def hazard(self, baseline: Baseline, risk: Array) -> Array:
+        """Return each row's cumulative hazard of ending either way, which is unit exponential."""
+        return (risk * baseline.exposure(self.spells) + self.censoring) * self.growth
 
 
 def _plateau(growth: Array, event: Array) -> float:
