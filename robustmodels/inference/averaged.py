@@ -8,25 +8,26 @@ from robustmodels.arrays import Array, counted, total
 from robustmodels.backends.design import Design
 from robustmodels.calibration.labels.averaging import Average, Candidate
 from robustmodels.calibration.labels.scoring import FlipModel, Information
-from robustmodels.core.driver import Run, Status
 from robustmodels.core.equations import SOLE_SUPPORT, Influence
 from robustmodels.core.fit import Fit, InferredFit
 from robustmodels.core.labelled import Labelled
 from robustmodels.inference.estimates import added, covariance_root
 from robustmodels.models.binary import BinaryLabels
-from robustmodels.weighting import Weighting
 
 
 def infer(labels: Labelled, fit: Fit) -> InferredFit:
     """Average the models' inverse information, and add the spread between them."""
     problem, average = labels.problem, fit.state or without_flips(labels, labels.mass, fit.params)
-    model, point = average.candidates[0].model, average.candidates[0].point
-    slopes = point.derivatives or model.at(point.params, point.rates).derivatives
+    leader = average.candidates[0]
+    point = leader.model.informed(leader.point)
+    slopes = point.derivatives
     root = between = inverse = basis = np.empty((0, 0))
     if problem.has_covariance:
-        shares, points = np.sqrt(average.probabilities), [c.point for c in average.candidates]
-        between = np.array([each.params - fit.params for each in points]).T * shares
-        within = (s * _root(each.information) for s, each in zip(shares, points, strict=True))
+        shares, others = np.sqrt(average.probabilities), average.candidates[1:]
+        between = np.array([c.point.params - fit.params for c in average.candidates]).T * shares
+        roots = [_root(point.information)]
+        roots += [_root(c.model.informed(c.point).information) for c in others]
+        within = (share * each for share, each in zip(shares, roots, strict=True))
         root = added(np.hstack(list(within)) / np.sqrt(labels.unit), between)
         basis, shared = point.information.root, point.information.cross @ point.information.root
         rates = point.information.solve_rates(shared)
@@ -39,8 +40,8 @@ def infer(labels: Labelled, fit: Fit) -> InferredFit:
     influence = Influence(scores, inverse, basis, per_copy(slopes.rate_scores).T)
     cov_type = "model-averaged" if fit.state else "nonrobust"
     if isinstance(labels, BinaryLabels):
-        norms = problem.design.squared_norms(point.information.root)
-        leverage = norms * per_copy(slopes.curvature[0, 0])
+        leverage = problem.design.squared_norms(point.information.root)
+        leverage *= per_copy(point.information.model.curvature)
         influence = influence._replace(scores=scores[0])
         # Variance weights are not copies, so the information says nothing of the errors.
         if fit.state and problem.has_covariance and problem.data.var_weights is not None:
@@ -70,9 +71,5 @@ def _root(information: Information) -> Array:
 def without_flips(labels: Labelled, mass: Array, params: Array) -> Average:
     """Describe the ordinary fit as the one model that has no flips."""
     model = FlipModel(labels, mass, [], None)
-    point = model.at(params, np.empty(0))
-    point = point._replace(information=model.scoring_step(point)[-1])
-    return Average(
-        [Candidate(model, Run(point, Weighting(point.clean), Status.CONVERGED, []), 0.0)],
-        np.ones(1),
-    )
+    point = model.informed(model.at(params, np.empty(0)))
+    return Average([Candidate(model, point, 0.0)], np.ones(1))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from robustmodels.arrays import Array, blocks, counted, mean_of
+from robustmodels.arrays import Array, PerRow, counted, mean_of
 from robustmodels.backends.newton import NewtonStep
 from robustmodels.core.labelled import LEAST_PROBABILITY
 
@@ -16,11 +16,16 @@ class BinaryLabels:
 
     def __init__(self, problem: Any) -> None:
         self.problem = problem
-        self.classes = problem.endog.astype(np.intp)
-        sizes, weights = np.full(problem.nobs, problem.size), problem.data.var_weights
+        self.classes = problem.endog.astype(np.int8)
+        weights = problem.data.var_weights
         # Variance weights have no unit that could count as evidence.
         self.unit = 1.0 if weights is None else mean_of(weights, problem.data.counts)
-        self.mass = counted(sizes / self.unit, problem.counts)
+
+    @property
+    def mass(self) -> Array:
+        """How many observations each row stands for."""
+        problem = self.problem
+        return counted(np.full(problem.nobs, problem.size / self.unit), problem.counts)
 
     def predictor(self, params: Array) -> Array:
         return self.problem.predictor(params)[None]
@@ -29,23 +34,20 @@ class BinaryLabels:
         offset = self.problem.offset
         return eta - offset if isinstance(offset, np.ndarray) else eta
 
-    def probabilities(self, eta: Array) -> tuple[Array, Array]:
+    def probabilities(self, eta: Array) -> tuple[Array, PerRow]:
         mean, slope = self.problem.family.fitted(eta[0])
+        mu = np.array([1 - mean, mean])
+        variance = mu[0] * mean
         # A mean that is held off 0 or 1 cannot move, and a gross covariate would magnify its slope.
-        if mean.min() < LEAST_PROBABILITY or mean.max() > 1 - LEAST_PROBABILITY:
-            slope = slope * (np.minimum(mean, 1 - mean) >= LEAST_PROBABILITY)
-        table = np.empty((2, 2, len(mean)))
-        table[0, 0], table[0, 1], table[1, 0], table[1, 1] = 1 - mean, mean, -slope, slope
-        return table[0], table[1:]
+        variance[variance < LEAST_PROBABILITY] = np.inf
+        return mu, slope / variance
+
+    def gradient(self, scores: Array) -> Array:
+        return self.problem.design.sums(scores[..., 0, :])
 
     def newton(self, curvature: Array, params: Array, mass: float) -> NewtonStep:
-        return self.problem.newton(curvature[0, 0], params, mass)
-
-    def gradients(self, scores: list[Array]) -> Array:
-        exog, sums = self.problem.design.exog, np.zeros((len(scores), self.problem.design.ncols))
-        for rows in blocks(*exog.shape):
-            sums += [each[0, rows] @ exog[rows] for each in scores]
-        return sums
+        # Where flips explain a label, rounding may leave its information just under zero.
+        return self.problem.newton(curvature.clip(0, out=curvature)[0], params, mass)
 
     def step(self, model: NewtonStep, scores: Array, params: Array) -> Array:
         return model.step(scores[0], params)

@@ -5,27 +5,28 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import csr_array
 from statsmodels.genmod.families import Binomial
 
-from robustmodels.arrays import Array, counted
+from robustmodels.arrays import Array, blocks, counted, map_blocks
+from robustmodels.backends.newton import MAX_NEWTON_STEPS
+from robustmodels.backends.storage import dense
 from robustmodels.core.equations import SOLE_SUPPORT
 from robustmodels.core.fit import Fit, RobustDistance
+from robustmodels.core.labelled import pairs
 from robustmodels.data import Labels, RegressionData, as_floats
 from robustmodels.data.columns import abridged
 from robustmodels.data.rows import first_label
 from robustmodels.models.estimability import separation, undetermined, with_inestimable
 from robustmodels.models.regression import MOST_COLUMNS, Regression
-from robustmodels.models.softmax import (
-    Softmax,
-    contrasts,
-    information_root,
-    log_softmax,
-)
+from robustmodels.models.softmax import Softmax, information_of, information_root, log_softmax
 
 # In whitened columns, a direction that the rows see this faintly is one that they do not see.
 UNSEEN = 1e-12
 # A term this small, against the largest in such a direction, is rounding.
 LEAST_SHARE = 1e-6
+# A fit that only judges the labels stops within this squared error, in standard errors.
+ROUGH_FALL = 1e-3
 
 
 class Multinomial(Softmax):
@@ -61,9 +62,6 @@ class Multinomial(Softmax):
         self.rows = Regression(replace(data, endog=1.0 * (data.endog > 0), family=Binomial()))
         self.is_free, self.design = precisions is None, self.rows.design
 
-        logits = contrasts(self.nclasses)
-        # Maps the log-odds against the first class to the predictors.
-        self._from_odds = np.linalg.inv(logits[1:] - logits[0])
         spread = np.eye(self.nclasses - 1) - (self.nclasses > 2) / self.nclasses
         diagonal = np.zeros(self.design.ncols) if precisions is None else precisions
         self.ridge = np.kron(spread, np.diag(diagonal / self.mass.sum()))
@@ -99,39 +97,45 @@ class Multinomial(Softmax):
         return params.reshape(self.nclasses - 1, -1).T
 
     def predictor(self, params: Array) -> Array:
-        return self._from_odds @ self.coefficients(params).T @ self.design.exog.T
+        return self.coefficients(params).T @ self.design.exog.T
 
     def gradient(self, scores: Array) -> Array:
-        sums = self._from_odds.T @ (scores @ self.design.exog)
+        sums = self.design.sums(scores.reshape(-1, self.nobs))
         return sums.reshape(*scores.shape[:-2], len(self.ridge))
 
     def row_gradients(self, scores: Array) -> Array:
         """Return each row's term of `gradient`, in shape (n, parameters)."""
-        terms = (scores.T @ self._from_odds)[:, :, None] * self.design.exog[:, None]
-        return terms.reshape(self.nobs, -1)
+        return _row_gradients(scores, self.design.exog)
 
     def factor(self, curvature: Array, mass: float) -> Array:
-        in_odds = np.tensordot(self._from_odds.T, self._from_odds.T @ curvature, 1)
-        information = self._information(in_odds)
+        information = information_of(self.design, curvature, self.nclasses, self._basis)
         if self._basis is None:
             return information_root(information + mass * self.ridge)
         return self._unwhitened(information_root(information))
 
-    def held_out(self, weights: Array, params: Array) -> Array:
-        """Return each row's log-probabilities (K, n), a Newton step towards the fit without it."""
-        mass, width = counted(weights, self.counts), self.nclasses - 1
-        scores, curvature = self._derivatives(mass, params)
-        root = self.factor(curvature, mass.sum())
-        root = np.tensordot(self._from_odds, root.reshape(width, self.design.ncols, -1), 1)
-        variances = np.empty((self.nobs, width, width))
-        for j, k in zip(*np.triu_indices(width), strict=True):
-            variances[:, j, k] = variances[:, k, j] = self.design.quadratic_forms(
-                root[j] @ root[k].T
-            )
-        # A row that alone sets a parameter has no prediction; this keeps its system solvable.
-        rest = (1 + SOLE_SUPPORT) * np.eye(width) - variances @ curvature.T
-        shift = np.linalg.solve(rest, variances @ scores.T[..., None])[..., 0].T
-        return log_softmax(contrasts(self.nclasses) @ (self.predictor(params) - shift))
+    def held_out(self, weights: Array, start: Array) -> tuple[Array, Array]:
+        """Fit roughly; return that, and each row's log-probabilities (K, n) were it left out.
+
+        Leaving a row out is taken as one Newton step.
+        """
+        params, root, _ = self.descend(weights, start, MAX_NEWTON_STEPS, ROUGH_FALL * len(start))
+        mass, eta = counted(weights, self.counts), self.predictor(params)
+        mu = self.probabilities(eta)[0]
+        scores, covariance = self._scores(mass, mu), root @ root.T
+
+        def shift_of(rows: slice) -> Array:
+            exog = dense(self.design.exog[rows])
+            terms = _row_gradients(scores[:, rows], exog)
+            moves = (csr_array(terms) if self.design.is_sparse else terms) @ covariance
+            return np.einsum("njp,np->jn", moves.reshape(len(exog), len(eta), -1), exog)
+
+        shift = np.hstack(map_blocks(shift_of, blocks(self.nobs, len(params))))
+        # The row's own information is taken out along its shift alone, which spares a solve for
+        # each row. With two classes there is no other direction.
+        own = mass * ((mu[1:] * shift**2).sum(axis=0) - (mu[1:] * shift).sum(axis=0) ** 2)
+        leverage = (own / (scores * shift).sum(axis=0).clip(1e-300)).clip(0, 1)
+        # A row that alone sets a parameter has no prediction; this keeps its shift finite.
+        return params, log_softmax(eta - shift / (1 + SOLE_SUPPORT - leverage))
 
     def read_start(self, params: Any) -> Array:
         params, shape = as_floats(params, "start"), (self.design.ncols, self.nclasses - 1)
@@ -173,12 +177,15 @@ class Multinomial(Softmax):
         undecided = rows & (2 * np.exp(self.log_probabilities(params)) > deviance)
         if undecided.all():
             return np.empty((len(params), 0))
-        odds = np.eye(self.nclasses)[1:]
-        gaps = odds[:, :, None] - odds[:, None, self.classes]
-        information = self._information(np.einsum("akn,bkn->abn", gaps * undecided, gaps))
+        (first, second), width = pairs(self.nclasses), self.nclasses - 1
+        seen = self.classes == np.arange(self.nclasses)[:, None]
+        informed = seen[first] & undecided[second] | seen[second] & undecided[first]
+        information = information_of(self.design, 1.0 * informed, self.nclasses, self._basis)
         values, vectors = np.linalg.eigh(information)
         directions = self._unwhitened(vectors[:, values < UNSEEN])
-        terms = np.abs(directions) * np.tile(abs(self.design.exog).mean(axis=0), len(odds))[:, None]
+        if not directions.size:
+            return directions
+        terms = np.abs(directions) * np.tile(abs(self.design.exog).mean(axis=0), width)[:, None]
         return np.where(terms > LEAST_SHARE * terms.max(axis=0), directions, 0)
 
     def run_out(self, params: Array, limit: Array, directions: Array) -> Array:
@@ -187,17 +194,10 @@ class Multinomial(Softmax):
         gaps = self.coefficients(limit - params).T @ exog.T
         return params + directions @ (((self._metric * gaps) @ exog).ravel() @ directions)
 
-    def _information(self, curvature: Array) -> Array:
-        """Sum each row's information in its log-odds, (J, J, n), into that in whitened columns."""
-        width, basis = len(curvature), self._basis
-        size = self.design.ncols if basis is None else basis.shape[1]
-        first, second = np.triu_indices(width)
-        grams = np.empty((width, width, size, size))
-        grams[first, second] = grams[second, first] = self.design.grams(
-            curvature[first, second], basis
-        )
-        return grams.swapaxes(1, 2).reshape(width * size, -1)
-
     def _unwhitened(self, directions: Array) -> Array:
         by_class = np.split(directions, self.nclasses - 1)
         return np.vstack([self._basis @ block for block in by_class])
+
+
+def _row_gradients(scores: Array, exog: Array) -> Array:
+    return (scores.T[:, :, None] * exog[:, None]).reshape(len(exog), -1)

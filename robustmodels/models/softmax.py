@@ -3,21 +3,21 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from copy import copy
-from functools import cache
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.linalg import helmert
 
-from robustmodels.arrays import Array, counted, weighted_sum
-from robustmodels.backends.design import inverse_root
+from robustmodels.arrays import Array, PerRow, counted, weighted_sum
+from robustmodels.backends.design import Design, inverse_root
 from robustmodels.backends.newton import (
     MAX_NEWTON_STEPS,
     NEGLIGIBLE_LOSS,
+    NEWTON_TOLERANCE,
     ROUGH_COLD_STEPS,
-    minimise,
+    backtrack,
 )
-from robustmodels.core.labelled import LABEL_NOISE
+from robustmodels.core.labelled import LABEL_NOISE, SLOW_RATE, from_pairs, over_pairs
 from robustmodels.core.problem import BaseProblem
 
 # A subsample holds at least this many rows of every class that has them.
@@ -33,11 +33,18 @@ class Factor(NamedTuple):
     mass: float
 
 
+class Descent(NamedTuple):
+    """Where some Newton steps ended, the root that the last used, and the fall in the loss."""
+
+    params: Array
+    root: Array
+    fall: float
+
+
 class Softmax(BaseProblem):
     """A problem whose loss is the multinomial deviance. It is its own `Labelled`.
 
-    The K - 1 predictors are orthogonal contrasts of the logits, so that the calibration's prior
-    favours no class. Their squared length is the mean squared log-odds between two classes.
+    The K - 1 predictors are the log-odds of each class against the first.
 
     Attributes
     ----------
@@ -75,11 +82,11 @@ class Softmax(BaseProblem):
 
     @abstractmethod
     def factor(self, curvature: Array, mass: float) -> Array:
-        """Return a root of the information, with the penalty of this many rows added."""
+        """Return a root of the information in the pairs, with the penalty of this many rows."""
 
     def log_probabilities(self, params: Array) -> Array:
         """Return the logarithm of each class's probability, of shape (K, n)."""
-        return log_softmax(contrasts(self.nclasses) @ self.predictor(params))
+        return log_softmax(self.predictor(params))
 
     def likeliest(self, params: Array) -> Array:
         """Return each row's most probable class."""
@@ -90,24 +97,41 @@ class Softmax(BaseProblem):
         return float(params @ self.ridge @ params)
 
     def loss(self, params: Array) -> Array:
-        seen = self.log_probabilities(params)[self.classes, np.arange(self.nobs)]
-        return self.penalty(params) - 2 * seen
+        return self._losses(params, self.log_probabilities(params))
 
     def solve(self, weights: Array, start: Array | None = None) -> Array:
-        mass = counted(weights, self.counts)
-
-        def loss(params: Array) -> float:
-            return weighted_sum(mass, self.loss(params))
-
-        def newton(params: Array) -> tuple[Array, float]:
-            scores, curvature = self._derivatives(mass, params)
-            root = self.factor(curvature, mass.sum())
-            gradient = root.T @ (self.gradient(scores) - mass.sum() * (self.ridge @ params))
-            return root @ gradient, gradient @ gradient
-
-        params = np.zeros(len(self.ridge)) if start is None else start
         steps = MAX_NEWTON_STEPS if not self.is_rough else ROUGH_COLD_STEPS if start is None else 1
-        return minimise(loss, newton, params, loss(params), steps, NEGLIGIBLE_LOSS * mass.sum())
+        return self.descend(weights, start, steps).params
+
+    def descend(
+        self, weights: Array, start: Array | None, steps: int, least_fall: float = 0.0
+    ) -> Descent:
+        """Take Newton steps, until one would lower the weighted loss by `least_fall` at most."""
+        mass = counted(weights, self.counts)
+        total, params = mass.sum(), np.zeros(len(self.ridge)) if start is None else start
+
+        def attempt(params: Array, step: PerRow, length: float) -> tuple[float, Any]:
+            logs = self.log_probabilities(trial := params + length * step)
+            loss = weighted_sum(mass, self._losses(trial, logs))
+            return loss, (trial, logs, loss)
+
+        params, logs, loss = attempt(params, 0.0, 0.0)[1]
+        root, fall, initial = np.empty((len(params), 0)), 0.0, loss
+        for _ in range(steps):
+            mu = np.exp(logs)
+            gradient = self.gradient(self._scores(mass, mu)) - total * (self.ridge @ params)
+            whitened, enough = gradient @ root, max(least_fall, NEWTON_TOLERANCE * loss)
+            if fall and whitened @ whitened <= enough:
+                return Descent(params + root @ whitened, root, initial - loss + whitened @ whitened)
+            if whitened @ whitened >= SLOW_RATE**2 * fall:
+                root = self.factor(over_pairs(np.multiply, mu * np.sqrt(mass)), total)
+                whitened = gradient @ root
+            if (better := backtrack(partial(attempt, params, root @ whitened), loss)) is None:
+                break
+            (params, logs, loss), fall = better, whitened @ whitened
+            if not fall or loss <= NEGLIGIBLE_LOSS * total:
+                break
+        return Descent(params, root, initial - loss)
 
     def take(self, rows: Array) -> Self:
         part = copy(self)
@@ -132,16 +156,14 @@ class Softmax(BaseProblem):
     def classifier(self) -> Self:
         return self
 
-    def gradients(self, scores: list[Array]) -> Array:
-        return np.array([self.gradient(each) for each in scores])
-
     def shrunk(self, eta: Array) -> Array:
         return eta
 
-    def probabilities(self, eta: Array) -> tuple[Array, Array]:
-        logits = contrasts(self.nclasses)
-        mu = np.exp(log_softmax(logits @ eta))
-        return mu, mu * (logits.T[:, :, None] - (logits.T @ mu)[:, None])
+    def probabilities(self, eta: Array) -> tuple[Array, PerRow]:
+        odds = _logits(eta)
+        np.exp(odds, out=odds)
+        odds /= odds.sum(axis=0)
+        return odds, 1.0
 
     def newton(self, curvature: Array, params: Array, mass: float) -> Factor:
         return Factor(self.factor(curvature, mass), mass)
@@ -150,23 +172,33 @@ class Softmax(BaseProblem):
         gradient = self.gradient(scores) - model.mass * (self.ridge @ params)
         return model.root @ (model.root.T @ gradient)
 
-    def _derivatives(self, weights: Array, params: Array) -> tuple[Array, Array]:
-        """Return each weighted row's score (J, n) and information (J, J, n) in its predictors."""
-        logits = contrasts(self.nclasses).T
-        mu, slopes = self.probabilities(self.predictor(params))
-        return weights * (logits[:, self.classes] - logits @ mu), weights * (logits @ slopes)
+    def _losses(self, params: Array, logs: Array) -> Array:
+        return self.penalty(params) - 2 * logs.take(self.classes * self.nobs + np.arange(self.nobs))
+
+    def _scores(self, mass: Array, mu: Array) -> Array:
+        """Return each weighted row's gradient in its predictors, of shape (K - 1, n)."""
+        return mass * ((self.classes == np.arange(1, self.nclasses)[:, None]) - mu[1:])
 
 
-@cache
-def contrasts(nclasses: int) -> Array:
-    """Return the map from predictors to logits, of shape (K, K - 1)."""
-    return -helmert(nclasses).T * np.sqrt((nclasses - 1) / 2)
+def log_softmax(eta: Array) -> Array:
+    """Turn log-odds against the first class, (K - 1, n), into log-probabilities (K, n)."""
+    logits = _logits(eta)
+    logits -= np.log(np.exp(logits).sum(axis=0))
+    return logits
 
 
-def log_softmax(logits: Array) -> Array:
-    """Normalise logits of shape (K, n) into log-probabilities."""
-    logits = logits - logits.max(axis=0)
-    return logits - np.log(np.exp(logits).sum(axis=0))
+def _logits(eta: Array) -> Array:
+    """Return the log-odds of every class against each row's likeliest."""
+    logits = np.empty((len(eta) + 1, eta.shape[1]))
+    logits[0] = -eta.max(axis=0, initial=0)
+    np.add(eta, logits[0], out=logits[1:])
+    return logits
+
+
+def information_of(design: Design, curvature: Array, nclasses: int, basis: Array | None) -> Array:
+    """Sum the rows' information in the pairs into that in each class's coefficients."""
+    grams = from_pairs(design.grams(curvature, basis), nclasses)
+    return grams.swapaxes(1, 2).reshape((nclasses - 1) * grams.shape[-1], -1)
 
 
 def information_root(information: Array) -> Array:

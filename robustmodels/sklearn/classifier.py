@@ -189,7 +189,8 @@ class RobustClassifier(ClassifierMixin, Supervised):
         problem.check(self.eps)
 
         def judge(weights: Array) -> Fit:
-            scores = problem.held_out(weights, problem.solve(weights, start))
+            nonlocal start
+            start, scores = problem.held_out(weights, start)
             fit = judge_by_ranks(
                 Ranked(scores, problem.classes, problem.counts, problem.covariates),
                 self.labels == "noisy",

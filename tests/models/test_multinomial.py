@@ -163,7 +163,7 @@ def test_held_out_probabilities_are_near_those_of_a_refit():
     row = problem.loss(params).argmax()
     exact = problem.log_probabilities(problem.solve(1.0 * (np.arange(150) != row)))[y[row], row]
     moved = exact - problem.log_probabilities(params)[y[row], row]
-    assert abs(problem.held_out(ones, params)[y[row], row] - exact) < 0.3 * abs(moved)
+    assert abs(problem.held_out(ones, params)[1][y[row], row] - exact) < 0.3 * abs(moved)
 
 
 def test_refusals():

@@ -9,7 +9,7 @@ from robustmodels.arrays import Array, blockwise
 from robustmodels.calibration.labels.candidates import EVEN_FLIPS, NO_FLIPS, SUREST
 from robustmodels.calibration.labels.likelihood import Flips
 from robustmodels.calibration.labels.scoring import FlipModel, Point
-from robustmodels.core.driver import Control, Run, alternate, has_settled
+from robustmodels.core.driver import Control
 from robustmodels.core.labelled import Labelled
 from robustmodels.exceptions import BudgetWarning
 
@@ -38,12 +38,8 @@ class Candidate(NamedTuple):
     """A fitted model. Its evidence is its penalised log-likelihood less a further penalty."""
 
     model: FlipModel
-    run: Run
+    point: Point
     penalty: float
-
-    @property
-    def point(self) -> Point:
-        return self.run.params
 
     @property
     def evidence(self) -> float:
@@ -52,11 +48,11 @@ class Candidate(NamedTuple):
     @property
     def flipped(self) -> float:
         """The expected share of the labels that are wrong."""
-        return 1 - np.average(self.point.clean, weights=self.model.likelihood.mass)
+        return 1 - self.model.likelihood.mass @ self.point.clean / self.model.likelihood.nobs
 
     def lightened(self) -> "Candidate":
         """Let go of what only a further step would need."""
-        return self._replace(run=self.run._replace(params=self.point.lightened()))
+        return self._replace(point=self.point.lightened())
 
 
 class Average(NamedTuple):
@@ -100,9 +96,9 @@ class Candidates(dict[str, Candidate]):
     ) -> Candidate:
         """Fit a model roughly."""
         model = FlipModel(self.labels, self.mass, flips, self._shrinkage if flips else None)
-        point = model.at(start, np.array([START_RATE] * len(flips) if rates is None else rates))
-        rough = self.control._replace(tol=max(2 * self.control.tol, ROUGH_TOLERANCE))
-        return Candidate(model, alternate(model, model, point, rough, "calibration"), penalty)
+        rates = np.array([START_RATE] * len(flips) if rates is None else rates)
+        rough = self.control._replace(tol=max(self.control.tol, ROUGH_TOLERANCE))
+        return Candidate(model, model.fit(model.at(start, rates), rough), penalty)
 
     def enter(self, name: str, candidate: Candidate) -> None:
         """Add a model; of two with one name, the better stays. Only the leader keeps its rows."""
@@ -123,7 +119,7 @@ class Candidates(dict[str, Candidate]):
         """Finish the models that matter, and weight them by exp(evidence)."""
         lead = self.best.evidence
         finalists = [
-            each._replace(run=self._finish(each, lead))
+            each._replace(point=self._finish(each, lead))
             for each in self.values()
             if each.evidence >= lead - NEGLIGIBLE
         ]
@@ -164,10 +160,9 @@ class Candidates(dict[str, Candidate]):
             )
         return ""
 
-    def _finish(self, candidate: Candidate, lead: float) -> Run:
+    def _finish(self, candidate: Candidate, lead: float) -> Point:
         """Iterate a model until its error, times its share of the average, is within tol."""
         tol = self.control.tol * np.exp(lead - candidate.evidence)
-        if tol >= ROUGH_TOLERANCE or has_settled(candidate.run.history, tol):
-            return candidate.run
-        control = self.control._replace(tol=tol)
-        return alternate(candidate.model, candidate.model, candidate.run, control, "calibration")
+        if tol >= min(ROUGH_TOLERANCE, candidate.point.remaining):
+            return candidate.point
+        return candidate.model.fit(candidate.point, self.control._replace(tol=tol))

@@ -114,6 +114,6 @@ def costed(
 
 def rises(labels: Labelled, mass: Array, flips: Flips, mu: Array) -> bool:
     """Whether the likelihood's slope in a rate for all rows, at zero, exceeds its cost."""
-    seen = labels.classes * mu.shape[1] + np.arange(mu.shape[1])
+    seen = labels.classes * np.intp(mu.shape[1]) + np.arange(mu.shape[1])
     slopes = (flips.matrix @ mu).take(seen) / np.maximum(mu.take(seen), LEAST_PROBABILITY)
     return bool(mass @ slopes > flips.cost)

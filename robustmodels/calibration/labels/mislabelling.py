@@ -28,7 +28,7 @@ from robustmodels.calibration.labels.candidates import (
     everywhere,
     rises,
 )
-from robustmodels.calibration.labels.confusions import CYCLE, confusions
+from robustmodels.calibration.labels.confusions import confusions
 from robustmodels.calibration.labels.likelihood import Flips
 from robustmodels.calibration.labels.rival import (
     LONE_PENALTY,
@@ -154,11 +154,15 @@ def _proposals(models: Candidates, origins: list[Array], noisy: bool) -> Iterato
             # The gain is measured with the coefficients held still; freeing them adds to it.
             if 2 * sum(gains) > lead + penalty - NEGLIGIBLE + 1 and (noisy or min(rates) > 0.25):
                 yield name, penalty, flips, origin, rates
-    best = max((models[name] for name in (models.leader, EVEN_FLIPS) if name in models), key=_value)
-    mu = _probabilities(labels, best.point.params)
-    for name, penalty, matrices, rates in confusions(mu, labels.classes, mass):
-        if noisy or name == CYCLE and EVEN_FLIPS in models:
-            yield name, penalty, costed(labels, mass, matrices), best.point.params, rates
+    if noisy:
+        best = max(
+            (models[name] for name in (models.leader, EVEN_FLIPS) if name in models), key=_value
+        )
+    elif (best := models.get(EVEN_FLIPS)) is None:
+        return
+    mu, rate = _probabilities(labels, best.point.params), None if noisy else best.point.rates[0]
+    for name, penalty, matrices, rates in confusions(mu, labels.classes, mass, rate):
+        yield name, penalty, costed(labels, mass, matrices), best.point.params, rates
 
 
 def _value(candidate: Any) -> float:
@@ -210,13 +214,13 @@ def _fit(
 ) -> Fit:
     warnings = models.enforce_budget(eps) or warnings
     average = models.average()
-    run, weights = average.candidates[0].run, average.weights * prior
+    point, weights = average.candidates[0].point, average.weights * prior
     share = 1 - mean_of(weights, models.labels.mass)
     return Fit(
         params=average.params,
         weights=weights,
-        status=run.status,
-        history=run.history,
+        status=point.status,
+        history=list(point.history),
         calibrated=True,
         contamination=share,
         rejected_share=share,

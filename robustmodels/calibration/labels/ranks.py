@@ -3,19 +3,21 @@
 from typing import Any, Self
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.special import ndtri
 from scipy.stats import rankdata
 
 from robustmodels.arrays import Array, Matrix, mean_of
 from robustmodels.backends.storage import joined
 from robustmodels.calibration.labels.candidates import costed, out_of
-from robustmodels.calibration.labels.confusions import CYCLE, confusions
+from robustmodels.calibration.labels.confusions import confusions
 from robustmodels.calibration.labels.rival import is_evident, rival_gain
-from robustmodels.calibration.labels.scoring import FlipModel
-from robustmodels.core.driver import Control, Run, alternate
+from robustmodels.calibration.labels.scoring import FlipModel, Point
+from robustmodels.core.driver import Control, Status
 from robustmodels.core.fit import Fit
+from robustmodels.core.labelled import from_pairs, mean_square, over_pairs, pairs
 from robustmodels.core.search import subsample
-from robustmodels.models.softmax import Softmax, contrasts, information_root
+from robustmodels.models.softmax import Softmax, information_root
 
 # A prior this weak only keeps the slope finite when the classes do not overlap.
 PRECISION = 0.003
@@ -55,9 +57,9 @@ class Ranked(Softmax):
     ) -> None:
         super().__init__(classes, len(scores), counts)
         ranks = ndtri((rankdata(scores) - 0.5) / scores.size).reshape(scores.shape)
-        self.feature = np.linalg.pinv(contrasts(self.nclasses)) @ ranks
+        self.feature = ranks[1:] - ranks[0]
         self.columns = columns
-        self.ridge = np.eye(self.nclasses) * (PRECISION / self.mass.sum())
+        self.ridge = block_diag(1, mean_square(self.nclasses)) * (PRECISION / self.mass.sum())
 
     @property
     def covariates(self) -> Matrix:
@@ -72,8 +74,14 @@ class Ranked(Softmax):
         return np.concatenate([slope[..., None], scores.sum(axis=-1)], axis=-1)
 
     def factor(self, curvature: Array, mass: float) -> Array:
-        by_slope = np.einsum("jkn,kn->jn", curvature, self.feature)
-        information = np.vstack([self.gradient(by_slope), self.gradient(curvature)])
+        gaps = over_pairs(np.subtract, np.vstack([np.zeros(self.nobs), self.feature]))
+        (first, second), shared = pairs(self.nclasses), np.vecdot(curvature, gaps)
+        information = np.empty(self.ridge.shape)
+        information[0] = information[:, 0] = np.bincount(second, shared) - np.bincount(
+            first, shared, self.nclasses
+        )
+        information[0, 0] = np.vdot(curvature, np.square(gaps, out=gaps))
+        information[1:, 1:] = from_pairs(curvature.sum(axis=1), self.nclasses)
         return information_root(information + mass * self.ridge)
 
     def take(self, rows: Array) -> Self:
@@ -88,47 +96,53 @@ def judge_by_ranks(problem: Ranked, noisy: bool) -> Fit:
     Unless the labels are known to be `noisy`, flips must beat a model with none, and show on
     plateaus. Otherwise a rate falls to zero only if the surest rows are all right.
     """
-    run, matrices = _best_model(subsample(problem, MOST_ROWS, np.random.default_rng(0)), noisy)
-    moved = sum(rate * matrix for rate, matrix in zip(run.params.rates, matrices, strict=True))
+    point, matrices = _best_model(subsample(problem, MOST_ROWS, np.random.default_rng(0)), noisy)
+    moved = sum(rate * matrix for rate, matrix in zip(point.rates, matrices, strict=True))
     rates, classes = np.eye(problem.nclasses) + moved, problem.classes
-    posterior = rates[classes].T * np.exp(problem.log_probabilities(run.params.params))
+    posterior = rates[classes].T * np.exp(problem.log_probabilities(point.params))
     clean = posterior[classes, np.arange(problem.nobs)] / posterior.sum(axis=0)
     kept = np.bincount(classes, problem.mass * (clean >= 0.5))
     clean[kept[classes] < LEAST_CLASS] = 1
     return Fit(
-        params=run.params.params,
+        params=point.params,
         weights=clean,
-        status=run.status,
-        history=run.history,
+        status=point.status,
+        history=list(point.history),
         calibrated=True,
         contamination=1 - mean_of(clean, problem.mass),
         rejected_share=mean_of(clean < 0.5, problem.mass),
     )
 
 
-def _best_model(problem: Ranked, noisy: bool) -> tuple[Run, list[Array]]:
+def _best_model(problem: Ranked, noisy: bool) -> tuple[Point, list[Array]]:
     """Fit even flips, then the finer models that they suggest; keep the most probable."""
     nclasses, mass = problem.nclasses, problem.mass
 
     def fit(penalty: float, matrices: list[Array], start: Array, rates: list[float]) -> Any:
         model = FlipModel(problem, mass, costed(problem, mass, matrices, None, CLASS_COST), None)
-        point = model.at(start, np.array(rates))
-        run = alternate(model, model, point, CONTROL, "calibration")
-        is_believed = noisy or not matrices or is_evident(model, run.params)
-        return run.params.value - penalty if is_believed else -np.inf, run, matrices
+        point = model.fit(model.at(start, np.array(rates)), CONTROL)
+        is_believed = noisy or is_evident(model, point)
+        return point.value - penalty if is_believed else -np.inf, point, matrices
 
     per_class = [out_of(source, nclasses) for source in range(nclasses)]
-    start = problem.solve(np.ones(problem.nobs))
+    start = problem.descend(np.ones(problem.nobs), None, CONTROL.maxiter, CONTROL.tol).params
     models = [fit(0.0, [np.sum(per_class, axis=0)], start, [START_RATE])]
-    point = models[0][1].params
+    point = models[0][1]
     if noisy:
         rates = list(point.rates.clip(START_RATE)) * nclasses
         models.append(fit(RATE_PENALTY * nclasses, per_class, point.params, rates))
-    else:
-        lead = FLIP_PENALTY / (nclasses - 1) + max(rival_gain(problem, mass, start), 0)
-        models.append(fit(-lead, [], start, []))
-    mu = np.exp(problem.log_probabilities(point.params))
-    for name, penalty, matrices, rates in confusions(mu, problem.classes, mass):
-        if noisy or name == CYCLE:
-            models.append(fit(penalty, matrices, point.params, rates))
-    return max(models, key=lambda model: model[0])[1:]
+    mu, rate = problem.probabilities(problem.predictor(point.params))[0], point.rates[0]
+    for _, penalty, matrices, rates in confusions(
+        mu, problem.classes, mass, None if noisy else rate
+    ):
+        models.append(fit(penalty, matrices, point.params, rates))
+    evidence, point, matrices = max(models, key=lambda model: model[0])
+    if noisy:
+        return point, matrices
+    plain = (
+        FlipModel(problem, mass, [], None).at(start, np.empty(0))._replace(status=Status.CONVERGED)
+    )
+    lead = evidence - plain.value - FLIP_PENALTY / (nclasses - 1)
+    return (
+        (point, matrices) if lead > 0 and lead > rival_gain(problem, mass, start) else (plain, [])
+    )

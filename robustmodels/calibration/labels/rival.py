@@ -11,7 +11,7 @@ from robustmodels.backends.design import Design
 from robustmodels.backends.storage import column_ranges, dense
 from robustmodels.calibration.labels.scoring import FlipModel, Point
 from robustmodels.core.labelled import Labelled
-from robustmodels.models.softmax import Softmax, contrasts, information_root
+from robustmodels.models.softmax import Softmax, information_of, information_root
 
 # A rate shows only on a plateau: rows whose other classes are less likely than a flip. Two classes
 # must each expect this many flips there, since one side alone is a baseline risk.
@@ -24,7 +24,8 @@ SOLID = 0.4
 FEW_LABELS, FEW_SHARE, LONE_PENALTY = 2.5, 1e-4, 3.0
 # The rival has at most this many coefficients, and this many rows for each.
 MOST_TERMS, ROWS_PER_TERM = 100, 10
-RIVAL_STEPS = 4
+# Its fit stops after so many steps, or this near its least deviance.
+RIVAL_STEPS, RIVAL_TOLERANCE = 4, 2.0
 # A few gross labels lend any bent model more than chance does, so it pays this much besides.
 RIVAL_PENALTY = 1.5
 
@@ -52,63 +53,61 @@ def rival_gain(labels: Labelled, mass: Array, params: Array) -> float:
     Each coefficient is penalised by the half that it would gain by chance.
     """
     rows = np.flatnonzero(mass)
-    mu = labels.probabilities(labels.predictor(params))[0][:, rows]
-    base = np.linalg.pinv(contrasts(labels.nclasses)) @ np.log(mu.clip(1e-12))
-    most = min(MOST_TERMS, len(rows) // ROWS_PER_TERM) // len(base)
-    linear, products = _terms(labels.problem.covariates[rows], base, most)
+    logs = np.log(labels.probabilities(labels.predictor(params))[0][:, rows].clip(1e-12))
+    most = max(min(MOST_TERMS, len(rows) // ROWS_PER_TERM) // (len(logs) - 1), 1)
+    linear, bent = _terms(labels.problem.covariates[rows], logs, most)
     plain, rival = (
-        Extended(labels.classes[rows], mass[rows], base, terms)
-        for terms in (linear, np.hstack([linear, products]))
+        Extended(labels.classes[rows], mass[rows], logs[1:] - logs[0], terms)
+        for terms in (linear, np.vstack([linear, bent]))
     )
     return rival.gain() - plain.gain() - RIVAL_PENALTY
 
 
-def _terms(covariates: Matrix, base: Array, most: int) -> tuple[Array, Array]:
-    """Return linear terms, and at most `most` bent ones: steps, squares, and products of all
-    columns or of each with the predictors.
-    """  # noqa: D205
-    varied, predictors = np.less(*column_ranges(covariates)), _standardised(base.T)
-    are_few = varied.sum() * (len(base) + 2) <= most
-    columns = _standardised(dense(covariates[:, varied])) if are_few else predictors
-    first, second = np.triu_indices(columns.shape[1])
-    if len(first) <= most:
-        products = [columns[:, first] * columns[:, second]]
+def _terms(covariates: Matrix, logs: Array, most: int) -> tuple[Array, Array]:
+    """Return linear terms, and at most `most` bent ones, each as a row.
+
+    These are steps, squares, and products of all columns or of each with the predictors, which are
+    the principal components of the log-odds.
+    """
+    odds = logs - logs.mean(axis=0)
+    axes = np.linalg.eigh(np.cov(odds))[1][:, :0:-1]
+    predictors = _standardised(axes[:, :most].T @ odds)
+    varied = np.less(*column_ranges(covariates))
+    are_few = varied.sum() * (len(logs) + 1) <= most
+    columns = _standardised(dense(covariates[:, varied]).T) if are_few else predictors
+    if len(columns) * (len(columns) + 1) // 2 <= most:
+        products = [each * columns[place:] for place, each in enumerate(columns)]
     else:
-        products = [
-            columns**2,
-            (columns[:, :, None] * predictors[:, None]).reshape(len(columns), -1),
-        ]
+        products = [columns**2, *(each * predictors for each in columns)]
     # None of something, such as a dose, often differs from a little by a step.
-    least = columns == columns.min(axis=0)
-    between = ~least & (columns < columns.max(axis=0))
-    steps = least[:, (least.sum(axis=0) >= ROWS_PER_TERM) & between.any(axis=0)]
-    linear = np.column_stack([np.ones(len(columns)), columns])
-    return linear, np.hstack([steps, *products])[:, : max(most, 1)]
+    least = columns == columns.min(axis=1, keepdims=True)
+    between = ~least & (columns < columns.max(axis=1, keepdims=True))
+    steps = least[(least.sum(axis=1) >= ROWS_PER_TERM) & between.any(axis=1)]
+    return np.vstack([np.ones(logs.shape[1]), columns]), np.vstack([steps, *products])[:most]
 
 
 def _standardised(values: Array) -> Array:
-    values = values[:, np.ptp(values, axis=0) > 0]
-    values = values / np.abs(values).max(axis=0)
-    return (values - values.mean(axis=0)) / values.std(axis=0)
+    values = np.ascontiguousarray(values)
+    values = values[np.ptp(values, axis=1) > 0]
+    values /= np.abs(values).max(axis=1, keepdims=True)
+    values -= values.mean(axis=1, keepdims=True)
+    return values / values.std(axis=1, keepdims=True)
 
 
 class Extended(Softmax):
-    """A multinomial logit in some terms, on top of fixed predictors."""
-
-    is_rough = True
+    """A multinomial logit in some terms, each a row, on top of fixed predictors."""
 
     def __init__(self, classes: Array, mass: Array, base: Array, terms: Array) -> None:
-        super().__init__(classes, len(base) + 1, mass)
-        self.base, self.design = base, Design(terms @ Design(terms).root(mass))
+        super().__init__(classes.astype(np.intp), len(base) + 1, mass)
+        # Terms that others repeat, such as the square of a dummy, are left out.
+        repeated = Design(terms.T).aliased
+        self.base, self.design = base, Design((terms[~repeated] if repeated.any() else terms).T)
         self.ridge = np.zeros((len(base) * self.design.ncols,) * 2)
 
     def gain(self) -> float:
         """Return the rise in the log-likelihood from the terms, less a half for each."""
-        ones, params = np.ones(self.nobs), np.zeros(len(self.ridge))
-        before = self.mass @ self.loss(params)
-        for _ in range(RIVAL_STEPS):
-            params = self.solve(ones, params)
-        return (before - self.mass @ self.loss(params) - len(params)) / 2
+        fitted = self.descend(np.ones(self.nobs), None, RIVAL_STEPS, RIVAL_TOLERANCE)
+        return (fitted.fall - len(fitted.params)) / 2
 
     def predictor(self, params: Array) -> Array:
         return self.base + params.reshape(len(self.base), -1) @ self.design.exog.T
@@ -117,4 +116,4 @@ class Extended(Softmax):
         return (scores @ self.design.exog).ravel()
 
     def factor(self, curvature: Array, mass: float) -> Array:
-        return information_root(np.block([list(map(self.design.gram, row)) for row in curvature]))
+        return information_root(information_of(self.design, curvature, self.nclasses, None))
