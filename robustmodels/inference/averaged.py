@@ -36,7 +36,7 @@ def infer(labels: Labelled, fit: Fit) -> InferredFit:
     def per_copy(values: Array) -> Array:
         return values if problem.counts is None else values / problem.counts
 
-    scores, leverage = per_copy(slopes.scores), np.zeros(problem.nobs)
+    scores = per_copy(slopes.scores)
     influence = Influence(scores, inverse, basis, per_copy(slopes.rate_scores).T)
     cov_type = "model-averaged" if fit.state else "nonrobust"
     if isinstance(labels, BinaryLabels):
@@ -50,6 +50,8 @@ def infer(labels: Labelled, fit: Fit) -> InferredFit:
                 counted(1 / (1 - leverage).clip(SOLE_SUPPORT), problem.counts)
             )
             root, cov_type = added(basis @ covariance_root(spread), between), "sandwich"
+    else:
+        leverage = np.zeros(problem.nobs)
     return InferredFit(
         **vars(replace(fit, state=None).as_calibrated()),
         eta=problem.predictor(fit.params),

@@ -1,1 +1,1 @@
-"""Calibration by flip rates, for class labels. It begins in `flips`."""
+"""Calibration by flip rates, for class labels. It begins in `mislabelling`."""

@@ -14,8 +14,8 @@ from robustmodels.core.labelled import Labelled
 from robustmodels.exceptions import BudgetWarning
 
 # With flips to explain every mistake, slopes could grow for ever. The prior that stops them costs
-# mean(eta²) times this, or times PRIOR_ROWS / n in small samples.
-LEAST_PRIOR, PRIOR_ROWS = 0.1, 20.0
+# mean(eta²) times this.
+PRIOR = 0.1
 START_RATE = 0.03
 # A model this far behind the best holds under 1% of the average.
 NEGLIGIBLE = 5.0
@@ -79,7 +79,7 @@ class Candidates(dict[str, Candidate]):
     ) -> None:
         self.labels, self.mass, self.control = labels, mass, control
         self._shrinkage = mass * ~high_leverage
-        self._shrinkage *= 2 * max(LEAST_PRIOR, PRIOR_ROWS / mass.sum()) / self._shrinkage.sum()
+        self._shrinkage *= 2 * PRIOR / self._shrinkage.sum()
 
     @property
     def leader(self) -> str:

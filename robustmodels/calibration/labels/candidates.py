@@ -18,9 +18,6 @@ ONE_WAY_PENALTY, UNEVEN_PENALTY, SUREST_PENALTY = 3.0, 4.5, 7.0
 CLASS_COST = 7.0
 # The shares of the rows, surest first, to which flips may be confined.
 SUREST_SHARES = (0.01, 0.02, 0.04, 0.08, 0.16)
-# Flips are confined to such rows only if they are this many times as common there as elsewhere.
-# A share above the second always passes, since a weak signal lets a wrong model flip very many.
-CONCENTRATION, PLAIN_SHARE = 1.5, 0.15
 
 
 def everywhere(labels: Labelled, mass: Array) -> Iterator[tuple[str, float, list[Flips]]]:
@@ -43,28 +40,27 @@ class Band(NamedTuple):
 
 
 def among_the_surest(
-    labels: Labelled, mass: Array, mu: Array, explained: float
+    labels: Labelled, mass: Array, mu: Array, least: float
 ) -> Iterator[tuple[str, float, list[Band]]]:
     """List the models confined to the surest rows: of one class, and of several at once.
 
-    `mu` holds each class's probabilities, and `explained` is the share of all the labels that the
-    best model so far takes to be flipped.
+    `mu` holds each class's probabilities, and a model is listed if all its rates pass `least`.
     """
-    least = min(CONCENTRATION * explained, PLAIN_SHARE)
-    by_class = [dict(_surest_of(labels, mass, mu, k, least)) for k in range(labels.nclasses)]
+    by_class = [dict(_surest_of(labels, mass, mu, k)) for k in range(labels.nclasses)]
     for source, bands in enumerate(by_class):
         for share, band in bands.items():
-            yield f"{SUREST} {share:.0%} of class {source}", SUREST_PENALTY, [band]
+            if band.rate > least:
+                yield f"{SUREST} {share:.0%} of class {source}", SUREST_PENALTY, [band]
     for share in SUREST_SHARES:
         together = [bands[share] for bands in by_class if share in bands]
-        if len(together) > 1:
+        if len(together) > 1 and min(band.rate for band in together) > least:
             yield f"{SUREST} {share:.0%} of each class", SUREST_PENALTY * len(together), together
 
 
 def _surest_of(
-    labels: Labelled, mass: Array, mu: Array, source: int, least: float
+    labels: Labelled, mass: Array, mu: Array, source: int
 ) -> Iterator[tuple[float, Band]]:
-    """Yield the shares of a class's surest rows where other labels pass both chance and `least`."""
+    """Yield the shares of a class's surest rows where other labels are commoner than expected."""
     # A probability near one rounds to ties; those of the other classes still rank the rows.
     doubt = np.where(mass > 0, np.delete(mu, source, axis=0).sum(axis=0), 1)
     if labels.problem.counts is None:
@@ -82,7 +78,7 @@ def _surest_of(
         inside = doubt <= cutoffs[number]
         held = mass[widest] * inside
         surplus = held @ ((classes != source) - doubt)
-        if surplus > 0 and held @ (classes != source) > least * held.sum():
+        if surplus > 0:
             rate = min(surplus / (held @ (1 - doubt)), 0.95)
             rows = np.zeros(len(mass), bool)
             rows[widest[inside]] = True

@@ -8,7 +8,7 @@ from robustmodels.arrays import Array
 from robustmodels.core.labelled import LEAST_PROBABILITY
 
 # Enough steps of EM to rank the pairs; the models then fit the rates properly.
-EM_STEPS = 20
+EM_STEPS = 8
 START_RATE = 0.2
 CYCLE = "each class mistaken for one other"
 # Beyond the price of naming its two classes, a pair pays this for its rate.

@@ -38,10 +38,12 @@ from robustmodels.calibration.labels.rival import (
 )
 from robustmodels.core.driver import Control
 from robustmodels.core.fit import Bulk, Fit, beyond_cutoff
-from robustmodels.core.labelled import Labelled
+from robustmodels.core.labelled import Labelled, mean_square
 
 # Starts whose predictors are this alike rank the rows the same way.
 SAME_DIRECTION = 0.98
+# Unasked, flips confined to the surest rows must fill this share of them, as a solid band does.
+SOLID = 0.25
 # A model that the pilot puts this far behind will not recover on more rows.
 RULED_OUT = 11.0
 
@@ -69,11 +71,11 @@ def calibrate(problem: Any, bulk: Bulk, assume: Assumptions, control: Control) -
     rival = cache(lambda: max(rival_gain(labels, mass, plain.point.params), 0))
 
     if assume.labels != "trusted":
-        # High leverage may have bent the plain fit. The search sharpens its slopes, by dropping
+        # Wrong labels may have bent the plain fit. The search sharpens its slopes, by dropping
         # the rows that contradict them.
-        origins = _distinct(
-            labels, ~high_leverage, [plain.point.params, start, bulk.run.params / 2]
-        )
+        origins = [plain.point.params]
+        if _is_distinct(labels, ~high_leverage, bulk.run.params / 2, origins[0]):
+            origins.append(bulk.run.params / 2)
         for name, penalty, flips, origin, rates in _proposals(
             models, origins, assume.labels == "noisy"
         ):
@@ -149,10 +151,10 @@ def _proposals(models: Candidates, origins: list[Array], noisy: bool) -> Iterato
             if wanted and all(rises(labels, mass, each, mu) for each in flips):
                 yield name, penalty, flips, origin, None
         lead = models.best.evidence - plain
-        for name, penalty, bands in among_the_surest(labels, mass, mu, models.best.flipped):
+        for name, penalty, bands in among_the_surest(labels, mass, mu, 0 if noisy else SOLID):
             flips, rates, gains = map(list, zip(*bands, strict=True))
             # The gain is measured with the coefficients held still; freeing them adds to it.
-            if 2 * sum(gains) > lead + penalty - NEGLIGIBLE + 1 and (noisy or min(rates) > 0.25):
+            if 2 * sum(gains) > lead + penalty - NEGLIGIBLE + 1:
                 yield name, penalty, flips, origin, rates
     if noisy:
         best = max(
@@ -187,20 +189,13 @@ def _probabilities(labels: Labelled, params: Array) -> Array:
     return labels.probabilities(labels.predictor(params))[0]
 
 
-def _distinct(labels: Labelled, rows: Array, starts: list[Array]) -> list[Array]:
-    """Keep the starts that rank these rows unlike any earlier one, or far more sharply."""
-    kept, seen = [], list[Array]()
-    for params in starts:
-        eta = labels.shrunk(labels.predictor(params))[:, rows]
-        eta = eta - eta.mean(axis=1, keepdims=True)
-        length = np.linalg.norm(eta)
-        if not any(
-            np.vdot(eta, other) >= SAME_DIRECTION * length * max(np.linalg.norm(other), length / 2)
-            for other in seen
-        ):
-            kept.append(params)
-            seen.append(eta)
-    return kept
+def _is_distinct(labels: Labelled, rows: Array, params: Array, other: Array) -> bool:
+    """Whether some parameters rank these rows unlike the others do, or far more sharply."""
+    own, others = (labels.shrunk(labels.predictor(each))[:, rows] for each in (params, other))
+    own, others = (eta - eta.mean(axis=1, keepdims=True) for eta in (own, others))
+    square = mean_square(labels.nclasses)
+    length, other_length = (np.sqrt(np.vdot(eta, square @ eta)) for eta in (own, others))
+    return np.vdot(own, square @ others) < SAME_DIRECTION * length * max(other_length, length / 2)
 
 
 def _fit(

@@ -23,7 +23,7 @@ from robustmodels.models.softmax import Softmax, information_root
 PRECISION = 0.003
 # So many rows place the slope, the biases and the rates more closely than the weights can show.
 MOST_ROWS = 5000
-START_RATE = 0.05
+START_SLOPE, START_RATE = 2.0, 0.05
 # The parameters are not reported, and this many standard errors do not show in the weights.
 CONTROL = Control(maxiter=500, tol=0.02)
 # Explaining a whole class away as flips costs this much, which protects rare classes.
@@ -125,7 +125,8 @@ def _best_model(problem: Ranked, noisy: bool) -> tuple[Point, list[Array]]:
         return point.value - penalty if is_believed else -np.inf, point, matrices
 
     per_class = [out_of(source, nclasses) for source in range(nclasses)]
-    start = problem.descend(np.ones(problem.nobs), None, CONTROL.maxiter, CONTROL.tol).params
+    start = np.append(START_SLOPE, np.zeros(nclasses - 1))
+    start = problem.descend(np.ones(problem.nobs), start, CONTROL.maxiter, CONTROL.tol).params
     models = [fit(0.0, [np.sum(per_class, axis=0)], start, [START_RATE])]
     point = models[0][1]
     if noisy:

@@ -4,6 +4,8 @@ A floor or a ceiling in a class's probability is equally a missing term, and in 
 always is one.
 """
 
+from itertools import combinations_with_replacement, product
+
 import numpy as np
 
 from robustmodels.arrays import Array, Matrix
@@ -16,9 +18,6 @@ from robustmodels.models.softmax import Softmax, information_of, information_roo
 # A rate shows only on a plateau: rows whose other classes are less likely than a flip. Two classes
 # must each expect this many flips there, since one side alone is a baseline risk.
 PLATEAU_FLIPS = 1.0
-# Flips confined to the surest rows must be a solid band. The shares that are tried double, so
-# it fills about half of one, or more.
-SOLID = 0.4
 # This many labels, and this share more, are outliers and no pattern; they pay a penalty in
 # place of meeting the rival.
 FEW_LABELS, FEW_SHARE, LONE_PENALTY = 2.5, 1e-4, 3.0
@@ -37,10 +36,10 @@ def is_lone(model: FlipModel, point: Point) -> bool:
 
 
 def is_evident(model: FlipModel, point: Point) -> bool:
-    """Whether the rates of a fitted model rest on a solid band, or on plateaus."""
+    """Whether the rates of a fitted model rest on a band of the surest rows, or on plateaus."""
     labels, likelihood = model.labels, model.likelihood
     if likelihood.flips[0].rows is not None:
-        return bool(point.rates.min() > SOLID)
+        return True
     mu = labels.probabilities(labels.predictor(point.params))[0]
     rates = -np.diagonal(likelihood.matrices, axis1=1, axis2=2).T @ point.rates
     plateaus = 1 - mu < rates[:, None]
@@ -55,16 +54,16 @@ def rival_gain(labels: Labelled, mass: Array, params: Array) -> float:
     rows = np.flatnonzero(mass)
     logs = np.log(labels.probabilities(labels.predictor(params))[0][:, rows].clip(1e-12))
     most = max(min(MOST_TERMS, len(rows) // ROWS_PER_TERM) // (len(logs) - 1), 1)
-    linear, bent = _terms(labels.problem.covariates[rows], logs, most)
+    terms, nlinear = _terms(labels.problem.covariates[rows], logs, most)
     plain, rival = (
-        Extended(labels.classes[rows], mass[rows], logs[1:] - logs[0], terms)
-        for terms in (linear, np.vstack([linear, bent]))
+        Extended(labels.classes[rows], mass[rows], logs[1:] - logs[0], each)
+        for each in (terms[:nlinear], terms)
     )
     return rival.gain() - plain.gain() - RIVAL_PENALTY
 
 
-def _terms(covariates: Matrix, logs: Array, most: int) -> tuple[Array, Array]:
-    """Return linear terms, and at most `most` bent ones, each as a row.
+def _terms(covariates: Matrix, logs: Array, most: int) -> tuple[Array, int]:
+    """Return the terms, each as a row, and how many are linear. At most `most` bent ones follow.
 
     These are steps, squares, and products of all columns or of each with the predictors, which are
     the principal components of the log-odds.
@@ -76,14 +75,18 @@ def _terms(covariates: Matrix, logs: Array, most: int) -> tuple[Array, Array]:
     are_few = varied.sum() * (len(logs) + 1) <= most
     columns = _standardised(dense(covariates[:, varied]).T) if are_few else predictors
     if len(columns) * (len(columns) + 1) // 2 <= most:
-        products = [each * columns[place:] for place, each in enumerate(columns)]
+        factors = list(combinations_with_replacement(columns, 2))
     else:
-        products = [columns**2, *(each * predictors for each in columns)]
+        factors = [*zip(columns, columns, strict=True), *product(columns, predictors)]
     # None of something, such as a dose, often differs from a little by a step.
     least = columns == columns.min(axis=1, keepdims=True)
     between = ~least & (columns < columns.max(axis=1, keepdims=True))
     steps = least[(least.sum(axis=1) >= ROWS_PER_TERM) & between.any(axis=1)]
-    return np.vstack([np.ones(logs.shape[1]), columns]), np.vstack([steps, *products])[:most]
+    factors = [(1.0, each) for each in (1.0, *columns, *steps)] + factors
+    terms = np.empty((min(len(factors), 1 + len(columns) + most), logs.shape[1]))
+    for term, pair in zip(terms, factors, strict=False):
+        np.multiply(*pair, out=term)
+    return terms, 1 + len(columns)
 
 
 def _standardised(values: Array) -> Array:
