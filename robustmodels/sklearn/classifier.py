@@ -187,6 +187,7 @@ class RobustClassifier(ClassifierMixin, Supervised):
         Rows of high leverage mask each other under those, so a rough fit gives the first weights.
         """
         problem.check(self.eps)
+        start: Array
 
         def judge(weights: Array) -> Fit:
             nonlocal start

@@ -75,3 +75,34 @@ def test_a_class_too_small_to_learn_keeps_its_rows(rng):
     y ^= rng.random(300) < 0.1
     y[:2] = 2
     assert RobustClassifier(labels="noisy").fit(X, y).inlier_mask_[:2].all()
+
+
+def test_small_classes_pay_little_for_their_flips():
+    found = []
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        y = rng.integers(10, size=500)
+        X, flipped = 5 * np.eye(10)[y] + rng.normal(size=(500, 10)), rng.random(500) < 0.15
+        model = RobustClassifier().fit(X, (y + flipped) % 10)
+        found.append(f1_score(flipped, ~model.inlier_mask_))
+    assert np.mean(found) > 0.9
+
+
+def test_a_weak_signal_is_not_read_as_a_strong_one_with_many_flips():
+    shares = [fit(y, X, labels="noisy").contamination for _, X, _, y in samples(20, 500, [0, 0.7])]
+    assert np.mean(shares) < 0.01
+
+
+def test_a_thin_scatter_among_the_surest_rows_needs_noisy_labels():
+    for rng, X, eta, y in samples(3, 10_000, [0, 3]):
+        y ^= (eta > np.quantile(eta, 0.92)) & (rng.random(len(y)) < 0.15)
+        assert fit(y, X).contamination < 0.003 < fit(y, X, labels="noisy").contamination
+
+
+def test_a_few_gross_labels_are_not_lost_to_the_rival():
+    weights = []
+    for _, X, eta, y in samples(30, 600, [0, 1.5, 1.5, 1.5]):
+        gross = np.argsort(eta)[-6:]
+        y[gross] = False
+        weights.append(fit(y, X).weights[gross].mean())
+    assert np.mean(weights) < 0.125

@@ -181,13 +181,13 @@ class FlipLikelihood:
             return 0.0, 0.0
         square, tail = mean_square(len(shrunk) + 1), PRIOR_TAIL * nparams
 
-        def squares(rows: slice) -> float:
+        def squares(rows: slice) -> Any:
             return np.vdot(square, np.dot(shrunk[:, rows] * shrinkage[rows], shrunk[:, rows].T))
 
         strain = sum_blocks(squares, self._blocks(len(shrinkage))) / (2 * tail)
         return tail * np.log1p(strain), 1 / (1 + strain)
 
-    def _sum_rows(self, function: Callable[..., Array], rates: Array, stride: int) -> Array:
+    def _sum_rows(self, function: Callable[..., Array], rates: Array, stride: int) -> Any:
         """Add up a function of the acting flips, their misclassification matrix and some rows."""
 
         def of_band(acting: slice, rows: Array | None) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from robustmodels.arrays import Array, PerRow, mean_of
+from robustmodels.arrays import Array, PerRow
 from robustmodels.calibration import covariates
 from robustmodels.calibration.alternation import Assumptions
 from robustmodels.calibration.labels.averaging import (
@@ -156,19 +156,13 @@ def _proposals(models: Candidates, origins: list[Array], noisy: bool) -> Iterato
             # The gain is measured with the coefficients held still; freeing them adds to it.
             if 2 * sum(gains) > lead + penalty - NEGLIGIBLE + 1:
                 yield name, penalty, flips, origin, rates
-    if noisy:
-        best = max(
-            (models[name] for name in (models.leader, EVEN_FLIPS) if name in models), key=_value
-        )
-    elif (best := models.get(EVEN_FLIPS)) is None:
+    if not noisy and EVEN_FLIPS not in models:
         return
-    mu, rate = _probabilities(labels, best.point.params), None if noisy else best.point.rates[0]
+    names = [models.leader, EVEN_FLIPS] if noisy else [EVEN_FLIPS]
+    best = max((models[name].point for name in names if name in models), key=lambda at: at.value)
+    mu, rate = _probabilities(labels, best.params), None if noisy else best.rates[0]
     for name, penalty, matrices, rates in confusions(mu, labels.classes, mass, rate):
-        yield name, penalty, costed(labels, mass, matrices), best.point.params, rates
-
-
-def _value(candidate: Any) -> float:
-    return candidate.point.value
+        yield name, penalty, costed(labels, mass, matrices), best.params, rates
 
 
 def _unasked(candidate: Candidate, plain: Candidate, rival: Callable[[], float]) -> Candidate:
@@ -210,7 +204,8 @@ def _fit(
     warnings = models.enforce_budget(eps) or warnings
     average = models.average()
     point, weights = average.candidates[0].point, average.weights * prior
-    share = 1 - mean_of(weights, models.labels.mass)
+    mass = models.labels.mass
+    share = 1 - weights @ mass / mass.sum()
     return Fit(
         params=average.params,
         weights=weights,

@@ -5,7 +5,6 @@ from typing import Any, Self
 import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import ndtri
-from scipy.stats import rankdata
 
 from robustmodels.arrays import Array, Matrix, mean_of
 from robustmodels.backends.storage import joined
@@ -56,7 +55,8 @@ class Ranked(Softmax):
         self, scores: Array, classes: Array, counts: Array | None, columns: Matrix
     ) -> None:
         super().__init__(classes, len(scores), counts)
-        ranks = ndtri((rankdata(scores) - 0.5) / scores.size).reshape(scores.shape)
+        _, places, ties = np.unique(scores, return_inverse=True, return_counts=True)
+        ranks = ndtri((ties.cumsum() - ties / 2) / scores.size)[places].reshape(scores.shape)
         self.feature = ranks[1:] - ranks[0]
         self.columns = columns
         self.ridge = block_diag(1, mean_square(self.nclasses)) * (PRECISION / self.mass.sum())
@@ -132,18 +132,14 @@ def _best_model(problem: Ranked, noisy: bool) -> tuple[Point, list[Array]]:
     if noisy:
         rates = list(point.rates.clip(START_RATE)) * nclasses
         models.append(fit(RATE_PENALTY * nclasses, per_class, point.params, rates))
-    mu, rate = problem.probabilities(problem.predictor(point.params))[0], point.rates[0]
-    for _, penalty, matrices, rates in confusions(
-        mu, problem.classes, mass, None if noisy else rate
-    ):
+    mu = problem.probabilities(problem.predictor(point.params))[0]
+    even_rate = None if noisy else point.rates[0]
+    for _, penalty, matrices, rates in confusions(mu, problem.classes, mass, even_rate):
         models.append(fit(penalty, matrices, point.params, rates))
     evidence, point, matrices = max(models, key=lambda model: model[0])
-    if noisy:
-        return point, matrices
-    plain = (
-        FlipModel(problem, mass, [], None).at(start, np.empty(0))._replace(status=Status.CONVERGED)
-    )
+    plain = FlipModel(problem, mass, [], None).at(start, np.empty(0))
     lead = evidence - plain.value - FLIP_PENALTY / (nclasses - 1)
-    return (
-        (point, matrices) if lead > 0 and lead > rival_gain(problem, mass, start) else (plain, [])
-    )
+    # The rival is dear, and matters only to flips that are ahead.
+    if noisy or lead > 0 and lead > rival_gain(problem, mass, start):
+        return point, matrices
+    return plain._replace(status=Status.CONVERGED), []

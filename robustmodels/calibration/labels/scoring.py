@@ -15,8 +15,8 @@ from robustmodels.core.labelled import SLOW_RATE, Labelled
 
 # A rate must stay inside (0, 1) for its log-likelihood to have a slope.
 LEAST_RATE, MOST_RATE = 1e-7, 0.999
-# With this many rows for each coefficient, the first step takes its information from one in eight.
-MANY_ROWS, STRIDE = 4000, 8
+# With this many rows for each coefficient, the first step takes its information from one in 16.
+MANY_ROWS, STRIDE = 4000, 16
 # Information still serves the standard errors once the log-odds have moved about this far.
 LEAST_DRIFT = 0.003
 
@@ -44,6 +44,10 @@ class Information(NamedTuple):
     def root(self) -> Array:
         """A root of the coefficients' inverse information, of shape (p, r)."""
         return self.model.root
+
+    def final(self, free: Array) -> "Information":
+        """Fix which rates are free, and let go of what only a further step would need."""
+        return self._replace(free=free, row_cross=np.empty(0))
 
     def solve_rates(self, net: Array) -> Array:
         """Divide by the profiled information. A rate that is not free gets zero."""
@@ -117,7 +121,7 @@ class FlipModel:
                 step = self._direction(point, gradient, information)
             if not np.isfinite(step.length):
                 return point._replace(status=Status.NONFINITE, history=tuple(history))
-            point = point.lightened()
+            point = point.lightened()  # Two sets of derivatives need not be held at once.
             point, moved = self._advance(point, step, history)
             control.watch(history[-1])
             gradient = self.labels.gradient(point.derivatives.scores)
@@ -127,11 +131,9 @@ class FlipModel:
                 status = Status.CONVERGED
                 break
             stride, is_stale = 1, not remaining < SLOW_RATE * moved
-        if (
-            status is Status.CONVERGED
-            and travelled * np.sqrt(len(gradient) / self.likelihood.nobs) < LEAST_DRIFT
-        ):
-            point = point._replace(information=information._replace(free=step.free))
+        drift = travelled * np.sqrt(len(gradient) / self.likelihood.nobs)
+        if status is Status.CONVERGED and drift < LEAST_DRIFT:
+            point = point._replace(information=information.final(step.free))
         return point._replace(remaining=remaining, status=status, history=tuple(history))
 
     def informed(self, point: Point) -> Point:
@@ -141,7 +143,7 @@ class FlipModel:
         point = self._with_derivatives(point)
         information = self._information(point, 1)
         step = self._direction(point, self.labels.gradient(point.derivatives.scores), information)
-        return point._replace(information=information._replace(free=step.free))
+        return point._replace(information=information.final(step.free))
 
     def _with_derivatives(self, point: Point) -> Point:
         derivatives = point.derivatives or self.at(point.params, point.rates).derivatives
@@ -160,13 +162,8 @@ class FlipModel:
 
     def _direction(self, point: Point, gradient: Array, information: Information) -> Direction:
         """Eliminate the coefficients to step the rates, then step the coefficients given that."""
-        problem, params, rates, slopes = (
-            self.labels.problem,
-            point.params,
-            point.rates,
-            point.derivatives,
-        )
-        root, cross = information.root, information.cross
+        params, rates, slopes = point.params, point.rates, point.derivatives
+        problem, root, cross = self.labels.problem, information.root, information.cross
         falling, rising = slopes.rate_gradient < 0, slopes.rate_gradient > 0
         free = ~((rates <= LEAST_RATE) & falling | (rates >= MOST_RATE) & rising)
 
@@ -199,6 +196,5 @@ class FlipModel:
     def _record(self, old: Point, new: Point, moved: float) -> Step:
         change = by_block(lambda a, b: np.abs(a - b).max(), old.clean, new.clean).max()
         mass = counted(new.clean, self.labels.problem.counts)
-        return Step(
-            "calibration", np.nan, moved, change, mass.sum() ** 2 / (mass @ new.clean), np.nan
-        )
+        effective_n = mass.sum() ** 2 / (mass @ new.clean)
+        return Step("calibration", np.nan, moved, change, effective_n, np.nan)
