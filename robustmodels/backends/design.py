@@ -78,14 +78,19 @@ class Design:
         if self.is_sparse or len(weights) < FEW_GRAMS:
             return np.array([self.gram(row, basis) for row in weights])
         size = self.ncols if basis is None else basis.shape[1]
-        grams = np.zeros((size, len(weights), size))
-        for rows in blocks(self.nobs, size):
+        first, second = np.triu_indices(size)
+
+        def of(rows: slice) -> Array:
             block = self.exog[rows].T.copy() if basis is None else basis.T @ self.exog[rows].T
             # The product of two columns is formed once, and serves every row of weights.
-            for j in range(size):
-                grams[j, :, j:] += weights[:, rows] @ (block[j] * block[j:]).T
-        grams = grams.swapaxes(0, 1)
-        return grams + np.triu(grams, 1).swapaxes(1, 2)
+            products = (block[first[at]] * block[second[at]] for at in blocks(len(first), size))
+            return np.hstack([np.dot(weights[:, rows], each.T) for each in products])
+
+        grams = np.empty((len(weights), size, size))
+        grams[:, first, second] = grams[:, second, first] = sum_blocks(
+            of, blocks(self.nobs, len(first))
+        )
+        return grams
 
     def scatter(self, weights: Array, centre: Array) -> Array:
         """Σ w·(x - centre)(x - centre)ᵀ over the rows x."""
