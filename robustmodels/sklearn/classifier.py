@@ -187,9 +187,11 @@ class RobustClassifier(ClassifierMixin, Supervised):
         Rows of high leverage mask each other under those, so a rough fit gives the first weights.
         """
         problem.check(self.eps)
+        start: Array
 
         def judge(weights: Array) -> Fit:
-            scores = problem.held_out(weights, problem.solve(weights, start))
+            nonlocal start
+            start, scores = problem.held_out(weights, start)
             fit = judge_by_ranks(
                 Ranked(scores, problem.classes, problem.counts, problem.covariates),
                 self.labels == "noisy",
