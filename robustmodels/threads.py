@@ -15,8 +15,8 @@ from typing import Any
 from threadpoolctl import ThreadpoolController
 
 _pool: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
-# BLAS's limit is the whole process's, so fits that overlap hold it together, until the last ends.
-_holders, _limit, _lock = set[object](), ExitStack(), Lock()
+# BLAS's limit can be the whole process's, so a fit must not save the 1 that another has just set.
+_lock = Lock()
 
 
 @contextmanager
@@ -24,11 +24,10 @@ def row_threads() -> Iterator[None]:
     """Hold BLAS to one thread, and let `threaded` use as many as BLAS was allowed."""
     with ExitStack() as stack:
         with _lock:
-            count = min((each["num_threads"] for each in _blas().info()), default=1)
-            _holders.add(stack)
-            stack.callback(_release, stack)
+            # Some packages, as the solver SCS, bring a BLAS of their own that has no threads.
+            count = max((each["num_threads"] for each in _blas().info()), default=1)
             if count > 1:
-                _limit.enter_context(_blas().limit(limits=1))
+                stack.enter_context(_blas().limit(limits=1))
                 pool = stack.enter_context(ThreadPoolExecutor(count))
                 stack.callback(_pool.reset, _pool.set(pool))
         yield
@@ -42,13 +41,6 @@ def threaded(function: Callable[[Any], Any], parts: Sequence[Any]) -> Iterator[A
     context = copy_context()
     context.run(_pool.set, None)
     return pool.map(lambda part: context.copy().run(function, part), parts)
-
-
-def _release(holder: object) -> None:
-    with _lock:
-        _holders.remove(holder)
-        if not _holders:
-            _limit.close()
 
 
 @cache

@@ -27,7 +27,7 @@ from robustmodels.calibration.tails import (
 
 # A column is looked at only if some value lies this many of its deviations from the median.
 LEAST_DEVIATIONS = 4.0
-# The last rows stand far apart in a spline's last column, and a code there bends no other row's fit.
+# The last rows stand far apart in a spline's last column, where a code bends no other row's fit.
 SPLINE = r"\b(bs|cr|cc|te)\("
 # Each group of suspects costs a refit, so only the plainest are followed up.
 MOST_GROUPS = 10
@@ -188,7 +188,7 @@ def _group(column: int, values: Array, centre: float, unit: float, kept: Array) 
 
 
 def _is_gross(apart: Array, rest: Array) -> bool:
-    """Tell whether some sizes lie far out, beyond a gap that the tail of the rest cannot explain."""
+    """Tell whether some sizes lie far out, beyond a gap too wide for the tail of the rest."""
     if apart.min() <= GROSS:
         return False
     top = np.log(np.sort(rest)[-TAIL_ROWS:].clip(1))

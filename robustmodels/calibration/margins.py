@@ -87,7 +87,7 @@ def _learn(values: Array, counts: Array | None, eps: float, reach: float, least:
 
 def _averaged(models: Candidates, row_penalty: float) -> Tails:
     odds = softmax(models.penalised(row_penalty), axis=(1, 2))
-    return Tails(rounded(np.einsum("scm,scmk->sk", odds, models.weights)), models.sigmas, odds)
+    return Tails(rounded(np.einsum("scm,scmk->sk", odds, models.weights())), models.sigmas, odds)
 
 
 def _before_gaps(scores: Array) -> Array:
