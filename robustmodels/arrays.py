@@ -15,14 +15,14 @@ Matrix: TypeAlias = Array | csr_array
 # One value per row, or one number that stands for all rows.
 PerRow: TypeAlias = Array | float
 
-# A block of this many numbers and a copy of it stay in one core's cache.
-BLOCK_NUMBERS = 48_000
+# A block of this many numbers stays in the cache. On smaller ones threads queue for Python's lock.
+BLOCK_NUMBERS = 2**17
 # Thinner blocks of a wide matrix would starve BLAS.
 MIN_BLOCK_ROWS = 1024
 # A block's rows are a multiple of this, so that it can be reshaped into longer rows.
 ROW_MULTIPLE = 32
 # Elementwise work keeps a dozen or so vectors alive at once.
-VECTOR_BLOCK = 2**14
+VECTOR_BLOCK = 50_000
 # Threads take the blocks in at most this many runs, whatever their number, so sums round alike.
 MOST_RUNS = 16
 # The relative step at which a central difference loses as much to rounding as to curvature.
@@ -48,7 +48,7 @@ def sum_blocks(function: Callable[[slice], Any], slices: Iterable[slice]) -> Any
 
 def _runs(slices: Iterable[slice]) -> list[list[slice]]:
     every = list(slices)
-    length = max(-(-len(every) // MOST_RUNS), 2)
+    length = max(-(-len(every) // MOST_RUNS), 1)
     return [every[start : start + length] for start in range(0, len(every), length)]
 
 

@@ -28,7 +28,7 @@ def row_threads() -> Iterator[None]:
             count = max((each["num_threads"] for each in _blas().info()), default=1)
             if count > 1:
                 stack.enter_context(_blas().limit(limits=1))
-                pool = stack.enter_context(ThreadPoolExecutor(count))
+                pool = stack.enter_context(ThreadPoolExecutor(count - 1))
                 stack.callback(_pool.reset, _pool.set(pool))
         yield
 
@@ -40,7 +40,13 @@ def threaded(function: Callable[[Any], Any], parts: Sequence[Any]) -> Iterator[A
     # The context carries NumPy's error state. A part that waited for the pool would block it.
     context = copy_context()
     context.run(_pool.set, None)
-    return pool.map(lambda part: context.copy().run(function, part), parts)
+    futures = [pool.submit(context.copy().run, function, part) for part in parts[:-1]]
+    # The caller works too, from the other end, since a thread is slow to wake.
+    own = [context.run(function, parts[-1])]
+    while futures and futures[-1].cancel():
+        futures.pop()
+        own.append(context.run(function, parts[len(futures)]))
+    return iter([future.result() for future in futures] + own[::-1])
 
 
 @cache

@@ -1,7 +1,7 @@
 """What the calibrations by residuals and by distances share: two readings of the tails.
 
 The first reading takes the tails to be normal, which finds a bulk that does not depend on the
-search's luck. It stands if it leaves a textbook core; otherwise the tails are learned.
+search's luck. It stands if it leaves a normal core; otherwise the tails are learned.
 """
 
 from typing import Any, NamedTuple
@@ -85,7 +85,7 @@ def damped(target: Array, learned: Any, last: Weighting | None) -> Weighting:
     return Weighting(weights, state=Progress(learned, last.state.passes + 1, gain, step))
 
 
-def is_textbook(counts: Array, tails: Tails, eps: float, used: float = 0.0) -> bool:
+def has_normal_core(counts: Array, tails: Tails, eps: float, used: float = 0.0) -> bool:
     """Whether a histogram is a normal core and contamination, as the normal `tails` read it.
 
     The evidence is that reading's lead over every other shape, less a measure of how far the core

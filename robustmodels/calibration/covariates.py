@@ -100,7 +100,7 @@ class Suspects(NamedTuple):
 
 def find_suspects(problem: Any, eps: float) -> list[Suspects]:
     """Look over each column that has more than two values."""
-    found, names = list[Suspects](), problem.labels.columns
+    found, names = list[Suspects](), problem.covariate_names
     splines = [j for j, name in enumerate(names) if re.search(SPLINE, str(name))]
     for first, block in column_blocks(problem.covariates):
         ordered = sorted_columns(block)

@@ -13,7 +13,7 @@ from robustmodels.calibration.alternation import (
     Assumptions,
     finished,
     first_control,
-    is_textbook,
+    has_normal_core,
     resumed,
 )
 from robustmodels.calibration.standardised import Learned, Posterior, Standardised, State
@@ -86,7 +86,7 @@ def calibrate(problem: Estimating, bulk: Bulk, assume: Assumptions, control: Con
     sizes = np.abs(problem.residuals(bulk.run.params)[0])
     remote = problem.remote_effects(bulk.run.params)
     ties = _with_codes(ties, response, sizes / _unit(sizes, 0), remote)
-    suspects = covariates.find_suspects(problem, bulk.eps) if problem.has_cells else []
+    suspects = covariates.find_suspects(problem, bulk.eps) if problem.checks_covariates else []
     prior = covariates.cell_weights(problem, suspects)
     high_leverage, tied = bulk.high_leverage(problem) | (prior < 0.5), response == ties.common
     ordinary = np.flatnonzero(~(high_leverage | tied | remote))
@@ -104,7 +104,7 @@ def calibrate(problem: Estimating, bulk: Bulk, assume: Assumptions, control: Con
     run = alternate(model, rule, start, first_control(control), "calibration")
     ties = _with_codes(ties, response, scores := run.params.scores(), remote)
     inside, tests_core = _inside(ties, response), assume.tests_core and problem.tests_core
-    normal = assume.tails == "family" or tests_core and _is_textbook(rule, run, scores)
+    normal = assume.tails == "family" or tests_core and _has_normal_core(rule, run, scores)
     model = replace(model, strict=normal)
     rule = replace(rule, normal=normal, ties=ties, prior=prior * inside)
     run = run_under(rule, run)
@@ -180,11 +180,11 @@ def _unit(sizes: Array, retrims: int) -> float:
     return unit
 
 
-def _is_textbook(rule: Posterior, run: Run, scores: Array) -> bool:
+def _has_normal_core(rule: Posterior, run: Run, scores: Array) -> bool:
     state, tails = run.params, run.weighting.state.learned.tails
     if not np.isnan(rule.ties.common) or len(rule.ties.bounds) == 2:
         return False
-    return is_textbook(rule.histogram(scores, rule.prior), tails, rule.eps, state.fit.used)
+    return has_normal_core(rule.histogram(scores, rule.prior), tails, rule.eps, state.fit.used)
 
 
 def _with_codes(ties: Ties, response: Array, scores: Array, remote: Array | bool) -> Ties:

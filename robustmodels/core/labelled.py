@@ -12,7 +12,7 @@ from robustmodels.arrays import Array, PerRow
 
 LEAST_PROBABILITY = 1e-14
 # At a lower temperature the search drops every misclassified row and its slopes diverge.
-LABEL_NOISE = 4.0
+DEVIANCE_FLOOR = 4.0
 # The information costs K² a row and the gradient K, so the information is found anew only when a
 # step is longer than this share of the last.
 SLOW_RATE = 0.2

@@ -52,8 +52,8 @@ class Ellipsoid:
         scores = problem.design.squared_norms(self.root, self.centre)
         if self.towards_cluster is None:
             return scores
-        along = problem.design.exog @ self.towards_cluster - self.centre @ self.towards_cluster
-        return np.maximum(scores, along.clip(0) ** 2)
+        along = problem.design.times(self.towards_cluster) - self.centre @ self.towards_cluster
+        return np.maximum(scores, along.clip(0) ** 2, out=scores)
 
 
 def covariate_distance(exog: Matrix, rng: np.random.Generator) -> RobustDistance:

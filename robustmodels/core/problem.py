@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
+from functools import cached_property
 from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
@@ -96,6 +97,11 @@ class BaseProblem(ABC):
         """The user's names for the rows and columns."""
         return Labels(pd.RangeIndex(self.nobs), [], False, None, self.nobs)
 
+    @cached_property
+    def covariate_names(self) -> list[str]:
+        """The names of the covariates, which differ if there are other parameters than slopes."""
+        return self.labels.columns
+
     def change(self, old: Any, new: Any) -> float:
         """Measure a step against the parameters' own size; NaN if they are not finite."""
         old, new = _flatten(old), _flatten(new)
@@ -185,7 +191,7 @@ class Estimating(BaseProblem):
         What stands for `endog` where ties are looked for, if rows can be tied in another way.
     size : ndarray or float
         Each row's prior weight.
-    has_cells : bool
+    checks_covariates : bool
         Whether `with_covariates` works, so that errors in a covariate can be looked for.
     has_weak_rows : bool
         Whether a row says little, as a rating or a sparse count does. Small residuals then make it
@@ -203,7 +209,7 @@ class Estimating(BaseProblem):
     endog: Any = None
     tied_response: Any = None
     size: PerRow = 1.0
-    has_cells = has_weak_rows = False
+    checks_covariates = has_weak_rows = False
     is_wide = keeps_design = False
     has_covariance = tests_core = True
 

@@ -37,7 +37,7 @@ def estimate(
 ) -> Fit:
     """Fit `problem` robustly. The arguments are those of `RobustModel.fit`."""
     problem.check(rule.eps)
-    # A problem with no calibration is the user's own, whose solve may want BLAS's threads.
+    # Only a user's own problem cannot be calibrated, and its solve may want BLAS's threads.
     threads = row_threads() if problem.calibratable() else nullcontext()
     # Outliers overflow by nature; the results are checked, and not each operation.
     with np.errstate(all="ignore"), threads:

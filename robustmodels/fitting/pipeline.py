@@ -22,9 +22,9 @@ from robustmodels.core.search import (
 )
 from robustmodels.weighting import Rule
 
-# The budget of the second look. Nearer to one half, chance patterns would pass for the bulk.
+# The probe's budget. Nearer to one half, chance patterns would pass for the bulk.
 PROBE_EPS = 0.4
-# With fewer spare rows than this, some 60% of clean data fits too well by chance.
+# So many rows can be chance: to spare in the probe's fit, or rejected beyond the user's budget.
 PROBE_SPARE_ROWS = 8
 # The calibration learns from this many rows, or from all if they are under twice as many.
 PILOT_ROWS = 20_000
@@ -61,14 +61,13 @@ class Pipeline:
         self.sample = subsample(self.pilot, size, rng)
         self.rule = rule_for(rule, self.sample).adjusted(floor=self.sample.noise_floor())
         self.search = Search(self.sample, read_start(problem, start), rng)
+        self._raced: dict[float, list[Any]] = {}
 
     def fit(self, eps: float) -> Fit:
         """Fit all the rows, under a wider budget if the data proves to need one."""
-        probes = self._can_probe(eps)
-        raced = self.search.race(self.rule.adjusted(eps=PROBE_EPS if probes else eps), self.control)
-        if probes and (wide := self._probe(eps, raced)):
+        if self._can_probe(eps) and (wide := self._probe(eps)):
             return self.finish(wide)
-        return self._extend(self._learn(self.pilot, self._bulk(eps, raced)))
+        return self._extend(self._learn(self.pilot, self._bulk(eps)))
 
     def begin(self, eps: float) -> Fit:
         """Search and calibrate the sample alone."""
@@ -86,9 +85,9 @@ class Pipeline:
         # So may the rows of a few groups, by chance.
         return eps < PROBE_EPS and spare >= PROBE_SPARE_ROWS and self.calibration is residuals
 
-    def _probe(self, eps: float, raced: list[Any]) -> Fit | None:
-        """Look again with a wider budget, since a fit broken by outliers flags few of them."""
-        bulk = self._bulk(PROBE_EPS, raced)
+    def _probe(self, eps: float) -> Fit | None:
+        """Look with a wider budget, since a fit broken by outliers flags few of them."""
+        bulk = self._bulk(PROBE_EPS)
         if self.calibration.doubtful_share(self.sample, bulk) <= eps:
             return None
         fit = self._learn(self.sample, bulk)
@@ -101,8 +100,12 @@ class Pipeline:
         lost, anyway = (self.sample.review(f).inestimable for f in (fit, self.sample.classical()))
         return fit if lost.sum() <= anyway.sum() else None
 
-    def _bulk(self, eps: float, raced: list[Any] | None = None) -> Bulk:
-        return self.search.find_bulk(self.rule.adjusted(eps=eps), self.control, raced)
+    def _bulk(self, eps: float) -> Bulk:
+        # One race serves the probe and every budget under it.
+        budget = PROBE_EPS if self._can_probe(eps) else eps
+        if budget not in self._raced:
+            self._raced[budget] = self.search.race(self.rule.adjusted(eps=budget), self.control)
+        return self.search.find_bulk(self.rule.adjusted(eps=eps), self.control, self._raced[budget])
 
     def _learn(self, rows: BaseProblem, bulk: Bulk) -> Fit:
         fit = self.calibration.calibrate(rows, bulk, self.assume, self._control_for(rows))

@@ -26,7 +26,7 @@ from robustmodels.backends.risk_sets import (
 from robustmodels.core.driver import Status
 from robustmodels.core.equations import Equations, Linearisation
 from robustmodels.core.fit import Fit
-from robustmodels.core.labelled import LABEL_NOISE
+from robustmodels.core.labelled import DEVIANCE_FLOOR
 from robustmodels.core.outlyingness import MAD_OF_NORMAL
 from robustmodels.core.search import SEARCH_ROWS
 from robustmodels.data import Labels
@@ -153,7 +153,7 @@ class Cox(MaximumLikelihood):
 
     def noise_floor(self) -> float:
         # A colder search keeps only the rows that it can put in order, and runs off to infinity.
-        return 2 * LABEL_NOISE
+        return 2 * DEVIANCE_FLOOR
 
     def starts(self, rng: np.random.Generator) -> Iterator[Hazards]:
         # A handful of rows can be put in order exactly, so their fit would be infinite.

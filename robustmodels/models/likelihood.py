@@ -15,7 +15,7 @@ from robustmodels.backends.ascent import Quadratic
 from robustmodels.backends.design import Design
 from robustmodels.core.equations import Linearisation
 from robustmodels.core.fit import Fit
-from robustmodels.core.labelled import LABEL_NOISE
+from robustmodels.core.labelled import DEVIANCE_FLOOR
 from robustmodels.data import Labels, align, as_floats, read_matrix
 from robustmodels.data.rows import all_rows, first_label, narrow, require_finite, require_rows
 from robustmodels.models.estimability import with_inestimable
@@ -168,7 +168,7 @@ class LikelihoodProblem(MaximumLikelihood):
 
     def noise_floor(self) -> float:
         # A colder search would collapse onto a common response, such as the zeros of a count.
-        return 0.0 if np.isnan(common_value(np.sort(self.endog))) else LABEL_NOISE
+        return 0.0 if np.isnan(common_value(np.sort(self.endog))) else DEVIANCE_FLOOR
 
     def residuals(self, params: Array) -> tuple[Array, Array]:
         values, predictor = self._residuals(params)

@@ -36,7 +36,7 @@ class MaximumLikelihood(Estimating):
         The `least` of its linearisations.
     """
 
-    divisible = has_cells = True
+    divisible = checks_covariates = True
     least_variance = float(np.finfo(float).eps)
     design: Design
 

@@ -42,7 +42,7 @@ class Multinomial(Softmax):
         classes it acts on their differences from their mean, so the first class is not special.
     """
 
-    has_cells = True
+    checks_covariates = True
 
     def __init__(self, data: RegressionData, precisions: Array | None = None) -> None:
         self.data, self.names = data, list(data.classes or ())

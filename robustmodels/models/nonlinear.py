@@ -58,7 +58,7 @@ class Nonlinear(Regression):
     """
 
     # The checks and repairs that a free regression gets assume a linear predictor.
-    is_free = is_linear = has_cells = False
+    is_free = is_linear = checks_covariates = False
 
     def __init__(
         self, f: Callable[..., Any], x: Any, y: Any, start: Any, sigma: Any = None

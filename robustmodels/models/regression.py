@@ -27,7 +27,7 @@ from robustmodels.backends.newton import (
 )
 from robustmodels.core.equations import Equations, Linearisation
 from robustmodels.core.fit import Fit, RobustDistance
-from robustmodels.core.labelled import LABEL_NOISE
+from robustmodels.core.labelled import DEVIANCE_FLOOR
 from robustmodels.core.outlyingness import covariate_distance
 from robustmodels.core.problem import Estimating
 from robustmodels.data import Labels, RegressionData, as_floats
@@ -57,7 +57,7 @@ class Regression(Estimating):
         Each row's prior weight times its number of trials.
     """
 
-    divisible = has_cells = True
+    divisible = checks_covariates = True
     most_columns: float = MOST_COLUMNS
 
     def __init__(self, data: RegressionData) -> None:
@@ -189,14 +189,14 @@ class Regression(Estimating):
         return other
 
     def rare_rows(self, sample: Self, rng: np.random.Generator) -> Array:
-        extremes = (
-            rare_levels.extreme_rows(self.design, sample.design) if self.has_cells else np.empty(0)
-        )
-        return np.union1d(rare_levels.rare_rows(self, sample, rng), extremes).astype(int)
+        rare = rare_levels.rare_rows(self, sample, rng)
+        if self.checks_covariates:
+            rare = np.union1d(rare, rare_levels.extreme_rows(self.design, sample.design))
+        return rare.astype(int)
 
     def noise_floor(self) -> float:
         if self.family.is_binary:
-            return LABEL_NOISE * float(np.median(self.size))
+            return DEVIANCE_FLOOR * float(np.median(self.size))
         untied = self.endog != common_value(np.sort(self.endog))
         if untied.all() or not untied.any():
             return 0.0

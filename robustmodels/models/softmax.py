@@ -17,7 +17,7 @@ from robustmodels.backends.newton import (
     ROUGH_COLD_STEPS,
     backtrack,
 )
-from robustmodels.core.labelled import LABEL_NOISE, SLOW_RATE, from_pairs, over_pairs
+from robustmodels.core.labelled import DEVIANCE_FLOOR, SLOW_RATE, from_pairs, over_pairs
 from robustmodels.core.problem import BaseProblem
 
 # A subsample holds at least this many rows of every class that has them.
@@ -54,7 +54,7 @@ class Softmax(BaseProblem):
 
     ridge: Array
     divisible = True
-    has_cells = False
+    checks_covariates = False
     unit = 1.0
     has_covariance = True
 
@@ -144,7 +144,7 @@ class Softmax(BaseProblem):
         return np.flatnonzero(rng.random(self.nobs) < 2 * probabilities[self.classes])
 
     def noise_floor(self) -> float:
-        return LABEL_NOISE
+        return DEVIANCE_FLOOR
 
     def starts(self, rng: np.random.Generator) -> Iterator[Array]:
         # A subset small enough to be clean would be separated, or lack a class.

@@ -357,10 +357,10 @@ def is_same(predictor: Array, fitted: Array) -> bool:
     return np.allclose(predictor, fitted, SAME_PREDICTOR, slack, equal_nan=True)
 
 
-def suspect_columns(problem: Any, fit: Fit, names: list[str]) -> pd.Series:
+def suspect_columns(problem: Any, fit: Fit) -> pd.Series:
     """Name, by each down-weighted row's position, the column in which it stands apart, or ""."""
     found, rows = fit.calibration, np.flatnonzero(~fit.kept)
     columns = np.full(len(rows), -1)
     if found and found.suspects:
         columns = blamed_columns(found.suspects, found.wrong, problem.covariates[rows])
-    return pd.Series(np.array([*names, ""], dtype=object)[columns], rows, object)
+    return pd.Series(np.array([*problem.covariate_names, ""], dtype=object)[columns], rows, object)

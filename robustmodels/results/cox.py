@@ -252,7 +252,7 @@ class CoxResults(CoefficientResults):
             "event": spells.event[rows].astype(int),
             "residual": self._residuals[0][rows],
             "weight": self.fit_.weights[rows],
-            "column": suspect_columns(self.problem, self.fit_, self._names)[rows].to_numpy(),
+            "column": suspect_columns(self.problem, self.fit_)[rows].to_numpy(),
         }
 
     def _model_facts(self) -> dict[str, str]:

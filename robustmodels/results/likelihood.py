@@ -43,7 +43,7 @@ class LikelihoodResults(CoefficientResults):
             return self.problem.residuals(self.fit_.params)[0]
 
     def _describe(self, rows: Array) -> dict[str, Any]:
-        suspects = suspect_columns(self.problem, self.fit_, self.problem.covariate_names)
+        suspects = suspect_columns(self.problem, self.fit_)
         return {
             "observed": self.problem.endog[rows],
             "residual": self._residuals[rows],

@@ -47,7 +47,7 @@ class MixedResults(CoefficientResults):
         super().__init__(problem, fit, settings)
         # The design is too large to copy, and these are all that most results need of it.
         self._fixed = problem.predictor(fit.params)
-        self._suspects = suspect_columns(problem, fit, self._names)
+        self._suspects = suspect_columns(problem, fit)
 
     @property
     def fe_params(self) -> Any:

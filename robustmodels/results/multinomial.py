@@ -35,7 +35,7 @@ class MultinomialResults(CoefficientResults):
 
     def __init__(self, problem: Any, fit: Any, settings: Settings) -> None:
         super().__init__(problem, fit, settings)
-        self._suspects = suspect_columns(problem, fit, problem.labels.columns)
+        self._suspects = suspect_columns(problem, fit)
         self._probabilities = np.exp(problem.log_probabilities(fit.params)).T
 
     @property

@@ -50,7 +50,7 @@ class RegressionResults(CoefficientResults):
         super().__init__(problem, fit, settings)
         # The design is too large to copy, and these are all that most results need of it.
         self._eta = fit.eta if fit.calibrated else self._regression.predictor(fit.params)
-        self._suspects = suspect_columns(self._regression, fit, problem.labels.columns)
+        self._suspects = suspect_columns(self._regression, fit)
 
     @cached_property
     def fittedvalues(self) -> Any:
@@ -340,7 +340,9 @@ class RegressionResults(CoefficientResults):
                 f"what the {family.name} family implies. The weights and the intervals allow for "
                 "this."
             )
-        found += notes.variance(problem, fit, problem.labels.columns if problem.has_cells else [])
+        found += notes.variance(
+            problem, fit, problem.labels.columns if problem.checks_covariates else []
+        )
         if not family.is_binary:
             found += notes.rejected_mass(problem, fit, problem.endog - self._mean)
         return found + self._influential_rows()

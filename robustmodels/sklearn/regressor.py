@@ -21,7 +21,7 @@ from robustmodels.sklearn.supervised import Supervised
 class Stacked(Regression):
     """The response against its held-out prediction, with a line to undo the estimator's bias."""
 
-    has_cells = False
+    checks_covariates = False
 
     def __init__(self, y: Array, predictions: Array, counts: Array | None) -> None:
         columns = predictions[:, None]

@@ -18,7 +18,7 @@ from robustmodels.arrays import (
 )
 from robustmodels.backends.design import Design
 from robustmodels.core.equations import Linearisation
-from robustmodels.core.labelled import LABEL_NOISE
+from robustmodels.core.labelled import DEVIANCE_FLOOR
 from robustmodels.data import RegressionData
 from robustmodels.models.likelihood import LikelihoodProblem, SumOfRows
 from robustmodels.models.likelihoods.outcome import Jet, Outcome, Slopes
@@ -87,7 +87,7 @@ class OutcomeProblem(LikelihoodProblem):
 
     def noise_floor(self) -> float:
         # A colder search would collapse onto a common response, or onto a chance precision.
-        return LABEL_NOISE
+        return DEVIANCE_FLOOR
 
     def starts(self, rng: np.random.Generator) -> Iterator[Array]:
         # A small subset cannot determine a dispersion or a share of zeros.

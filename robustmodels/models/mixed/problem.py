@@ -207,7 +207,7 @@ class Conditional(Regression):
 class BetweenGroups(Regression):
     """Standardised effects, one row per group, on the columns that vary between the groups."""
 
-    has_cells = False
+    checks_covariates = False
 
     def __init__(self, mixed: Mixed, endog: Array, exog: Array) -> None:
         super().__init__(replace(mixed.data, endog=endog, exog=exog, offset=None, var_weights=None))
