@@ -64,7 +64,8 @@ def calibrate(problem: Any, bulk: Bulk, assume: Assumptions, control: Control) -
     labels = problem.classifier()
     suspects, wrong, prior = _check_covariates(labels, bulk.eps)
     mass, high_leverage = labels.mass * prior, bulk.high_leverage(problem) | (prior < 0.5)
-    start = problem.rough().solve(prior * ~high_leverage * 1.0, None)
+    # A row that the start predicts wildly would have no slope by which to bring the fit back.
+    start = problem.rough().solve(prior * np.ones(problem.nobs), None)
     models = Candidates(labels, mass, high_leverage, control)
     models.enter(NO_FLIPS, models.fitted(0.0, [], start))
     plain = models[NO_FLIPS].lightened()
