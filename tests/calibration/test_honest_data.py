@@ -357,4 +357,29 @@ def test_the_ends_of_a_spline_are_not_lost_to_a_wild_extrapolation(family):
         )
         results = rm.RobustModel.from_formula("y ~ bs(x, df=5) * g", data, family=family).fit()
         wild += np.abs(np.log(results.fittedvalues / results.classical.fittedvalues)).max() > 5
-    assert wild <= 1
+    assert wild == 0
+
+
+def skewed_samples(response):
+    for rng in map(np.random.default_rng, range(12)):
+        z = rng.normal(0, 1.4, 240)
+        data = pd.DataFrame({"x": np.exp(z / 1.4), "g": rng.choice(list("abc"), 240)})
+        yield data.assign(y=response(rng, z))
+
+
+def largest_gap(formula, data, family=None):
+    results = rm.RobustModel.from_formula(formula, data, family=family).fit()
+    return np.abs(results.fittedvalues - results.classical.fittedvalues).max()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("formula", ["y ~ bs(x, df=5) * g", "y ~ x + I(x**2) + I(x**3) + I(x**4)"])
+def test_a_curve_in_a_skewed_variable_keeps_its_last_rows(formula):
+    samples = skewed_samples(lambda rng, z: z + rng.normal(size=len(z)))
+    assert sum(largest_gap(formula, data) > 5 for data in samples) <= 2
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_ends_of_a_spline_are_not_blamed_on_flipped_labels():
+    samples = skewed_samples(lambda rng, z: 1 * (rng.random(len(z)) < 1 / (1 + np.exp(-z / 2))))
+    assert max(largest_gap("y ~ bs(x, df=5) * g", data, F.Binomial()) for data in samples) < 0.5

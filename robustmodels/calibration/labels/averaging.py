@@ -7,7 +7,7 @@ from scipy.special import softmax
 
 from robustmodels.arrays import Array, blockwise
 from robustmodels.calibration.labels.candidates import EVEN_FLIPS, NO_FLIPS, SUREST
-from robustmodels.calibration.labels.likelihood import Flips
+from robustmodels.calibration.labels.likelihood import FlipLikelihood, Flips
 from robustmodels.calibration.labels.scoring import FlipModel, Point
 from robustmodels.core.driver import Control
 from robustmodels.core.labelled import Labelled
@@ -99,6 +99,16 @@ class Candidates(dict[str, Candidate]):
         rates = np.array([START_RATE] * len(flips) if rates is None else rates)
         rough = self.control._replace(tol=max(self.control.tol, ROUGH_TOLERANCE))
         return Candidate(model, model.fit(model.at(start, rates), rough), penalty)
+
+    def with_whole_prior(self, candidate: Candidate) -> Candidate:
+        """Charge a model's evidence for the prior on the rows of high leverage too.
+
+        Those may be all that holds a spline's end, which flips would let run off at no cost.
+        """
+        own, at = candidate.model.likelihood, (candidate.point.params, candidate.point.rates)
+        shrinkage = self.mass * (2 * PRIOR / self.mass.sum())
+        extra = FlipLikelihood(self.labels, self.mass, own.flips, shrinkage).priors(*at)
+        return candidate._replace(penalty=candidate.penalty + max(extra - own.priors(*at), 0))
 
     def enter(self, name: str, candidate: Candidate) -> None:
         """Add a model; of two with one name, the better stays. Only the leader keeps its rows."""

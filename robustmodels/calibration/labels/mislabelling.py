@@ -80,7 +80,7 @@ def calibrate(problem: Any, bulk: Bulk, assume: Assumptions, control: Control) -
         for name, penalty, flips, origin, rates in _proposals(
             models, origins, assume.labels == "noisy"
         ):
-            candidate = models.fitted(penalty, flips, origin, rates)
+            candidate = models.with_whole_prior(models.fitted(penalty, flips, origin, rates))
             if assume.labels == "auto":
                 candidate = _unasked(candidate, plain, rival)
             models.enter(name, candidate)
