@@ -367,16 +367,18 @@ def skewed_samples(response):
         yield data.assign(y=response(rng, z))
 
 
-def largest_gap(formula, data, family=None):
+def largest_gap(formula, data, family):
+    """Between the fitted values and the ordinary ones; for counts, between their logarithms."""
     results = rm.RobustModel.from_formula(formula, data, family=family).fit()
-    return np.abs(results.fittedvalues - results.classical.fittedvalues).max()
+    own, ordinary = results.fittedvalues, results.classical.fittedvalues
+    return np.abs(np.log(own / ordinary) if isinstance(family, F.Poisson) else own - ordinary).max()
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("formula", ["y ~ bs(x, df=5) * g", "y ~ x + I(x**2) + I(x**3) + I(x**4)"])
 def test_a_curve_in_a_skewed_variable_keeps_its_last_rows(formula):
-    samples = skewed_samples(lambda rng, z: z + rng.normal(size=len(z)))
-    assert sum(largest_gap(formula, data) > 5 for data in samples) <= 2
+    samples = skewed_samples(lambda rng, z: rng.poisson(np.exp(1 + z / 3)))
+    assert sum(largest_gap(formula, data, F.Poisson()) > 5 for data in samples) <= 1
 
 
 @pytest.mark.filterwarnings("ignore")
