@@ -218,8 +218,11 @@ def cell(job):
     for repeat in range(REPEATS):
         y, X, bad = draw(kind, source, condition, size, repeat)
         fit = rm.RobustModel(declare(kind, y, X)).fit()
-        oracle = ordinary(kind, None if y is None else y[~bad], X[~bad])
-        fits = (fit.params, fit.classical.params, oracle)
+        oracle = rm.RobustModel(declare(kind, None if y is None else y[~bad], X[~bad]), 0).fit()
+        # Where a level has only zeros the oracle has no estimate, and its error would flatter ours.
+        if not oracle.converged:
+            continue
+        fits = (fit.params, fit.classical.params, np.asarray(oracle.params))
         covers = np.nan
         if y is not None:
             covers = np.mean(np.abs(fit.params - true) < 1.96 * fit.bse)

@@ -22,6 +22,9 @@ from robustmodels.weighting import Weighting
 LIKE_NEIGHBOURS = 1.7
 # So many rows show where slipped decimals would lie.
 SLIP_ROWS = 2000
+# After so many passes the tails may not shorten by so many rows. Each honest row lost would
+# otherwise move the fit away from the next. A cycle about one gross row is left to the damping.
+TWO_WAY_PASSES, DOUBTFUL_ROWS = 6, 2
 HALF_NORMAL = histogram(ndtri(np.linspace(0.5, 1, 502)[1:-1]), 1 / 500)[1]
 
 
@@ -153,6 +156,8 @@ class Posterior:
 
     def reweight(self, losses: Scored, counts: Array | None, last: Weighting | None) -> Weighting:
         learned = held(last) or self._learn(losses.scores, losses.slips, counts)
+        if last and last.state and last.state.passes >= TWO_WAY_PASSES:
+            learned = _no_shorter(learned, last.state.learned, histogram(losses.scores))
         return damped(self.weights(losses.scores, learned), learned, last)
 
     def weights(self, scores: Array, learned: Learned) -> Array:
@@ -196,3 +201,10 @@ class Posterior:
             for rows, near in heaps
         }
         return Learned(tails, bounds)
+
+
+def _no_shorter(new: Learned, old: Learned, counts: Array) -> Learned:
+    longer = np.maximum(new.tails.weights, old.tails.weights)
+    if np.vdot(counts, longer - new.tails.weights) < DOUBTFUL_ROWS:
+        return new
+    return new._replace(tails=new.tails._replace(weights=longer))

@@ -333,6 +333,14 @@ def test_a_wider_budget_does_not_leave_a_level_only_its_zeros():
         assert 0.1 < fit(model).params["sex"] < 0.8
 
 
+def test_the_tails_do_not_creep_inwards_pass_by_pass():
+    cards = data("AER", "CreditCard")
+    formula = "reports ~ age + income + expenditure + owner + active"
+    results = fit(sm.ZeroInflatedPoisson.from_formula(formula, cards))
+    assert results.weights.min() > 0.3
+    assert (abs(results.params - results.classical.params) < 2 * results.classical.bse).all()
+
+
 def test_the_top_bands_of_a_sparse_scale_are_no_missing_codes():
     model = smf.ols("affairs ~ age + yearsmarried + religiousness + rating", data("AER", "Affairs"))
     assert_ordinary(fit(model), model)
