@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtri
 
-from robustmodels.arrays import Array, counted
+from robustmodels.arrays import Array, counted, quantile
 from robustmodels.backends.design import Design
 from robustmodels.backends.storage import column_blocks, column_ranges
 from robustmodels.core.outlyingness import CUTOFF_TAIL, continuous_columns
@@ -79,11 +79,14 @@ def with_unpredictable(
 ) -> tuple[Array, Array]:
     """Start with the rows that the kept ones cannot predict, if that costs the kept ones little.
 
-    Such rows alone determine the end of a spline. Through a link, their predictions can be so wild
-    that no linear approximation would let them back in.
+    Such rows alone determine the end of a spline, or a level whose other rows are zeros. Through a
+    link, their predictions can be so wild that no linear approximation would let them back in.
     """
     design = problem.design
-    wider = kept | (design.squared_norms(design.root(1.0 * kept)) > 1)
+    at = problem.endog, problem.predictor(params), problem.size
+    information = np.where(kept, problem.family_at(params).score_and_curvature(*at)[1], 0)
+    typical = quantile(information[kept], 0.5)
+    wider = kept | (design.squared_norms(design.root(np.minimum(information / typical, 1))) > 1)
     if np.array_equal(wider, kept):
         return params, kept
     own, trial = problem.solve(1.0 * kept, params), problem.solve(1.0 * wider, None)

@@ -341,6 +341,16 @@ def test_the_tails_do_not_creep_inwards_pass_by_pass():
     assert (abs(results.params - results.classical.params) < 2 * results.classical.bse).all()
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_level_that_is_mostly_zeros_keeps_its_other_rows():
+    people = data("Ecdat", "PSID")
+    for seed in range(12):
+        rows = np.random.default_rng([2500, seed]).integers(len(people), size=2500)
+        sample = people.iloc[rows].reset_index()
+        results = fit(smf.glm("hours ~ age + married", sample, family=F.Poisson()))
+        assert results.converged or not results.classical.converged
+
+
 def test_the_top_bands_of_a_sparse_scale_are_no_missing_codes():
     model = smf.ols("affairs ~ age + yearsmarried + religiousness + rating", data("AER", "Affairs"))
     assert_ordinary(fit(model), model)
