@@ -101,12 +101,14 @@ def _before_gaps(scores: Array) -> Array:
 
 
 def _widened(counts: Array, weights: Array, deviations: float) -> Array:
-    """Readmit the values within so many deviations of the kept ones."""
-    # Repeating this would give it a tipping point, past which a whole cluster comes in.
-    kept = counts * weights
-    spread = np.sqrt((np.sum(kept * SIZES**2) + 1) / (kept.sum() + 1))
-    # The spread is held to the unit of all the values, which allows for a large second mode.
-    return np.maximum(weights, _ramp(SIZES, deviations * max(spread, 1)))
+    """Readmit the values within so many deviations of the kept ones, until no more come in."""
+    while True:
+        kept = counts * weights
+        # The spread is held to the unit of all the values, which allows for a large second mode.
+        spread = max(np.sqrt((np.sum(kept * SIZES**2) + 1) / (kept.sum() + 1)), 1)
+        weights = np.maximum(weights, _ramp(SIZES, deviations * spread))
+        if not np.sum(counts * weights - kept) > 0.01:
+            return weights
 
 
 def _ramp(sizes: Array, cut: float) -> Array:

@@ -53,6 +53,7 @@ class ResidualModel(NamedTuple):
 
     def scales(self, problem: Estimating, predictor: Array) -> PerRow:
         """Return each row's scale, relative to the median."""
+        predictor = problem.variance_predictor(predictor)
         return blockwise(self.variance.scales, problem.covariates, predictor, problem.size)
 
     def judge(
@@ -156,6 +157,7 @@ def doubtful_share(problem: Estimating, bulk: Bulk) -> float:
 def _start(model: Standardised, rule: Posterior, params: Array) -> State:
     """Refit to the low-leverage rows that the search fits, by a scale that rests on medians."""
     problem, (residuals, predictor) = model.problem, model.problem.residuals(params)
+    predictor = problem.variance_predictor(predictor)
     variance = model.variance_of(residuals[model.ordinary], predictor)
     scales = variance.scales(problem.covariates, predictor, problem.size)
     sizes = np.abs(residuals / scales)

@@ -89,7 +89,8 @@ class Standardised:
 
     def standardise(self, fit: Linearisation, variance: VarianceFunction, passes: int) -> State:
         """Learn the scale of a refit's residuals."""
-        problem, rows, predictor = self.problem, self.ordinary, fit.predictor
+        problem, rows = self.problem, self.ordinary
+        predictor = problem.variance_predictor(fit.predictor)
         if self.terms and passes <= FREE_PASSES:
             residuals = left_out(fit.residuals[rows], fit.leverage[rows], fit.weights[rows])
             variance = self.variance_of(residuals, predictor)

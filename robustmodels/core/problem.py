@@ -240,6 +240,10 @@ class Estimating(BaseProblem):
         """
         return np.full(len(rows), np.nan)
 
+    def variance_predictor(self, predictor: Array) -> Array:
+        """Return the predictor on which the noise may depend, which an error must not move."""
+        return predictor
+
     def remote_effects(self, params: Array) -> Array | bool:
         """Mark the rows whose own effects put them too far out to learn the noise from."""
         return False

@@ -110,6 +110,10 @@ class Absorbed(Centred):
         vars(held).update(vars(self), offset=predictor - self.design.times(params))
         return held
 
+    def variance_predictor(self, predictor: Array) -> Array:
+        # An error in a pair moves the fitted value halfway, and would pass for noise that grows.
+        return within.pairs_at_nearer_row(self, predictor)
+
     def remote_effects(self, params: Array) -> Array:
         eta = self.predictor(params)
         distances = np.abs(eta - np.median(eta))

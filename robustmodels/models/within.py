@@ -172,6 +172,19 @@ def _deviation(problem: Any, rows: Array, eta: Array) -> float:
     return quantile(sizes, 0.5) / MAD_OF_NORMAL if len(rows) else np.inf
 
 
+def pairs_at_nearer_row(problem: Any, eta: Array) -> Array:
+    """Move the predictor of each unit of two rows to the one whose response is the more usual."""
+    codes, sizes = problem.effects.codes[0], problem.effects.sizes[0]
+    if not (sizes == 2).any():
+        return eta
+    observed = problem.family.observed_predictor(problem.endog, problem.size)
+    rows = np.flatnonzero((sizes == 2)[codes])
+    pairs = rows[np.argsort(codes[rows], kind="stable")].reshape(-1, 2)
+    nearer, moved = _nearer(pairs[:, 0], pairs[:, 1], observed), eta.copy()
+    moved[pairs] += (observed[nearer] - eta[nearer])[:, None]
+    return moved
+
+
 def _nearer(low: Array, high: Array, observed: Array) -> Array:
     """Choose, of each two middle rows, the one whose response is the more usual."""
     usual = np.median(observed[few_rows(len(observed))])

@@ -351,6 +351,13 @@ def test_a_level_that_is_mostly_zeros_keeps_its_other_rows():
         assert results.converged or not results.classical.converged
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_classes_that_need_a_curved_boundary_are_not_mislabelled():
+    oils = data("dslabs", "olive")
+    model = smf.mnlogit("y ~ palmitic + stearic", oils.assign(y=oils.area.factorize()[0]))
+    assert fit(model).weights.min() > 0.5
+
+
 def test_the_top_bands_of_a_sparse_scale_are_no_missing_codes():
     model = smf.ols("affairs ~ age + yearsmarried + religiousness + rating", data("AER", "Affairs"))
     assert_ordinary(fit(model), model)

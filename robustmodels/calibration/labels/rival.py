@@ -24,7 +24,7 @@ FEW_LABELS, FEW_SHARE, LONE_PENALTY = 2.5, 1e-4, 3.0
 # The rival has at most this many coefficients, and this many rows for each.
 MOST_TERMS, ROWS_PER_TERM = 100, 10
 # Its fit stops after so many steps, or this near its least deviance.
-RIVAL_STEPS, RIVAL_TOLERANCE = 4, 2.0
+RIVAL_STEPS, RIVAL_TOLERANCE = 30, 2.0
 # A few gross labels lend any bent model more than chance does, so it pays this much besides.
 RIVAL_PENALTY = 1.5
 

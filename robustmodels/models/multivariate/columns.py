@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from robustmodels.arrays import Array, mean_of, pick, quantile, total
 from robustmodels.backends.matrix import ROUNDING
@@ -58,7 +59,10 @@ def describe_columns(data: Array, counts: Array | None, some: Array | None = Non
     some = data[some_rows(len(data), counts)] if some is None else some
     middle = (len(some) - 1) // 2
     centre = np.sort(some.T)[:, middle]
-    unit = np.sort(np.abs(some - centre).T)[:, len(some) // 2] / MAD_OF_NORMAL
+    ordered = np.sort(np.abs(some - centre).T)
+    # The upper quartile is steadier in few rows, and the median withstands more outliers.
+    upper = ordered[:, 3 * len(some) // 4] / ndtri(7 / 8)
+    unit = np.minimum(upper, LONGEST_TAIL * ordered[:, len(some) // 2] / MAD_OF_NORMAL)
     scale_floor = np.zeros(len(centre))
     for column in np.setdiff1d(np.arange(len(centre)), continuous_columns(some)):
         gaps = np.abs(data[:, column] - centre[column])
@@ -72,5 +76,6 @@ def describe_columns(data: Array, counts: Array | None, some: Array | None = Non
         # The root mean square allows for a long tail, such as that of amounts that are often zero.
         squares = np.minimum(gaps[untied] / step, LONGEST_TAIL) ** 2
         step *= np.sqrt(mean_of(squares, pick(counts, untied)))
-        unit[column], scale_floor[column] = max(unit[column], step), step
+        commonest = np.unique(some[:, column], return_counts=True)[1].max() / len(some)
+        unit[column], scale_floor[column] = max(unit[column], step), commonest * step
     return Columns(centre, np.where(unit > 0, unit, 1.0), scale_floor)
