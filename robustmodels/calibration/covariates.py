@@ -202,12 +202,15 @@ def confirm(
 ) -> list[Suspects]:
     """Return the groups that are wrong. `scale` is the variance by which a loss is divided."""
     apart = [group.weights(problem.covariates) < 0.5 for group in suspects]
-    weights = weights * ~np.any(apart, axis=0)
+    ncolumns = np.sum(apart, axis=0)
+    weights = weights * (ncolumns == 0)
     params, is_numeric = problem.solve(weights, params), problem.classifier() is None
     losses, wrong, lost = problem.loss(params) / scale, [], np.zeros(problem.nobs, bool)
     limit = UNEXPLAINED + problem.penalty(params) / scale if is_numeric else np.inf
     for group, marks in zip(suspects, apart, strict=True):
-        rows = np.flatnonzero(marks)
+        # A row that is far out in another column too may be predicted wildly whatever this value.
+        alone = marks & (ncolumns == 1)
+        rows = np.flatnonzero(alone if 2 * alone.sum() > marks.sum() else marks)
         # A wrong variable shows in each term that is made of it, so all are replaced together.
         cells = [(other, also[rows]) for other, also in zip(suspects, apart, strict=True)]
         replaced = _replaced_loss(problem, rows, cells, params, scale)

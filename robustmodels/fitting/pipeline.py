@@ -96,6 +96,11 @@ class Pipeline:
         # A minority that fits closely is the peak of the honest rows, and not their bulk.
         if fit.contamination >= 0.5:
             return None
+        # So is a normal core that leaves out rows which a learned tail would hold.
+        if fit.calibration.normal and self.assume.tails != "family":
+            assume, control = self.assume._replace(tests_core=False), self._control_for(self.sample)
+            if not self.calibration.calibrate(self.sample, bulk, assume, control).exceeds(eps):
+                return None
         # So wide a budget can leave a level nothing but its zeros.
         lost, anyway = (self.sample.review(f).inestimable for f in (fit, self.sample.classical()))
         return fit if lost.sum() <= anyway.sum() else None

@@ -358,6 +358,21 @@ def test_classes_that_need_a_curved_boundary_are_not_mislabelled():
     assert fit(model).weights.min() > 0.5
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_peak_of_small_salaries_is_not_taken_for_the_bulk():
+    for rng in map(np.random.default_rng, range(10)):
+        players = data("wooldridge", "mlb1")
+        players.loc[rng.choice(len(players), 10, replace=False), "years"] = 99
+        assert fit(smf.ols("salary ~ years + gamesyr + hrunsyr", players)).weights.mean() > 0.9
+
+
+def test_a_square_with_a_long_tail_does_not_hide_codes_in_another_column():
+    films = data("ggplot2movies", "movies").iloc[::10].reset_index(drop=True)
+    films.loc[::33, "rating"] = 99
+    results = fit(smf.logit("Drama ~ rating + I(votes / 1e4) + I((votes / 1e4)**2)", films))
+    assert results.weights[::33].max() < 0.5 and results.weights.mean() > 0.96
+
+
 def test_the_top_bands_of_a_sparse_scale_are_no_missing_codes():
     model = smf.ols("affairs ~ age + yearsmarried + religiousness + rating", data("AER", "Affairs"))
     assert_ordinary(fit(model), model)
