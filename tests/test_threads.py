@@ -60,7 +60,7 @@ def test_a_blas_without_threads_takes_none_from_the_fit():
 import scs, threading, threadpoolctl
 from robustmodels.threads import row_threads, threaded
 with threadpoolctl.threadpool_limits(2), row_threads():
-    assert threading.get_ident() not in threaded(lambda _: threading.get_ident(), "ab")
+    list(threaded(threading.Barrier(2).wait, [60, 60]))
 """
     subprocess.run([sys.executable, "-c", script], check=True)
 

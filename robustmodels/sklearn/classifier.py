@@ -195,6 +195,7 @@ class RobustClassifier(ClassifierMixin, Supervised):
             fit = judge_by_ranks(
                 Ranked(scores, problem.classes, problem.counts, problem.covariates),
                 self.labels == "noisy",
+                self.eps,
             )
             return replace(fit, weights=fit.weights * possible)
 
@@ -224,7 +225,7 @@ class RobustClassifier(ClassifierMixin, Supervised):
             scores.append(folds.held_out(scorer, weights, self._scores))
             ranked = Ranked(np.sum(scores, axis=0).T, classes, folds.sample.counts, columns)
             with np.errstate(all="ignore"):
-                return judge_by_ranks(ranked, self.labels == "noisy")
+                return judge_by_ranks(ranked, self.labels == "noisy", self.eps)
 
         return judge
 

@@ -8,6 +8,7 @@ from scipy.special import ndtri
 
 from robustmodels.arrays import Array, Matrix, mean_of
 from robustmodels.backends.storage import joined
+from robustmodels.calibration.labels.averaging import BUDGET_MARGIN
 from robustmodels.calibration.labels.candidates import costed, out_of
 from robustmodels.calibration.labels.confusions import confusions
 from robustmodels.calibration.labels.rival import is_evident, rival_gain
@@ -90,13 +91,14 @@ class Ranked(Softmax):
         return part
 
 
-def judge_by_ranks(problem: Ranked, noisy: bool) -> Fit:
+def judge_by_ranks(problem: Ranked, noisy: bool, eps: float) -> Fit:
     """Weight each label by the probability that it is right.
 
     Unless the labels are known to be `noisy`, flips must beat a model with none, and show on
     plateaus. Otherwise a rate falls to zero only if the surest rows are all right.
     """
-    point, matrices = _best_model(subsample(problem, MOST_ROWS, np.random.default_rng(0)), noisy)
+    sample = subsample(problem, MOST_ROWS, np.random.default_rng(0))
+    point, matrices = _best_model(sample, noisy, eps)
     moved = sum(rate * matrix for rate, matrix in zip(point.rates, matrices, strict=True))
     rates, classes = np.eye(problem.nclasses) + moved, problem.classes
     posterior = rates[classes].T * np.exp(problem.log_probabilities(point.params))
@@ -114,7 +116,7 @@ def judge_by_ranks(problem: Ranked, noisy: bool) -> Fit:
     )
 
 
-def _best_model(problem: Ranked, noisy: bool) -> tuple[Point, list[Array]]:
+def _best_model(problem: Ranked, noisy: bool, eps: float) -> tuple[Point, list[Array]]:
     """Fit even flips, then the finer models that they suggest; keep the most probable."""
     nclasses, mass = problem.nclasses, problem.mass
 
@@ -135,7 +137,10 @@ def _best_model(problem: Ranked, noisy: bool) -> tuple[Point, list[Array]]:
     mu = problem.probabilities(problem.predictor(point.params))[0]
     even_rate = None if noisy else point.rates[0]
     for _, penalty, matrices, rates in confusions(mu, problem.classes, mass, even_rate):
-        models.append(fit(penalty, matrices, point.params, rates))
+        confused = fit(penalty, matrices, point.params, rates)
+        # Two classes that the inputs hardly tell apart look like many mistakes between them.
+        if noisy or 1 - mean_of(confused[1].clean, mass) <= eps + BUDGET_MARGIN:
+            models.append(confused)
     evidence, point, matrices = max(models, key=lambda model: model[0])
     plain = FlipModel(problem, mass, [], None).at(start, np.empty(0))
     lead = evidence - plain.value - FLIP_PENALTY / (nclasses - 1)
