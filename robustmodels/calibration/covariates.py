@@ -33,6 +33,8 @@ SPLINE = r"\b(bs|cr|cc|te)\("
 MOST_GROUPS = 10
 # Columns are less regular than residuals, so a free component pays this much more for each row.
 ROW_PENALTY = 0.4
+# Labels say little row by row, so under them it must first gain this much by the column alone.
+LEAST_GAIN_FOR_LABELS = 4.0
 # A column is skewed if one outer decile is this many times as far from the median as the other.
 # Its long tail can pass for errors, but in real columns gains no more than about 6 by that.
 SKEWED, PLAIN_GAIN = 1.3, 8.0
@@ -98,7 +100,7 @@ class Suspects(NamedTuple):
         return np.where(sizes > self.limit, 1, interpolate(self.table, sizes))
 
 
-def find_suspects(problem: Any, eps: float) -> list[Suspects]:
+def find_suspects(problem: Any, eps: float, least_gain: float = 0.0) -> list[Suspects]:
     """Look over each column that has more than two values."""
     found, names = list[Suspects](), problem.covariate_names
     splines = [j for j, name in enumerate(names) if re.search(SPLINE, str(name))]
@@ -106,7 +108,7 @@ def find_suspects(problem: Any, eps: float) -> list[Suspects]:
         ordered = sorted_columns(block)
         for column in first + _far_reaching(ordered):
             if column not in splines:
-                found += _suspects_in(int(column), ordered[column - first], eps)
+                found += _suspects_in(int(column), ordered[column - first], eps, least_gain)
     return sorted(found, key=lambda group: -group.log_odds)[:MOST_GROUPS]
 
 
@@ -125,7 +127,7 @@ def _far_reaching(ordered: Array) -> Array:
     return np.flatnonzero(varied & is_far)
 
 
-def _suspects_in(column: int, values: Array, eps: float) -> list[Suspects]:
+def _suspects_in(column: int, values: Array, eps: float, least_gain: float) -> list[Suspects]:
     centre = values[len(values) // 2]
     offsets = values[values != common_value(values)] - centre
     if np.mean(offsets == 0) > 0.5:  # The median is the less common value of a dummy.
@@ -149,7 +151,7 @@ def _suspects_in(column: int, values: Array, eps: float) -> list[Suspects]:
     for side, evidence, weights in zip(sides, models.penalised(), models.weights(), strict=True):
         gains = np.logaddexp.reduce(evidence, axis=1)
         gains -= gains[0]
-        best = int(np.argmax(gains - [0, 0, -SLIP_FAVOUR]))
+        best = int(np.argmax(gains - [0, least_gain, -SLIP_FAVOUR]))
         table, signed = softmax(evidence[best]) @ weights[best], unit if side else -unit
         table[(LEAST_DEVIATIONS - 1) * (best < 2) > SIZES] = 1
         inside = values[(values - centre) / signed < limits[side]]
@@ -214,6 +216,8 @@ def confirm(
         # A wrong variable shows in each term that is made of it, so all are replaced together.
         cells = [(other, also[rows]) for other, also in zip(suspects, apart, strict=True)]
         replaced = _replaced_loss(problem, rows, cells, params, scale)
+        if not is_numeric:  # Across a sharp boundary, a few ordinary values may all miss a label.
+            replaced = np.minimum(replaced, UNEXPLAINED)
         telling = np.fmin(losses[rows], replaced) < limit
         with_them = weights.copy()
         with_them[rows[telling]] = 1

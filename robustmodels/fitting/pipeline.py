@@ -96,8 +96,8 @@ class Pipeline:
         # A minority that fits closely is the peak of the honest rows, and not their bulk.
         if fit.contamination >= 0.5:
             return None
-        # So is a normal core that leaves out rows which a learned tail would hold.
-        if fit.calibration.normal and self.assume.tails != "family":
+        # So is a normal core that overspends the probe's budget on rows that a tail could hold.
+        if fit.contamination > PROBE_EPS and self.assume.tails != "family":
             assume, control = self.assume._replace(tests_core=False), self._control_for(self.sample)
             if not self.calibration.calibrate(self.sample, bulk, assume, control).exceeds(eps):
                 return None

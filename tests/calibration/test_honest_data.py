@@ -373,6 +373,19 @@ def test_a_square_with_a_long_tail_does_not_hide_codes_in_another_column():
     assert results.weights[::33].max() < 0.5 and results.weights.mean() > 0.96
 
 
+def test_the_largest_states_are_no_wrong_values_under_labels():
+    states = data("AER", "USSeatBelts")
+    X = sm.add_constant(states[["miles", "fatalities", "income", "age"]])
+    assert fit(sm.MNLogit(states.enforce, X)).weights.min() > 0.5
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_codes_are_found_in_a_column_that_nearly_separates_the_labels():
+    patients = data("mstate", "ebmt3")
+    patients.loc[::50, "prtime"] = 99999
+    assert fit(smf.logit("prstat ~ prtime + rfstime", patients)).weights[::50].max() < 0.5
+
+
 def test_the_top_bands_of_a_sparse_scale_are_no_missing_codes():
     model = smf.ols("affairs ~ age + yearsmarried + religiousness + rating", data("AER", "Affairs"))
     assert_ordinary(fit(model), model)

@@ -128,7 +128,7 @@ def first_weights(problem: Any, eps: float, rng: np.random.Generator) -> tuple[A
 def _check_covariates(labels: Labelled, eps: float) -> tuple[list[Any], list[Any], PerRow]:
     """Return the suspect values, the wrong ones, and the probability that a row has none."""
     problem = labels.problem
-    suspects = covariates.find_suspects(problem, eps)
+    suspects = covariates.find_suspects(problem, eps, covariates.LEAST_GAIN_FOR_LABELS)
     if not suspects:
         return [], [], 1.0
     weights = 1.0 * np.greater_equal(covariates.cell_weights(problem, suspects), 0.5)
