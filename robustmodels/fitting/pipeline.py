@@ -96,8 +96,9 @@ class Pipeline:
         # A minority that fits closely is the peak of the honest rows, and not their bulk.
         if fit.contamination >= 0.5:
             return None
-        # So is a normal core that overspends the probe's budget on rows that a tail could hold.
-        if fit.contamination > PROBE_EPS and self.assume.tails != "family":
+        # So is a normal core that leaves out, mostly on one side, rows that a tail could hold.
+        is_lopsided = abs(np.sign(fit.state.fit.residuals[~fit.kept]).mean()) > 0.5
+        if fit.calibration.normal and is_lopsided and self.assume.tails != "family":
             assume, control = self.assume._replace(tests_core=False), self._control_for(self.sample)
             if not self.calibration.calibrate(self.sample, bulk, assume, control).exceeds(eps):
                 return None

@@ -386,6 +386,14 @@ def test_codes_are_found_in_a_column_that_nearly_separates_the_labels():
     assert fit(smf.logit("prstat ~ prtime + rfstime", patients)).weights[::50].max() < 0.5
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_the_probe_finds_many_slips_on_both_sides_of_a_long_tail():
+    for rng in map(np.random.default_rng, range(10)):
+        weeks = data("ISLR", "Weekly")
+        weeks.loc[rng.choice(len(weeks), 326, replace=False), "Lag1"] *= 10
+        assert fit(smf.ols("Lag1 ~ Lag4 + Lag5 + Today", weeks)).contamination > 0.2
+
+
 def test_the_top_bands_of_a_sparse_scale_are_no_missing_codes():
     model = smf.ols("affairs ~ age + yearsmarried + religiousness + rating", data("AER", "Affairs"))
     assert_ordinary(fit(model), model)
