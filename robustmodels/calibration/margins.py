@@ -24,7 +24,7 @@ from robustmodels.calibration.tails import (
 
 # A gap begins to count, and counts in full, where the values beyond it are this many times as far
 # out as those before it.
-GAP_RATIOS = 2.2, 2.8
+GAP_RATIOS = 1.8, 2.2
 # A group dominates if its sum of squares is about this many times that of the rest.
 DOMINANCE = 2.0
 # What a mixture pays, in log-likelihood, for each row that it claims. The lenient one's claims are

@@ -394,6 +394,16 @@ def test_the_probe_finds_many_slips_on_both_sides_of_a_long_tail():
         assert fit(smf.ols("Lag1 ~ Lag4 + Lag5 + Today", weeks)).contamination > 0.2
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_codes_among_rare_counts_do_not_capture_a_zero_inflated_fit():
+    for rng in map(np.random.default_rng, range(6)):
+        people = data("COUNT", "rwm1984")
+        bad = rng.permutation(len(people)) < 0.04 * len(people)
+        people.loc[bad, "hospvis"] = 999
+        formula = "hospvis ~ outwork + female + hhninc + age"
+        assert fit(sm.ZeroInflatedPoisson.from_formula(formula, people)).weights[bad].max() < 0.5
+
+
 def test_the_top_bands_of_a_sparse_scale_are_no_missing_codes():
     model = smf.ols("affairs ~ age + yearsmarried + religiousness + rating", data("AER", "Affairs"))
     assert_ordinary(fit(model), model)

@@ -22,6 +22,7 @@ from robustmodels.core.labelled import DEVIANCE_FLOOR
 from robustmodels.data import RegressionData
 from robustmodels.models.likelihood import LikelihoodProblem, SumOfRows
 from robustmodels.models.likelihoods.outcome import Jet, Outcome, Slopes
+from robustmodels.weighting import Entropy
 
 # Steps of reweighting that bring a level near its median.
 MEDIAN_STEPS = 4
@@ -90,8 +91,17 @@ class OutcomeProblem(LikelihoodProblem):
         return DEVIANCE_FLOOR
 
     def starts(self, rng: np.random.Generator) -> Iterator[Array]:
-        # A small subset cannot determine a dispersion or a share of zeros.
+        """Yield the classical fit, and one to the central responses.
+
+        A small subset cannot determine a dispersion or a share of zeros.
+        """
         yield self.solve(np.ones(self.nobs), None)
+        level = self.model.observed(self.y) - self.response[:, 1]
+        if (known := np.isfinite(level)).any():
+            distances = np.where(known, np.abs(level - np.median(level[known])), 0)
+            weights = np.ones(self.nobs)
+            weights[known] = Entropy(0.5).weights(distances[known])
+            yield self.solve(weights, None)
 
     def mend_start(
         self, params: Array, fits: Callable[[Array], Array], high_leverage: Array
