@@ -29,27 +29,37 @@ MOST_RUNS = 16
 DIFFERENCE = 1e-5
 
 
+def slices(length: int, step: int) -> Iterator[slice]:
+    """Cut a length into slices of `step`."""
+    return (slice(start, start + step) for start in range(0, length, step))
+
+
 def blocks(nrows: int, ncols: int = 1) -> Iterator[slice]:
     """Cut the rows into cache-sized slices."""
     step = max(BLOCK_NUMBERS // max(ncols, 1) // ROW_MULTIPLE * ROW_MULTIPLE, MIN_BLOCK_ROWS)
-    return (slice(start, start + step) for start in range(0, nrows, step))
+    return slices(nrows, step)
 
 
-def map_blocks(function: Callable[[slice], Any], slices: Iterable[slice]) -> list[Any]:
+def map_blocks(function: Callable[[slice], Any], parts: Iterable[slice]) -> list[Any]:
     """Apply a function to each slice of rows, on threads, and list the results in order."""
-    runs = threaded(lambda run: [function(rows) for rows in run], _runs(slices))
+    runs = threaded(lambda run: [function(rows) for rows in run], _runs(parts))
     return [result for run in runs for result in run]
 
 
-def sum_blocks(function: Callable[[slice], Any], slices: Iterable[slice]) -> Any:
+def sum_blocks(function: Callable[[slice], Any], parts: Iterable[slice]) -> Any:
     """Like `map_blocks`, but add the results up as they come."""
-    return sum(threaded(lambda run: sum(map(function, run)), _runs(slices)))
+    return sum(threaded(lambda run: sum(map(function, run)), _runs(parts)))
 
 
-def _runs(slices: Iterable[slice]) -> list[list[slice]]:
-    every = list(slices)
+def map_columns(function: Callable[[slice], Any], nrows: int, ncols: int) -> list[Any]:
+    """Like `map_blocks`, for slices of the columns. Short columns go together."""
+    return map_blocks(function, slices(ncols or 1, max(BLOCK_NUMBERS // max(nrows, 1), 1)))
+
+
+def _runs(parts: Iterable[slice]) -> list[list[slice]]:
+    every = list(parts)
     length = max(-(-len(every) // MOST_RUNS), 1)
-    return [every[start : start + length] for start in range(0, len(every), length)]
+    return [every[run] for run in slices(len(every), length)]
 
 
 def blockwise(function: Callable[..., Any], *columns: Any) -> Any:
@@ -71,7 +81,7 @@ def blockwise(function: Callable[..., Any], *columns: Any) -> Any:
             if np.ndim(output):
                 output[rows] = part
 
-    head, *rest = _vector_blocks(nrows)
+    head, *rest = slices(nrows, VECTOR_BLOCK)
     is_tuple = isinstance(first := parts(head), tuple)
     outputs = [
         np.empty(nrows) if np.ndim(part) else part for part in (first if is_tuple else (first,))
@@ -89,11 +99,7 @@ def by_block(function: Callable[..., Any], *columns: Any) -> Array:
     def reduced(rows: slice) -> Any:
         return function(*[pick(column, rows) for column in columns])
 
-    return np.array(map_blocks(reduced, _vector_blocks(nrows)))
-
-
-def _vector_blocks(nrows: int) -> Iterator[slice]:
-    return (slice(start, start + VECTOR_BLOCK) for start in range(0, nrows, VECTOR_BLOCK))
+    return np.array(map_blocks(reduced, slices(nrows, VECTOR_BLOCK)))
 
 
 def spaced(nrows: int, count: int) -> Array:

@@ -13,11 +13,12 @@ from robustmodels.arrays import (
     blocks,
     blockwise,
     map_blocks,
+    map_columns,
     pick,
+    slices,
     sum_blocks,
 )
 from robustmodels.backends.design import Design
-from robustmodels.threads import threaded
 
 # Conjugate gradients stop when the gradient is this small, against the column's own length.
 TOLERANCE = 1e-9
@@ -139,13 +140,7 @@ def level_sums(terms: Callable[..., Any], codes: Array, sizes: Array, *columns: 
         return np.array([np.bincount(codes[rows], each, len(sizes)) for each in vectors])
 
     step = max(BLOCK_NUMBERS, len(sizes))  # Or adding the blocks up would cost more than they do.
-    return sum_blocks(block, (slice(start, start + step) for start in range(0, len(codes), step)))
-
-
-def map_columns(function: Callable[[slice], Any], nrows: int, ncols: int) -> list[Any]:
-    """Apply a function to slices of the columns, on threads. Short columns go together."""
-    step = max(BLOCK_NUMBERS // nrows, 1)
-    return list(threaded(function, [slice(j, j + step) for j in range(0, ncols, step)]))
+    return sum_blocks(block, slices(len(codes), step))
 
 
 def renumbered(codes: Array) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 
 from robustmodels.arrays import Array, blocks, map_blocks, sum_blocks
 from robustmodels.backends.design import Design
+from robustmodels.backends.storage import column_ranges
 
 # A difference of squares that cancels to this share has only half its digits left.
 CANCELLED = 1e-8
@@ -74,7 +75,7 @@ class DataMatrix:
 
     def ends(self) -> Array:
         """Return the least value of each column, and under them the greatest."""
-        parts = map_blocks(lambda at: (self.rows[at].min(0), self.rows[at].max(0)), self._blocks)
+        parts = map_blocks(lambda at: column_ranges(self.rows[at]), self._blocks)
         return np.array([np.min(parts, axis=(0, 1)), np.max(parts, axis=(0, 1))])
 
     def power_sums(self, rows: Array, unit: Array) -> Array:

@@ -11,10 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csc_array
 
-from robustmodels.arrays import Array, PerRow, pick
+from robustmodels.arrays import Array, PerRow, map_columns, pick
 from robustmodels.backends.ascent import Quadratic, bounded
 from robustmodels.backends.design import Design
-from robustmodels.backends.effects import map_columns
 
 # A direction that keeps less than this share of its sum of squares within the risk sets is flat.
 FLAT = 1e-10

@@ -10,7 +10,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from robustmodels.arrays import BLOCK_NUMBERS, ROW_MULTIPLE, Array, Matrix, blocks, map_blocks
+from robustmodels.arrays import (
+    ROW_MULTIPLE,
+    Array,
+    Matrix,
+    blocks,
+    map_blocks,
+    map_columns,
+)
 
 # A sparse matrix is filled in this many numbers at a time, or 16 MB.
 FILLED_NUMBERS = 2**21
@@ -56,14 +63,8 @@ def sorted_columns(matrix: Array) -> Array:
         ordered[columns] = matrix.T[columns]
         ordered[columns].sort()
 
-    map_blocks(fill, column_runs(matrix))
+    map_columns(fill, *matrix.shape)
     return ordered
-
-
-def column_runs(matrix: Array) -> list[slice]:
-    """Cut the columns into cache-sized slices."""
-    step = max(BLOCK_NUMBERS // max(len(matrix), 1), 1)
-    return [slice(first, first + step) for first in range(0, matrix.shape[1] or 1, step)]
 
 
 def column_ranges(matrix: Matrix) -> tuple[Array, Array]:

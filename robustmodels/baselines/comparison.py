@@ -13,7 +13,6 @@ from robustmodels.baselines.filtering import sever
 from robustmodels.baselines.results import BaselineResults, NotDefinedError, labelled, report, warn
 from robustmodels.fitting.settings import Settings
 from robustmodels.models.declare import problem_for
-from robustmodels.models.mixed.problem import Mixed
 from robustmodels.weighting import Entropy
 from robustmodels.weighting.rule import DEFAULT_EPS, check_eps
 
@@ -72,7 +71,7 @@ def compare(model: Any, eps: float = DEFAULT_EPS) -> pd.DataFrame:
         with suppress(NotDefinedError):
             columns[name] = method(problem).params
     own = {"robust": Settings(Entropy(eps))}
-    if not isinstance(problem, Mixed):
+    if not problem.has_random_effects:
         own = {"literal": Settings(Entropy(eps), calibrate=False, start="classical")} | own
     for name, settings in own.items():
         fit = settings.estimate(problem)

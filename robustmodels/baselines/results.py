@@ -13,7 +13,6 @@ from robustmodels.core.fit import Fit
 from robustmodels.core.problem import BaseProblem, Estimating
 from robustmodels.exceptions import ConvergenceWarning
 from robustmodels.models.declare import problem_for
-from robustmodels.models.mixed.problem import Mixed
 from robustmodels.models.multinomial import Multinomial
 from robustmodels.models.multivariate.covariance import Covariance
 from robustmodels.models.multivariate.location import Location
@@ -42,7 +41,7 @@ class BaselineResults(SimpleNamespace):
 
 def independent_rows(model: Any) -> BaseProblem:
     """Read a model for a baseline that judges each row alone."""
-    if isinstance(problem := problem_for(model), Mixed):
+    if (problem := problem_for(model)).has_random_effects:
         raise NotDefinedError(
             "huber, sever and outlier_correction would ignore the groups of a mixed model. "
             "Use RobustModel."

@@ -9,17 +9,15 @@ passed by degrees, so that nearly equal samples get nearly equal weights.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, softmax
+from scipy.special import ndtri
 
 from robustmodels.arrays import Array, pick, quantile
 from robustmodels.calibration.tails import (
     NEAREST,
     SIZES,
-    Candidates,
     Tails,
     fit_candidates,
     histogram,
-    rounded,
 )
 
 # A gap begins to count, and counts in full, where the values beyond it are this many times as far
@@ -75,7 +73,7 @@ def _learn(values: Array, counts: Array | None, eps: float, reach: float, least:
 
     # A second look, without the rows that the first claims, would take the honest tail for a group.
     models = fit_candidates(seen, eps * seen.sum())
-    lenient, strict = (_averaged(models, penalty) for penalty in (LENIENT, STRICT))
+    lenient, strict = models.averaged(LENIENT), models.averaged(STRICT)
     near = _widened(seen, lenient.weights, reach)
     far = np.maximum(_widened(seen, near, 2 * REACH), strict.weights)
     lost, kept = (np.vecdot(seen * part, SIZES**2) for part in (1 - near, near))
@@ -83,11 +81,6 @@ def _learn(values: Array, counts: Array | None, eps: float, reach: float, least:
     dominance = np.minimum(lost.sum() / (kept.sum() + 1), lost / (kept + 1))
     weights = near + _ramp(dominance, DOMINANCE)[:, None] * (far - near)
     return Margin(lenient._replace(weights=np.minimum(weights, inside)), centre, unit)
-
-
-def _averaged(models: Candidates, row_penalty: float) -> Tails:
-    odds = softmax(models.penalised(row_penalty), axis=(1, 2))
-    return Tails(rounded(np.einsum("scm,scmk->sk", odds, models.weights())), models.sigmas, odds)
 
 
 def _before_gaps(scores: Array) -> Array:

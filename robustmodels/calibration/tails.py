@@ -10,6 +10,7 @@ The values enter only as a histogram, so the cost is free of their number.
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -86,6 +87,11 @@ class Candidates(NamedTuple):
         """Return the evidence, less a penalty for each row claimed."""
         return self.evidence - row_penalty * self.claimed
 
+    def averaged(self, row_penalty: float) -> "Tails":
+        """Average each side's models by their penalised evidence."""
+        odds = softmax(self.penalised(row_penalty), axis=(1, 2))
+        return Tails(rounded(np.einsum("scm,scmk->sk", odds, self.weights())), self.sigmas, odds)
+
 
 class Tails(NamedTuple):
     """The probability that a standardised value is honest; call it on the values.
@@ -144,13 +150,7 @@ def interpolate(table: Array, values: Array) -> Array:
     return blockwise(read, values)
 
 
-def learn_tails(
-    counts: Array,
-    eps: float,
-    normal: bool,
-    row_penalty: float = ROW_PENALTY,
-    known: Array | None = None,
-) -> Tails:
+def learn_tails(counts: Array, eps: float, normal: bool, known: Array | None = None) -> Tails:
     """Average the candidate models of a histogram; if `normal`, only those of a normal tail.
 
     `known` is the histogram that one kind of error would have, if that can be foreseen.
@@ -161,12 +161,12 @@ def learn_tails(
     for _ in range(MOST_LOOKS):
         seen = counts * (weights > 0)
         models = fit_candidates(seen, eps * seen.sum(), nshapes, known, censored)
-        odds = softmax(models.evidence if normal else models.penalised(row_penalty), axis=(1, 2))
-        weights = np.minimum(weights, rounded(np.einsum("scm,scmk->sk", odds, models.weights())))
+        tails = models.averaged(0.0 if normal else ROW_PENALTY)
+        weights = np.minimum(weights, tails.weights)
         rest = counts * (weights > 0)
         if (seen - rest).sum() < 0.5 or rest[:, SIZES > NEAREST].sum() < 0.5:
             break
-    return Tails(weights, models.sigmas, odds)
+    return tails._replace(weights=weights)
 
 
 def wide_gaps(counts: Array, ratio: float = WIDE_GAP, least: float = NEAREST) -> Array:
@@ -229,6 +229,7 @@ def fit_candidates(
         evidence[:, 2] -= _imbalance(claimed[:, 2], evidence[:, 2], known)
         claimed[:, 2] *= KNOWN_SHARE
 
+    @cache
     def weights() -> Array:
         # A wide component has a trace near zero, and a heavy tail outlasts a narrow component.
         honest = np.where(SIZES < NEAREST / 2, 1, _posterior(*fitted, shapes, slice(None))[1])

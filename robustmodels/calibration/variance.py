@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robustmodels.arrays import Array, Matrix, PerRow, map_blocks
-from robustmodels.backends.storage import column_blocks, column_of, column_runs
+from robustmodels.arrays import Array, Matrix, PerRow, map_columns
+from robustmodels.backends.storage import column_blocks, column_of
 
 # A size counts for at most this many times this quantile of the sizes.
 CAP, CAP_QUANTILE = 1.5, 0.7
@@ -81,7 +81,7 @@ def covariate_terms(covariates: Matrix) -> Columns:
     """Gather the candidate terms among the columns of a design."""
     parts = []
     for first, block in column_blocks(covariates):
-        parts += map_blocks(partial(_terms_of, block, first), column_runs(block))
+        parts += map_columns(partial(_terms_of, block, first), *block.shape)
     if len(parts) == 1:
         return parts[0]
     terms, knots, features, means, lengths = zip(*parts, strict=True)

@@ -60,6 +60,11 @@ class Labelled(Protocol):
         """Take the Newton step of a factored model, for scores of shape (J, n)."""
 
 
+def label_positions(classes: Array) -> Array:
+    """Locate each row's own label in a flattened table of shape (K, n)."""
+    return classes * np.intp(len(classes)) + np.arange(len(classes))
+
+
 def over_pairs(operation: np.ufunc, values: Array) -> Array:
     """Combine the values (K, n) of each class with those of every later one."""
     nclasses, end = len(values), 0

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csc_array
 
-from robustmodels.arrays import VECTOR_BLOCK, Array, counted, pick, sum_blocks, total
+from robustmodels.arrays import VECTOR_BLOCK, Array, counted, pick, slices, sum_blocks, total
 from robustmodels.backends.design import Design
 from robustmodels.core.equations import SOLE_SUPPORT, Equations
 from robustmodels.core.fit import Fit, InferredFit
@@ -149,7 +149,7 @@ def _cluster_sums(terms: Callable[[slice], Array], codes: Array, counts: Array |
         copies = counted(np.ones(size := len(codes[at])), pick(counts, at))
         return csc_array((copies, codes[at], np.arange(size + 1)), (nclusters, size)) @ terms(at)
 
-    return sum_blocks(sums, (slice(first, first + step) for first in range(0, len(codes), step)))
+    return sum_blocks(sums, slices(len(codes), step))
 
 
 def _clustered(

@@ -24,7 +24,6 @@ from robustmodels.families.tweedie import Tweedie
 from robustmodels.models import estimability, left_out, scoring, within
 from robustmodels.models.centred import FEW_ROWS, REMOTE, Centred, centred, few_rows
 from robustmodels.models.regression import Regression
-from robustmodels.threads import row_threads
 from robustmodels.weighting import Entropy
 
 # The noise is learned without the rows of remote effect, if they are no more than this share.
@@ -67,7 +66,7 @@ class Absorbed(Centred):
         self.panel, self.uncentred = panel, self.design.exog
         self.groupings = sorted(panel.groupings, key=lambda grouping: -len(grouping.levels))
         self.effects = Effects([grouping.codes for grouping in self.groupings])
-        with np.errstate(all="ignore"), row_threads():
+        with np.errstate(all="ignore"):
             self.design = Design(centred(self.effects, self.uncentred))
             self.absorbed = self._undetermined(np.ones(self.nobs, bool))
         if self.absorbed.all():

@@ -4,8 +4,8 @@ from typing import Self
 
 import numpy as np
 
-from robustmodels.arrays import Array, quantile
-from robustmodels.backends.effects import Effects, map_columns, middle_rows, renumbered
+from robustmodels.arrays import Array, map_columns, quantile
+from robustmodels.backends.effects import Effects, middle_rows, renumbered
 from robustmodels.core.outlyingness import MAD_OF_NORMAL
 from robustmodels.models.regression import ROUNDING, Regression
 

@@ -55,7 +55,7 @@ def problem_for(model: Any, backend: str = "auto", scope: Any = None) -> BasePro
             return NegativeBinomialRegression(regression) if data.estimates_alpha else regression
         problem = Multinomial(data)
     if backend != "auto":
-        name = "a mixed model" if isinstance(problem, Mixed) else type(model).__name__
+        name = "a mixed model" if problem.has_random_effects else type(model).__name__
         raise ValueError(
             f"backend={backend!r} cannot fit {name}; it needs a statsmodels model "
             "that takes weights"

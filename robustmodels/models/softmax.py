@@ -17,7 +17,13 @@ from robustmodels.backends.newton import (
     ROUGH_COLD_STEPS,
     backtrack,
 )
-from robustmodels.core.labelled import DEVIANCE_FLOOR, SLOW_RATE, from_pairs, over_pairs
+from robustmodels.core.labelled import (
+    DEVIANCE_FLOOR,
+    SLOW_RATE,
+    from_pairs,
+    label_positions,
+    over_pairs,
+)
 from robustmodels.core.problem import BaseProblem
 
 # A subsample holds at least this many rows of every class that has them.
@@ -173,7 +179,7 @@ class Softmax(BaseProblem):
         return model.root @ (model.root.T @ gradient)
 
     def _losses(self, params: Array, logs: Array) -> Array:
-        return self.penalty(params) - 2 * logs.take(self.classes * self.nobs + np.arange(self.nobs))
+        return self.penalty(params) - 2 * logs.take(label_positions(self.classes))
 
     def _scores(self, mass: Array, mu: Array) -> Array:
         """Return each weighted row's gradient in its predictors, of shape (K - 1, n)."""

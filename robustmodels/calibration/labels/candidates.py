@@ -7,7 +7,7 @@ import numpy as np
 
 from robustmodels.arrays import Array, quantile
 from robustmodels.calibration.labels.likelihood import Flips
-from robustmodels.core.labelled import LEAST_PROBABILITY, Labelled
+from robustmodels.core.labelled import LEAST_PROBABILITY, Labelled, label_positions
 
 NO_FLIPS, EVEN_FLIPS, UNEVEN_FLIPS = "no flips", "even flips", "uneven flips"
 SUREST = "flips in the surest"
@@ -110,6 +110,6 @@ def costed(
 
 def rises(labels: Labelled, mass: Array, flips: Flips, mu: Array) -> bool:
     """Whether the likelihood's slope in a rate for all rows, at zero, exceeds its cost."""
-    seen = labels.classes * np.intp(mu.shape[1]) + np.arange(mu.shape[1])
+    seen = label_positions(labels.classes)
     slopes = (flips.matrix @ mu).take(seen) / np.maximum(mu.take(seen), LEAST_PROBABILITY)
     return bool(mass @ slopes > flips.cost)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from robustmodels.arrays import Array
-from robustmodels.core.labelled import LEAST_PROBABILITY
+from robustmodels.core.labelled import LEAST_PROBABILITY, label_positions
 
 # Enough steps of EM to rank the pairs; the models then fit the rates properly.
 EM_STEPS = 8
@@ -51,7 +51,7 @@ def confusions(
 
 def _gain_over_even(mu: Array, classes: Array, mass: Array, moved: Array, rate: float) -> float:
     """Return what some flips gain over even ones, with the coefficients held."""
-    seen = classes * len(mass) + np.arange(len(mass))
+    seen = label_positions(classes)
     own = mu.take(seen).clip(LEAST_PROBABILITY)
     even = own + rate * ((1 - own) / (len(mu) - 1) - own)
     return mass @ np.log((own + (moved @ mu).take(seen)) / even)
@@ -61,7 +61,7 @@ def _confusion_matrix(mu: Array, classes: Array, mass: Array) -> tuple[Array, Ar
     """Estimate each label's rate (row) in each true class (column), and what each cell gains."""
     nclasses = len(mu)
     labelled = (classes == np.arange(nclasses)[:, None]) * mass
-    seen = classes * len(mass) + np.arange(len(mass))
+    seen = label_positions(classes)
     rates = (1 - START_RATE) * np.eye(nclasses) + START_RATE / nclasses
     for _ in range(EM_STEPS):
         flips = rates * (labelled / (rates @ mu).take(seen).clip(1e-300) @ mu.T)

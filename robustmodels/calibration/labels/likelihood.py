@@ -11,6 +11,7 @@ from robustmodels.core.labelled import (
     LEAST_PROBABILITY,
     Labelled,
     from_pairs,
+    label_positions,
     mean_square,
     over_pairs,
 )
@@ -107,7 +108,7 @@ class FlipLikelihood:
         def enter(acting: slice, mixing: Array, rows: Any) -> Array:
             mu, link = labels.probabilities(eta[:, rows])
             classes, mass = labels.classes[rows].astype(np.intp), self.mass[rows]
-            seen = classes * len(mass) + np.arange(len(mass))
+            seen = label_positions(classes)
             own, moved = mu.take(seen), self._moved(acting, mu)
             moved = moved.reshape(-1, mu.size).take(seen, axis=1)
             exact = own + np.dot(rates[acting], moved) if len(moved) else own
