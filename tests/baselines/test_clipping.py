@@ -78,6 +78,16 @@ def test_huber_is_not_biased_by_a_skewed_response(family, draw, truth):
     assert_allclose(huber(model, 0.8).params, truth, atol=0.08)
 
 
+@pytest.mark.filterwarnings("ignore::robustmodels.EstimabilityWarning")
+def test_huber_does_not_pull_a_level_of_zeros_back_to_a_positive_mean():
+    level = np.arange(200) < 30
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=200)
+        counts = rng.poisson(np.exp(2 + x / 2)) * ~level
+        assert huber(sm.Poisson(counts, np.c_[np.ones(200), x, level])).params[2] < -10
+
+
 def test_huber_recovers_a_normal_covariance():
     truth = np.array([[4, 1, 0], [1, 1, 0.2], [0, 0.2, 0.5]])
     points = np.random.default_rng(0).multivariate_normal([1, 2, 3], truth, 50_000)

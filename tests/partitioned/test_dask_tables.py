@@ -12,17 +12,19 @@ da = pytest.importorskip("dask.array")
 ERROR = 1 / np.sqrt(ROWS)
 
 
-def table(tails="normal", rows=ROWS):
-    rng = np.random.default_rng(0)
+def table(tails="normal", rows=ROWS, seed=0):
+    rng = np.random.default_rng(seed)
     values = rng.normal(size=(rows, 4)) if tails == "normal" else rng.standard_t(5, (rows, 4))
     values = values @ (np.diag([3.0, 2, 1, 1]) + 0.2) + 100
     values[-rows // 20 :] += [40, -40, 0, 30]
     return values
 
 
-@pytest.mark.parametrize("tails", ["normal", "heavy"])
-def test_covariance_of_a_frame(tails):
-    frame = pd.DataFrame(table(tails), columns=list("abcd"))
+# A variance's standard error is ERROR times the root of the kurtosis less one: 8 under t(5).
+@pytest.mark.parametrize(("tails", "error"), [("normal", ERROR), ("heavy", 8**0.5 * ERROR)])
+@pytest.mark.parametrize("seed", range(4))
+def test_covariance_of_a_frame(tails, error, seed):
+    frame = pd.DataFrame(table(tails, seed=seed), columns=list("abcd"))
     frame.loc[::100, "b"] = np.nan
     source = Counted(frame, [0, 100, 57_000])
     memory, lazy = (rm.RobustModel(rm.Covariance(data)).fit() for data in (frame, source.frame))
@@ -30,9 +32,9 @@ def test_covariance_of_a_frame(tails):
     units = np.sqrt(np.diag(memory.covariance))
     assert np.abs((lazy.location - memory.location) / units).max() < 0.2 * ERROR
     gaps = (lazy.covariance - memory.covariance) / np.outer(units, units)
-    assert np.abs(gaps.to_numpy()).max() < 0.2 * ERROR
+    assert np.abs(gaps.to_numpy()).max() < 0.2 * error
     # A distance errs by the location's gap, and by its own size times the covariance's.
-    np.testing.assert_allclose(lazy.distances.compute(), memory.distances, 0.2 * ERROR, 0.2 * ERROR)
+    np.testing.assert_allclose(lazy.distances.compute(), memory.distances, 0.2 * error, 0.2 * ERROR)
     assert len(lazy.outliers) == pytest.approx(len(memory.outliers), abs=3)
     assert str(len(lazy.outliers)) in str(lazy.summary())
 
