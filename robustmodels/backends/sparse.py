@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import cho_solve, lapack
 from scipy.sparse import csr_array, diags_array
 
-from robustmodels.arrays import BLOCK_NUMBERS, Array, blocks
+from robustmodels.arrays import BLOCK_NUMBERS, Array, blocks, slices
 
 # A sum of products that cancels to this share of its terms has ten digits left.
 CANCELLED = 1e-6
@@ -125,4 +125,4 @@ def _stored_blocks(exog: csr_array) -> Iterator[slice]:
     """Cut the rows into slices that each store about as many numbers as their Gram matrix."""
     nrows, ncols = exog.shape
     step = max(ncols**2, BLOCK_NUMBERS) * nrows // max(exog.nnz, 1) + 1
-    return (slice(start, start + step) for start in range(0, nrows, step))
+    return slices(nrows, step)
